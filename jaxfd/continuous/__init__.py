@@ -1,0 +1,1 @@
+"""Continuous and hybrid plants, their filters and their simulation."""

@@ -1,0 +1,1 @@
+"""What every layer shares: failure handling, batches, devices and files."""

@@ -1,0 +1,32 @@
+"""Small array tools that every layer uses."""
+
+import hashlib
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# Recent NVIDIA cards multiply float32 in TF32, with 10 bits, unless each product asks for more.
+matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+einsum = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer of `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def default_float() -> np.dtype:
+    """float32, or float64 where the user has switched JAX to it."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def digest(*parts: Any) -> str:
+    """A hash of nested strings, numbers and arrays that is the same in every process."""
+    leaves, structure = jax.tree.flatten(parts)
+    hasher = hashlib.sha256(str(structure).encode())
+    for leaf in map(np.asarray, leaves):
+        hasher.update(f"{leaf.dtype.str}{leaf.shape}".encode() + leaf.tobytes())
+    return hasher.hexdigest()

@@ -1,0 +1,1 @@
+"""Judging and designing detectors: error rates, sensor search and tuning."""

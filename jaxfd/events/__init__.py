@@ -1,0 +1,1 @@
+"""Event plants, their sensors and the window diagnoser."""

@@ -1,0 +1,1 @@
+"""Requirements: from formula text to predicates and a monitor table."""

@@ -1,0 +1,45 @@
+import importlib.util
+from pathlib import Path
+
+import hypothesis
+import jax
+import matplotlib
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+matplotlib.use("Agg")
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("spot") and importlib.util.find_spec("spot") is None:
+        pytest.skip("Spot is not installed")
+
+
+@pytest.fixture(params=["float32", "float64"])
+def precision(request):
+    """Run the test in both of JAX's float widths."""
+    with jax.enable_x64(request.param == "float64"):
+        yield request.param
+
+
+@pytest.fixture(scope="session")
+def cases():
+    """Expected values from an independent float64 program."""
+    return ROOT / "tests" / "cases"
+
+
+@pytest.fixture(scope="session")
+def example_data():
+    return ROOT / "examples" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Other people's measurements, which are not part of the repository."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the third-party data in ../shared/data is absent")
+    return folder
