@@ -1,0 +1,46 @@
+"""The look that all pictures share."""
+
+import io
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, RED, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#E69F00",
+    "#CC79A7",
+    "#56B4E9",
+)
+GREY = "#666666"
+
+
+class _Picture(Figure):
+    """A figure that a notebook shows although pyplot, which would keep it alive, never saw it."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def panels(
+    rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (6.4, 3.2), sharex: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its axes, row by row. `size` is that of one panel, in inches."""
+    figure = _Picture(figsize=(size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
+    axes = list(figure.subplots(rows, columns, sharex=sharex, squeeze=False).flat)
+    for panel in axes:
+        panel.set_prop_cycle(color=COLOURS)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(alpha=0.25, linewidth=0.6)
+        panel.set_axisbelow(True)
+    return figure, axes
+
+
+def plain(text: object) -> str:
+    """A user's text, escaped so that it is not read as mathtext or left out of a legend."""
+    escaped = str(text).replace("$", r"\$")
+    return f"\N{ZERO WIDTH SPACE}{escaped}" if escaped.startswith("_") else escaped
