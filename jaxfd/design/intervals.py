@@ -1,0 +1,94 @@
+"""Estimates from Monte Carlo runs, and their confidence intervals."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A `value` with the `low` and `high` ends of its confidence interval.
+
+    It indexes like its arrays, and NumPy reads it as its `value`.
+
+    >>> rate = fd.Estimate(np.array([0.5, 0.1]), np.array([0.4, 0.05]), np.array([0.6, 0.2]))
+    >>> print(f"{rate[1]:.0%}")
+    10% [5%, 20%]
+    """
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def __getitem__(self, index: Any) -> "Estimate":
+        return Estimate(self.value[index], self.low[index], self.high[index])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.value, dtype, copy=copy or None)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __format__(self, spec: str) -> str:
+        if np.ndim(self.value):
+            return "; ".join(format(self[i], spec) for i in range(len(self.value)))
+        spec = spec or ".4g"
+        return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def columns(self, name: str) -> dict[str, np.ndarray]:
+        """The three arrays under the names that they have in a table."""
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+def check_share(name: str, value: float) -> None:
+    """Refuse a confidence or a wanted rate that is not strictly between 0 and 1."""
+    if not 0 < value < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}")
+
+
+def ratio(top: ArrayLike, bottom: ArrayLike) -> np.ndarray:
+    """`top / bottom`, and NaN where there is nothing to divide by."""
+    return np.divide(top, np.where(np.greater(bottom, 0), bottom, np.nan))
+
+
+def proportion(hits: ArrayLike, trials: ArrayLike, confidence: float) -> Estimate:
+    """A share of independent trials, with Clopper and Pearson's exact interval."""
+    hits, trials = np.broadcast_arrays(hits, trials)
+    tail, rest = (1 - confidence) / 2, trials - hits
+    low = np.where(hits > 0, special.betaincinv(hits, rest + 1, tail), 0.0)
+    high = np.where(rest > 0, special.betaincinv(hits + 1, rest, 1 - tail), 1.0)
+    return Estimate(ratio(hits, trials), low, high)
+
+
+def clustered_proportion(hits: np.ndarray, trials: np.ndarray, confidence: float) -> Estimate:
+    """A share of trials that depend on each other within a run. Runs are the first axis.
+
+    This is Korn and Graubard's interval: the exact one, at the number of independent trials that
+    would give the variance seen between runs. Where none is seen, a run counts as one trial.
+    """
+    total, runs = trials.sum(0), np.count_nonzero(trials, axis=0)
+    share = ratio(hits.sum(0), total)
+    variance = ratio(((hits - share * trials) ** 2).sum(0) * runs, (runs - 1) * total**2.0)
+    quantile = (1 + confidence) / 2
+    few_runs = (special.ndtri(quantile) / special.stdtrit(runs - 1, quantile)) ** 2
+    independent = np.where(
+        variance > 0,
+        np.minimum(ratio(share * (1 - share), variance) * few_runs, total),
+        ratio(total**2.0, (trials**2.0).sum(0)),
+    )
+    interval = proportion(share * independent, independent, confidence)
+    return Estimate(share, interval.low, interval.high)
+
+
+def mean(total: ArrayLike, squares: ArrayLike, count: ArrayLike, confidence: float) -> Estimate:
+    """A mean from the sum of `count` values and of their squares, with Student's interval."""
+    value, degrees = ratio(total, count), np.subtract(count, 1)
+    variance = ratio(np.maximum(ratio(squares, count) - value**2, 0), degrees)
+    reach = special.stdtrit(degrees, (1 + confidence) / 2) * np.sqrt(variance)
+    return Estimate(value, value - reach, value + reach)
