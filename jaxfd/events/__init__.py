@@ -1,1 +1,7 @@
-"""Event plants, their sensors and the window diagnoser."""
+"""Event plants: automata, sensors, anomaly patterns and the window diagnoser."""
+
+from jaxfd.events.automaton import Automaton, AutomatonError
+from jaxfd.events.composition import compose
+from jaxfd.events.sensor import Sensor
+
+__all__ = ["Automaton", "AutomatonError", "Sensor", "compose"]
