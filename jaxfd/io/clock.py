@@ -1,0 +1,84 @@
+"""How many steps of the model lie between two rows of a log."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+JITTER = 0.25
+"""How far an interval may be from a whole number of periods, in periods."""
+
+MAX_GAP = 100_000
+"""The most steps that one gap may leave out."""
+
+_WINDOW = 100  # intervals over which jitter may not add up to a drift
+_TRIAL = 5  # one of the first so many intervals must be a single period
+
+
+@dataclass
+class Clock:
+    """Counts steps from the intervals between rows, and refuses uneven ones.
+
+    Attributes:
+        period: the length of a step. Until it is `known`, the mean of the steps so far.
+        known: whether the period was stated, or measured on the whole log.
+        steps: the steps so far.
+        intervals: the intervals so far.
+        regular: whether any interval has been a single step.
+        drift: the sum of the jitter in the current window, in periods.
+    """
+
+    period: float | None = None
+    known: bool = False
+    steps: int = 0
+    intervals: int = 0
+    regular: bool = False
+    drift: float = 0.0
+
+    def learn(self, intervals: Sequence[float]) -> None:
+        """Take the period from the usual interval of a whole log, unless there is one already."""
+        forward = np.array([interval for interval in intervals if 0 < interval < math.inf])
+        if self.period is None and forward.size:
+            ratios = forward / (usual := np.quantile(forward, 0.5, method="lower"))
+            self.period, self.known = float(usual * ratios[abs(ratios - 1) < 0.5].mean()), True
+
+    def advance(self, interval: float) -> int:
+        """The number of steps in a positive interval."""
+        period = self.period or interval
+        ratio = interval / period
+        if not ratio < MAX_GAP + 1.5:
+            raise ValueError(
+                f"the time jumps by {ratio:,.0f} periods of {period:g}, and a gap may leave out "
+                f"{MAX_GAP:,} at most. Correct the time or the period, or split the log here"
+            )
+        steps = max(round(ratio), 1)
+        if abs(ratio - steps) > JITTER:
+            raise ValueError(
+                f"{interval:g} has passed since the row above, which is not a whole number of "
+                f"periods of {period:g}. State the right period, or resample the log evenly"
+            )
+        if not self.known and steps > max(self.steps, 1) and not math.isclose(ratio, steps):
+            raise ValueError("the period is not yet known well enough to span this gap. State it")
+        seen = self.intervals % _WINDOW
+        self.drift = ratio - steps + (self.drift if seen else 0.0)
+        if abs(self.drift) > JITTER * math.sqrt(seen + 1):
+            raise ValueError(
+                f"the rows here are about {period * (1 + self.drift / (seen + 1)):.3g} apart, and "
+                f"the period is {period:g}. State the right period, or resample the log evenly"
+            )
+        self.steps, self.intervals = self.steps + steps, self.intervals + 1
+        self.regular |= steps == 1
+        if not self.known:
+            self.period = period + (interval - steps * period) / self.steps
+        if self.intervals == _TRIAL:
+            self.check_period()
+        return steps
+
+    def check_period(self) -> None:
+        """Refuse a log that is all gaps, since its period is a multiple of the model's."""
+        if self.period and self.intervals and not self.regular:
+            raise ValueError(
+                f"the rows are about {self.period * self.steps / self.intervals:g} apart, and the "
+                f"period is {self.period:g}. Use a model made for the log's period"
+            )

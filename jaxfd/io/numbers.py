@@ -1,0 +1,93 @@
+"""Numbers as people write them, with no guess at what 1,234 means."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from jaxfd.io.table import Row, Table, quote
+
+_MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"}
+_OTHER = {".": ",", ",": "."}
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{other}'’\s]\d{{3}})+|\d*)([{mark}]\d*)?"
+        r"([eE][+-]?\d+)?"
+    )
+    for mark, other in _OTHER.items()
+}
+_GROUPING = {mark: re.compile(rf"[{other}'’\s]") for mark, other in _OTHER.items()}
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell says that there is no value."""
+    return cell.lower() in _MISSING
+
+
+def meanings(cell: str) -> dict[str, float]:
+    """The value of a cell for each decimal mark that makes a number of it."""
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    return {
+        mark: float(_GROUPING[mark].sub("", cell).replace(mark, "."))
+        for mark, pattern in _NUMBER.items()
+        if pattern.fullmatch(cell)
+    }
+
+
+@dataclass
+class Numbers:
+    """How one table writes its numbers, as stated or as its own cells have shown.
+
+    Attributes:
+        decimal: the decimal mark, or None while it is unknown.
+        grouped: whether the other mark is known to separate thousands.
+    """
+
+    decimal: str | None = None
+    grouped: bool = False
+
+    @classmethod
+    def stated(cls, decimal: str | None) -> "Numbers":
+        """Start from the user's word, if any."""
+        if decimal not in (None, ".", ","):
+            raise ValueError(f'decimal must be "." or ",", not {decimal!r}')
+        return cls(decimal, grouped=decimal is not None)
+
+    def learn(self, cells: Iterable[str]) -> None:
+        """Take note of cells that can be read in only one way, such as 0,25 and 1.234,5."""
+        for cell in cells:
+            if self.decimal and (self.grouped or _OTHER[self.decimal] not in cell):
+                continue
+            if ("." in cell or "," in cell) and len(values := meanings(cell)) == 1:
+                self.decimal = self.decimal or next(iter(values))
+                self.grouped |= self.decimal in values and _OTHER[self.decimal] in cell
+
+    def read(self, table: Table, row: Row, place: int, *, required: bool = False) -> float:
+        """The finite number in a cell, or NaN if it is missing and not `required`."""
+        cell = row.cells[place]
+        if is_missing(cell):
+            if required:
+                raise table.error(row, place, "a number is needed. Fill it in, or delete the row")
+            return math.nan
+        values = meanings(cell)
+        if self.decimal is None and "." in cell and table.separator != ";" and "." in values:
+            self.decimal = "."  # Only among semicolons is a point likely to separate thousands.
+        value = values.get(self.decimal or ".")
+        if not values or (value is not None and math.isinf(value)):
+            problem = (
+                "is not a finite number. Correct it, leave a missing reading empty, or delete a "
+                "row of units, totals or notes"
+            )
+        elif value is None:
+            problem = f"does not fit the table's decimal mark, {self.decimal!r}. Use one mark"
+        elif len(set(values.values())) > 1 and not self._settles(cell):
+            problem = (
+                f"may mean {min(values.values(), key=abs):g} or {max(values.values(), key=abs):g}"
+                '. State the decimal mark, with decimal="." or "," (the option --decimal)'
+            )
+        else:
+            return value
+        raise table.error(row, place, f"{quote(cell)} {problem}")
+
+    def _settles(self, cell: str) -> bool:
+        return self.decimal is not None and (self.decimal in cell or self.grouped)

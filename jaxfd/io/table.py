@@ -1,0 +1,252 @@
+"""The one way in which tables are read and written, a row at a time."""
+
+import csv
+import io
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from difflib import get_close_matches
+from itertools import islice
+from typing import Any, NamedTuple, TextIO
+
+from jaxfd.core.files import atomic_path
+
+Source = Any
+"""A path, an open text file, or a pandas frame or column."""
+
+MAX_LINE = 1_000_000
+"""The most characters in one line."""
+
+MAX_PREAMBLE = 200
+"""The lines in which the header is looked for."""
+
+_SEPARATORS = ";\t,|"  # A tie, as in a table of one column, leaves the comma to the numbers.
+_FORMULA = re.compile(r"'*[=+\-@]")
+
+
+class Row(NamedTuple):
+    """The cells of one row, and the line on which it starts."""
+
+    line: int
+    cells: list[str]
+
+
+class Lines:
+    """The lines of a text, counted as an editor counts them."""
+
+    def __init__(self, file: TextIO, name: str):
+        self.name, self.number = name, 0
+        self._file, self._previous = file, ""
+
+    def __iter__(self) -> "Lines":
+        return self
+
+    def __next__(self) -> str:
+        try:
+            line = self._file.readline(MAX_LINE)
+            if line == "\r\n" and self._previous.endswith("\r"):  # CRLF translated twice
+                line = self._file.readline(MAX_LINE)
+        except UnicodeDecodeError:
+            line = "\0"
+        if not line:
+            raise StopIteration
+        self.number, self._previous = self.number + 1, line
+        if "\0" in line:
+            raise ValueError(f"{self.name} is not UTF-8 text. Save it as 'CSV UTF-8'")
+        if len(line) == MAX_LINE:
+            raise self.error(self.number, f"a line must be shorter than {MAX_LINE:,} characters")
+        return line.removeprefix("\N{BYTE ORDER MARK}")
+
+    def error(self, line: int, message: object) -> ValueError:
+        """An error that names the file and the line."""
+        return ValueError(f"{self.name}, line {line}: {message}")
+
+
+@contextmanager
+def open_lines(source: Source) -> Iterator[Lines]:
+    """The lines of a file, or of a pandas object written out as CSV."""
+    with ExitStack() as stack:
+        if hasattr(source, "to_csv"):
+            yield Lines(io.StringIO(source.to_csv(), newline=""), "the frame")
+        elif hasattr(source, "readline"):
+            yield Lines(source, str(getattr(source, "name", "the table")))
+        else:
+            try:
+                file = stack.enter_context(open(os.fspath(source), encoding="utf-8", newline=""))
+            except OSError as error:
+                raise ValueError(f"cannot read {source}: {error.strerror}") from error
+            yield Lines(file, os.fspath(source))
+
+
+class Table:
+    """A table whose header is the first line that has all the `columns`.
+
+    The header also settles the separator, so nothing is guessed from the data, and a stream is
+    read exactly as a file is.
+    """
+
+    def __init__(self, lines: Lines, columns: Sequence[str], preamble: int = MAX_PREAMBLE):
+        self.lines, self.columns = lines, columns
+        nearest: tuple[int, int, list[str], list[str]] = (0, 0, [], [])
+        for line in islice(lines, preamble):
+            splits = [(_split(line, separator), separator) for separator in _SEPARATORS]
+            for header, separator in sorted(splits, key=lambda split: -len(split[0])):
+                if not (absent := self.absent(header)):
+                    self.header, self.separator, self.header_line = header, separator, lines.number
+                    return
+                closeness = (len(columns) - len(absent), sum(map(bool, header)))
+                if closeness > nearest[:2]:
+                    nearest = (*closeness, header, absent)
+        *_, header, absent = nearest
+        if not header:
+            raise ValueError(f"{lines.name} is empty")
+        raise ValueError(
+            f"{lines.name} has no column {', '.join(map(repr, absent))}. The nearest thing to a "
+            f"header in its first {lines.number} lines is {_shorten(', '.join(header), 200)}"
+        )
+
+    def absent(self, cells: Sequence[str]) -> list[str]:
+        """The columns that a row lacks for being the header."""
+        keys = set(map(column_key, cells))
+        return [name for name in self.columns if column_key(name) not in keys]
+
+    def optional(self, *names: str) -> dict[str, int]:
+        """The places of those optional columns that are there. None may be there misspelt."""
+        places = {name: place for name in names if (place := self.find(name)) is not None}
+        known = {*places.values(), *map(self.column, self.columns)}
+        others = {column_key(cell): cell for i, cell in enumerate(self.header) if i not in known}
+        for name in names:
+            begun = [key for key in others if name[:4] in key]
+            if name not in places and (close := begun or get_close_matches(name, others, 1, 0.75)):
+                message = f"is the column {others[close[0]]!r} meant as {name!r}? Rename it"
+                raise self.lines.error(self.header_line, message)
+        return places
+
+    def find(self, name: str) -> int | None:
+        """The place of a column. Case and spacing count only where they tell two apart."""
+        places = [i for i, cell in enumerate(self.header) if cell == clean(name)] or [
+            i for i, cell in enumerate(self.header) if column_key(cell) == column_key(name)
+        ]
+        if len(places) > 1:
+            message = f"{len(places)} columns are called {name!r}. Rename all but one"
+            raise self.lines.error(self.header_line, message)
+        return places[0] if places else None
+
+    def column(self, name: str) -> int:
+        """The place of one of the `columns`."""
+        place = self.find(name)
+        assert place is not None
+        return place
+
+    def rows(self, keep_empty: bool = False) -> Iterator[Row]:
+        """The rows below the header, each as wide as it.
+
+        Args:
+            keep_empty: also give the rows that could be a row of empty cells.
+        """
+        reader = csv.reader(
+            self.lines, delimiter=self.separator, skipinitialspace=True, strict=True
+        )
+        width, first_width = len(self.header), None
+        named = max(i + 1 for i, name in enumerate(self.header) if name)
+        while True:
+            line = self.lines.number + 1
+            try:
+                cells = [clean(cell) for cell in next(reader)]
+            except StopIteration:
+                return
+            except csv.Error as error:
+                raise self.lines.error(line, f"check the quotation marks ({error})") from None
+            if not any(cells):
+                if keep_empty and max(len(cells), 1) >= named:
+                    yield Row(line, cells)
+                continue
+            if len(cells) == 1 < named and cells[0].startswith(("#", "```")):
+                continue
+            first_width = first_width or len(cells)
+            if len(cells) not in (width, first_width) or len(cells) < named or any(cells[width:]):
+                raise self.lines.error(
+                    line,
+                    f"the row has {len(cells)} cell(s) and the header has {width}. Look for a "
+                    "line cut short, a footer, or a separator inside a value",
+                )
+            yield Row(line, (cells + [""] * width)[:width])
+
+    def error(self, row: Row, place: int, message: object) -> ValueError:
+        """An error that names the file, the line and the column."""
+        column = repr(self.header[place]) if self.header[place] else place + 1
+        return ValueError(f"{self.lines.name}, line {row.line}, column {column}: {message}")
+
+    def name(self, row: Row, place: int) -> str:
+        """A cell that names something. `NA` and `1` are names like any other."""
+        if not row.cells[place]:
+            raise self.error(row, place, "the cell is empty. Fill it in, or delete the row")
+        return unescape(row.cells[place])
+
+
+def clean(text: str) -> str:
+    """Text without spaces around it, and with its accents stored in one way."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def column_key(name: str) -> str:
+    """What is left of a column's name when case, spaces and underscores are set aside."""
+    return re.sub(r"[\s_]+", "", clean(name).casefold())
+
+
+def quote(cell: str) -> str:
+    """A cell as an error message shows it."""
+    return repr(_shorten(cell, 40))
+
+
+def unescape(cell: str) -> str:
+    """Take off the apostrophe that keeps a name from being a spreadsheet formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def check_names(names: Iterable[str]) -> None:
+    """Refuse to write a name that would read back as another."""
+    for name in names:
+        if not name or clean(name) != name or re.search("[\0\ufeff]|\r\r\n", name):
+            raise ValueError(
+                f"the name {name!a} would not read back the same. Rename it, with no spaces at "
+                "its ends, no control characters, and accents in composed form"
+            )
+
+
+class Verbatim(str):
+    """Text that is known to be a number or a time, and so is written without an apostrophe."""
+
+
+def format_row(cells: Iterable[object]) -> str:
+    """One line of CSV, in which no text can be taken for a spreadsheet formula."""
+    buffer = io.StringIO()
+    csv.writer(buffer).writerow(
+        f"'{cell}"
+        if isinstance(cell, str) and not isinstance(cell, Verbatim) and _FORMULA.match(cell)
+        else cell
+        for cell in cells
+    )
+    return buffer.getvalue().removesuffix("\r\n") + "\n"
+
+
+def write_text(path: str | os.PathLike[str], lines: Iterable[str]) -> None:
+    """Write a text file, whole or not at all."""
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(lines)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+    if len(cells) > 1:  # NumPy's `savetxt` writes the header as a comment.
+        cells[0] = cells[0].removeprefix("# ")
+    return [clean(cell) for cell in cells]
+
+
+def _shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
