@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
@@ -30,3 +31,13 @@ def digest(*parts: Any) -> str:
     for leaf in map(np.asarray, leaves):
         hasher.update(f"{leaf.dtype.str}{leaf.shape}".encode() + leaf.tobytes())
     return hasher.hexdigest()
+
+
+def transforming() -> bool:
+    """Whether this call runs inside `jit`, `vmap`, `grad` or another JAX transformation.
+
+    Unlike `is_traced`, this also covers tracers that a user's function closes over.
+    """
+    current = jax.extend.core.get_opaque_trace_state()
+    with jax.core.eval_context():
+        return current != jax.extend.core.get_opaque_trace_state()

@@ -1,0 +1,130 @@
+"""Spreading a batch over cores, devices and processes, a chunk at a time."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxfd.core.arrays import transforming
+
+CPU_CHUNK_BYTES = 2**19
+"""On a CPU, a chunk's working set should stay in one core's cache."""
+
+ACCELERATOR_SHARE = 1 / 32
+"""On an accelerator a scan pays a launch per step, so a chunk takes this share of its memory."""
+
+_ALL, _SPLIT = PartitionSpec(), PartitionSpec("batch")
+
+
+def chunk_size(items: int, bytes_per_item: float) -> int:
+    """How many items one device should take at once.
+
+    It is a power of two, so that batches of many sizes share a few compilations.
+    """
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    budget = CPU_CHUNK_BYTES if memory is None else memory * ACCELERATOR_SHARE
+    fitting = max(int(budget / max(bytes_per_item, 1)), 1)
+    share = -(-max(items, 1) // (jax.device_count() * _threads()))
+    return min(1 << (fitting.bit_length() - 1), 1 << (share - 1).bit_length())
+
+
+def map_chunks(function: Callable[[Any, Any], Any], shared: Any, batched: Any, chunk: int) -> Any:
+    """Evaluate `function(shared, batched)` in chunks of the leading axis, on all devices.
+
+    Args:
+        function: pure and hashable. It is compiled once for each chunk size, and returns a
+            pytree with the same leading axis as its second argument.
+        shared: a pytree of arrays that every chunk needs.
+        batched: a pytree of arrays with a common leading axis. Under `jax.distributed`, every
+            process passes the same values and gets all the results.
+        chunk: the items that one device takes at once.
+
+    Returns:
+        NumPy arrays or, under a JAX transformation, JAX values.
+    """
+    items = len(jax.tree.leaves(batched)[0])
+    if items == 0:
+        raise ValueError("the batch is empty: give at least one run")
+    if transforming():
+        return _map_traced(function, shared, batched, items, chunk)
+
+    devices = jax.devices() if items > 1 else jax.local_devices()[:1]
+    width = chunk * len(devices)
+    batched = jax.tree.map(np.asarray, batched)
+    if len(devices) > 1:
+        mesh = Mesh(np.array(devices), ("batch",))
+        call = partial(_call_sharded, function, mesh, _place(shared, mesh, _ALL))
+    else:
+        call = partial(_compiled, function, jax.device_put(shared))
+    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+    def evaluate(start: int) -> Any:
+        rows = np.minimum(np.arange(start, start + width), items - 1)
+        with jax.enable_x64(x64):  # the setting belongs to a thread
+            result = call(jax.tree.map(lambda leaf: leaf[rows], batched))
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[: items - start], result)
+
+    starts = range(0, items, width)
+    if len(starts) == 1:
+        return evaluate(0)
+    # Compile before the threads start, or each of them would.
+    if len(devices) == 1:
+        example = jax.tree.map(lambda leaf: leaf[np.zeros(width, int)], batched)
+        _compiled.lower(*call.args, example).compile()
+    pool = ThreadPoolExecutor(_threads())
+    try:
+        results = list(pool.map(evaluate, starts))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+
+
+def _threads() -> int:
+    """XLA leaves a CPU's other cores idle on small operations, so each core gets a chunk."""
+    if jax.default_backend() != "cpu" or jax.device_count() > 1:
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@partial(jax.jit, static_argnums=0)
+def _compiled(function: Callable, shared: Any, batched: Any) -> Any:
+    return function(shared, batched)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _sharded(function: Callable, mesh: Mesh, shared: Any, batched: Any) -> Any:
+    specs = {"in_specs": (_ALL, _SPLIT), "out_specs": _SPLIT}
+    return jax.shard_map(function, mesh=mesh, check_vma=False, **specs)(shared, batched)
+
+
+def _place(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
+    def place(leaf: Any) -> jax.Array:
+        host, sharding = np.asarray(leaf), NamedSharding(mesh, spec)
+        return jax.make_array_from_callback(host.shape, sharding, lambda index: host[index])
+
+    return jax.tree.map(place, tree)
+
+
+def _call_sharded(function: Callable, mesh: Mesh, shared: Any, batched: Any) -> Any:
+    result = _sharded(function, mesh, shared, _place(batched, mesh, _SPLIT))
+    if jax.process_count() > 1:
+        return multihost_utils.process_allgather(result, tiled=True)
+    return result
+
+
+def _map_traced(function: Callable, shared: Any, batched: Any, items: int, chunk: int) -> Any:
+    """One program cannot use threads, so its chunks are wider and XLA splits each operation."""
+    count = -(-items // (4 * chunk * jax.device_count()))
+    if count == 1:
+        return function(shared, batched)
+    rows = np.minimum(np.arange(count * -(-items // count)), items - 1).reshape(count, -1)
+    chunks = jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], batched)
+    result = jax.lax.map(partial(function, shared), chunks)
+    return jax.tree.map(lambda leaf: leaf.reshape(rows.size, *leaf.shape[2:])[:items], result)

@@ -1,0 +1,103 @@
+"""A scan over time for a batch of runs, compiled once for logs of every length."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfd.core.arrays import transforming
+from jaxfd.core.devices import map_chunks
+
+Step = Callable[[Any, Any, Any, Any], tuple[Any, Any]]
+
+
+def scan_runs(
+    step: Step, shared: Any, state: Any, common: Any, each: Any, *, chunk: int, block: int = 256
+) -> tuple[Any, Any]:
+    """Scan `step(shared, state, common_t, each_t) -> (state, out)` over time.
+
+    Time is cut into blocks of one size, and the loop over the last block stops early. Under a
+    JAX transformation this is a plain `lax.scan`, which can be differentiated.
+
+    Args:
+        step: pure and hashable. `state`, `each_t` and `out` lead with a chunk of runs.
+        shared: arrays that every step needs.
+        state: the state before the first step, with leaves of shape (runs, ...).
+        common: what all runs share at each step, with leaves of shape (time, ...).
+        each: what differs between runs, with leaves of shape (runs, time, ...).
+        chunk: the runs that one device takes at once.
+        block: the steps in one call to the device.
+
+    Returns:
+        The last state, and the outputs with leaves of shape (runs, time, ...).
+    """
+    if transforming():
+        return map_chunks(_WholeScan(step), (shared, common), (state, each), chunk)
+
+    common, each = jax.tree.map(np.asarray, (common, each))
+    steps = [leaf.shape[1] for leaf in jax.tree.leaves(each)] or [len(jax.tree.leaves(common)[0])]
+    shared, outs = jax.device_put(shared), []
+    for start in range(0, max(steps[0], 1), block):
+        count = min(block, steps[0] - start)
+        state, out = map_chunks(
+            _BlockScan(step, block),
+            (shared, _cut(common, 0, start, block), np.int32(count)),
+            (state, _cut(each, 1, start, block)),
+            chunk,
+        )
+        outs.append(jax.tree.map(lambda leaf, count=count: leaf[:, :count], out))
+    return state, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *outs)
+
+
+def _cut(tree: Any, axis: int, start: int, block: int) -> Any:
+    def cut(leaf: np.ndarray) -> np.ndarray:
+        part = np.moveaxis(leaf, axis, 0)[start : start + block]
+        padded = np.zeros((*leaf.shape[:axis], block, *leaf.shape[axis + 1 :]), leaf.dtype)
+        np.moveaxis(padded, axis, 0)[: len(part)] = part
+        return padded
+
+    return jax.tree.map(cut, tree)
+
+
+def _swap(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), tree)
+
+
+@dataclass(frozen=True)
+class _WholeScan:
+    step: Step
+
+    def __call__(self, fixed: Any, batched: Any) -> tuple[Any, Any]:
+        (shared, common), (state, each) = fixed, batched
+        state, out = jax.lax.scan(
+            lambda state, now: self.step(shared, state, *now), state, (common, _swap(each))
+        )
+        return state, _swap(out)
+
+
+@dataclass(frozen=True)
+class _BlockScan:
+    step: Step
+    block: int
+
+    def __call__(self, fixed: Any, batched: Any) -> tuple[Any, Any]:
+        (shared, common, count), (state, each) = fixed, batched
+        series = (common, _swap(each))
+
+        @jax.jit  # so that the step is traced once, for its shapes and for the loop
+        def advance(state: Any, time: jax.Array) -> tuple[Any, Any]:
+            return self.step(shared, state, *jax.tree.map(lambda leaf: leaf[time], series))
+
+        def body(time: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            state, out = advance(carry[0], time)
+            store = jax.lax.dynamic_update_index_in_dim
+            return state, jax.tree.map(lambda old, new: store(old, new, time, 0), carry[1], out)
+
+        first = jnp.int32(0)
+        shapes = jax.eval_shape(advance, state, first)[1]
+        empty = jax.tree.map(lambda leaf: jnp.zeros((self.block, *leaf.shape), leaf.dtype), shapes)
+        state, out = jax.lax.fori_loop(first, count, body, (state, empty))
+        return state, _swap(out)
