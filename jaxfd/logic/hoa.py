@@ -1,0 +1,187 @@
+"""Monitors from the Hanoi Omega-Automata format, version 1."""
+
+import re
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import lark
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from jaxfd.logic.alphabet import Constants
+from jaxfd.logic.limits import MAX_HOA_BYTES, MAX_LENGTH, MAX_NESTING
+from jaxfd.logic.machine import (
+    FAULT,
+    Machine,
+    Source,
+    assemble,
+    breadth_first,
+    choose_edges,
+    closest,
+    parse_guard,
+)
+from jaxfd.logic.syntax import FALSE, TRUE, Node
+
+_GRAMMAR = r"""
+start: header+ "--BODY--" state* "--END--"
+?header: _ALIAS ALIAS either -> alias | HEADER (INT | STRING | WORD | SYMBOL)* -> item
+state: "State:" [label] INT [STRING] [marks] edge*
+edge: [label] INT [marks]
+?label: "[" either "]"
+marks: "{" INT* "}"
+?either: both ("|" both)*
+?both: literal ("&" literal)*
+?literal: (INT | ALIAS | TRUTH) -> leaf | "!" literal -> negation | "(" either ")"
+_ALIAS.3: "Alias:"
+HEADER.2: /[a-zA-Z_][\w-]*:/
+WORD: /[a-zA-Z_][\w.-]*/
+ALIAS: /@[\w-]+/
+TRUTH: /[tf]/
+SYMBOL: /[()&|!]/
+INT: /[0-9]{1,9}(?![0-9])/
+STRING: /"(?:[^"\\]|\\.)*"/s
+%import common (C_COMMENT, WS)
+%ignore C_COMMENT
+%ignore WS
+"""
+_REMEDY = "`ltl2tgba --monitor --deterministic` and `autfilt` write automata that can be read"
+
+
+@cache
+def _parser() -> lark.Lark:
+    return lark.Lark(_GRAMMAR, parser="lalr")
+
+
+def from_hoa(source: Source, constants: Constants) -> Machine:
+    """The machine of a deterministic automaton whose language is a safety property."""
+    headers, aliases, states = _sections(source["hoa"])
+    required = _acceptance(headers)
+    labels = _Labels(_propositions(headers.get("AP:", []), source["propositions"]), aliases)
+    if len(start := headers.get("Start:", [])) != 1 or not start[0].isdecimal():
+        raise ValueError(f"a monitor has exactly one Start state: {_REMEDY}")
+    index = {int(start[0]): 0}
+    edges = []
+    for state_label, number, _, state_marks, *rows in (state.children for state in states):
+        location = index.setdefault(int(number), len(index))
+        for label, target, marks in (row.children for row in rows):
+            if not (label or state_label):
+                raise ValueError(f"an edge of state {number} has no [label]: {_REMEDY}")
+            sets = frozenset(int(m) for part in (state_marks, marks) if part for m in part.children)
+            outcome = index.setdefault(int(target), len(index)), sets & required
+            edges.append((location, labels.guard(label or state_label), outcome))
+    names = [f"state {number}" for number in index]
+    alphabet, chosen = choose_edges(edges, names, constants, source["exclusive"])
+
+    location, letter = np.nonzero(chosen >= 0)
+    edge = chosen[location, letter]
+    target = np.array([outcome[0] for *_, outcome in edges], int)[edge]
+    marked = [
+        np.array([mark in outcome[1] for *_, outcome in edges], bool)[edge] for mark in required
+    ]
+    kept = _viable(len(index), location, target, marked)
+    table = np.full((len(index) + 1, chosen.shape[1]), len(index), np.int32)
+    table[location[kept], letter[kept]] = target[kept]
+    return assemble(source, constants, alphabet, *breadth_first(table, [FAULT]))
+
+
+def _sections(text: str) -> tuple[dict[str, list[str]], list[Any], list[Any]]:
+    """The header's items by name, its aliases, and the states."""
+    if len(text) > MAX_HOA_BYTES:
+        raise ValueError(f"the HOA text is past the limit of {MAX_HOA_BYTES:,} characters")
+    try:
+        parts: list[Any] = _parser().parse(text).children
+    except lark.UnexpectedInput as error:
+        raise ValueError(
+            f"line {error.line}, column {error.column} is not part of one non-alternating "
+            f"automaton in the HOA format: {_REMEDY}"
+        ) from None
+    headers: dict[str, list[str]] = {}
+    for name, *values in (part.children for part in parts if part.data == "item"):
+        # The format lets a reader skip a header only if it starts in lower case.
+        if name[0].isupper() and name not in ("HOA:", "States:", "Start:", "AP:", "Acceptance:"):
+            raise ValueError(f"the HOA header '{name}' is not known: {_REMEDY}")
+        headers.setdefault(str(name), []).extend(map(str, values))
+    if headers.get("HOA:") != ["v1"]:
+        raise ValueError("the text must start with 'HOA: v1'")
+    aliases, states = ([p for p in parts if p.data == kind] for kind in ("alias", "state"))
+    return headers, aliases, states
+
+
+def _acceptance(headers: dict[str, list[str]]) -> frozenset[int]:
+    """The sets that an accepted run visits again and again."""
+    condition = "".join(headers.get("Acceptance:", [])[1:])
+    terms = re.sub(r"[()]", "", condition).split("&")
+    if len(terms) > 32 or not all(re.fullmatch(r"t|Inf[0-9]+", term) for term in terms):
+        raise ValueError(f"the acceptance '{condition[:60]}' is neither t nor Büchi: {_REMEDY}")
+    return frozenset(int(term[3:]) for term in terms if term != "t")
+
+
+def _propositions(header: list[str], meanings: dict[str, str]) -> list[Node]:
+    """The condition that each atomic proposition stands for."""
+    names = [re.sub(r"(?s)\\(.)", r"\1", quoted[1:-1]) for quoted in header[1:]]
+    for name in meanings:
+        if name not in names:
+            raise ValueError(f"the automaton has no proposition '{name}'{closest(name, names)}")
+    conditions = []
+    for name in names:
+        condition = Node("flag", (), (name, ()))
+        if name in meanings:
+            condition = parse_guard(meanings[name])
+        elif re.search(r"[<>=]", name):
+            with suppress(ValueError):
+                condition = parse_guard(name)
+        conditions.append(condition)
+    return conditions
+
+
+class _Labels:
+    """Turns labels into guards. Aliases may multiply, so the nodes of each label are counted."""
+
+    def __init__(self, propositions: list[Node], aliases: list[Any]) -> None:
+        self.leaves = {"t": TRUE, "f": FALSE} | {str(i): p for i, p in enumerate(propositions)}
+        self.aliases = {str(alias.children[0]): alias.children[1] for alias in aliases}
+        self.budget = MAX_HOA_BYTES
+
+    def guard(self, tree: Any, depth: int = 0) -> Node:
+        self.budget -= 1
+        if depth > MAX_NESTING or self.budget < 0 or len(tree.children) > MAX_LENGTH:
+            raise ValueError("a label of the automaton is past the limits on length and nesting")
+        if tree.data != "leaf":
+            op = {"either": "|", "both": "&", "negation": "!"}[tree.data]
+            return Node(op, tuple(self.guard(child, depth + 1) for child in tree.children))
+        name = str(tree.children[0])
+        if name in self.aliases:
+            return self.guard(self.aliases[name], depth + 1)
+        if name not in self.leaves:
+            raise ValueError(f"a label uses {name}, which no AP or Alias header declares")
+        return self.leaves[name]
+
+
+def _viable(size: int, source: np.ndarray, target: np.ndarray, marked: list[Any]) -> np.ndarray:
+    """The transitions on some accepted run. Refuses if they also form a run that is rejected."""
+
+    def graph(start: np.ndarray, end: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array((np.ones(len(start)), (start, end)), shape=(size, size))
+
+    def cycles(among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        part = csgraph.connected_components(
+            graph(source[among], target[among]), connection="strong"
+        )[1]
+        return among & (part[source] == part[target]), part[source]
+
+    def reached(edges: sparse.csr_array, starts: np.ndarray) -> np.ndarray:
+        return np.isfinite(csgraph.dijkstra(edges, indices=starts, min_only=True, unweighted=True))
+
+    reachable = reached(graph(source, target), np.array([0]))[source]
+    accepting, component = cycles(reachable)
+    for marks in marked:
+        accepting &= np.isin(component, component[accepting & marks])
+    kept = reachable & reached(graph(target, source), np.unique(source[accepting]))[target]
+    if any(cycles(kept & ~marks)[0].any() for marks in marked):
+        raise ValueError(
+            "the automaton rejects a behaviour with no finite evidence, so no monitor can detect "
+            "it: give each eventuality a deadline"
+        )
+    return kept

@@ -1,0 +1,147 @@
+"""The structure of a monitor, worked out on the host: locations, letters and a table."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxfd.logic.alphabet import Alphabet, Constants, build_alphabet, distinct_rows
+from jaxfd.logic.guards import guard_text
+from jaxfd.logic.limits import check_size
+from jaxfd.logic.syntax import Node, is_temporal, names, parse, walk
+
+FAULT, BROKEN = "fault", "assumption_broken"
+Source = dict[str, Any]  # what the user wrote, as JSON: a formula, edges or HOA text
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A complete deterministic automaton that starts in location 0."""
+
+    source: Source
+    constants: Constants  # the values that it was built for
+    alphabet: Alphabet
+    locations: tuple[str, ...]
+    table: np.ndarray
+
+
+def assemble(
+    source: Source,
+    constants: Constants,
+    alphabet: Alphabet,
+    locations: Sequence[str],
+    table: np.ndarray,
+) -> Machine:
+    """A machine in which letters that every location treats alike are one."""
+    columns, letters = distinct_rows(table.T)
+    table = np.array(columns.T, np.int32, order="C")
+    table.flags.writeable = False
+    return Machine(source, constants, alphabet.renamed(letters), tuple(locations), table)
+
+
+def check_names(trees: Sequence[Node], constants: Constants) -> None:
+    """Refuse constants that are not used, and names that are indexed in different ways."""
+    used = names(*trees)
+    for name in constants:
+        if name not in used:
+            hint = closest(name, (other for other in used if other not in constants))
+            raise ValueError(f"the constant '{name}' is not in the requirement{hint}")
+    ranks = dict.fromkeys(constants, 0)
+    for name, indices in (n.value for t in trees for n in walk(t) if n.op in ("name", "flag")):
+        if ranks.setdefault(name, len(indices)) != len(indices):
+            raise ValueError(
+                f"'{name}' is used both as a number and as a vector: a constant takes no index, "
+                "and a vector signal takes one everywhere"
+            )
+
+
+def closest(name: str, candidates: Iterable[str]) -> str:
+    """A hint at the name that was probably meant, to end a message with."""
+    matches = difflib.get_close_matches(name, list(candidates), n=1)
+    return f" (did you mean '{matches[0]}'?)" if matches else ""
+
+
+def parse_guard(text: str) -> Node:
+    """The tree of a condition on one step."""
+    if is_temporal(guard := parse(text)):
+        raise ValueError(f"'{text}' has a temporal operator: a guard speaks of one step only")
+    return guard
+
+
+def choose_edges(
+    edges: Sequence[tuple[int, Node, Any]],
+    locations: Sequence[str],
+    constants: Constants,
+    exclusive: bool,
+) -> tuple[Alphabet, np.ndarray]:
+    """The edge that each location takes on each letter, or -1, from (source, guard, outcome)."""
+    guards = {guard: i for i, guard in enumerate(dict.fromkeys(edge[1] for edge in edges))}
+    check_names(list(guards), constants)
+    alphabet, truth = build_alphabet(list(guards), constants, exclusive)
+    check_size(len(locations), len(truth))
+    chosen = np.full((len(locations), len(truth)), -1, np.int32)
+    first: dict[Any, int] = {}
+    for number, (location, guard, outcome) in enumerate(edges):
+        same, enabled = first.setdefault(outcome, number), truth[:, guards[guard]]
+        clash = enabled & (chosen[location] >= 0) & (chosen[location] != same)
+        if clash.any():
+            traced = None in constants.values()
+            raise ValueError(
+                f"edges out of '{locations[location]}' overlap where "
+                f"{guard_text(alphabet, clash, constants)}: a monitor must be deterministic, so "
+                "make their guards exclude each other"
+                + ", or give typical constants first and traced ones to with_constants"
+                * traced
+            )
+        chosen[location, enabled] = same
+    return alphabet, chosen
+
+
+def from_edges(source: Source, constants: Constants) -> Machine:
+    """The machine of edges written by hand. What no edge covers is a fault."""
+    rows, initial, sinks = source["edges"], source["initial"], (FAULT, BROKEN)
+    if not rows or not all(len(r) == 3 and all(isinstance(x, str) for x in r) for r in rows):
+        raise ValueError("give a monitor as rows of three strings: (source, guard, target)")
+    initial = rows[0][0] if initial is None else initial
+    sources = dict.fromkeys(row[0] for row in rows if row[0] not in sinks)
+    if initial not in list(sources):
+        raise ValueError(f"the initial location {initial!r} must have edges, and not be a fault")
+    for start, _, target in rows:
+        if start in sinks and target != start:
+            raise ValueError(f"'{start}' is absorbing: remove its edge to '{target}'")
+        if target not in sources and target not in sinks:
+            hint = closest(target, [*sources, *sinks])
+            raise ValueError(f"no edge leaves '{target}'{hint}: add one, or go to '{FAULT}'")
+    sinks_used = sinks if any(BROKEN in row[::2] for row in rows) else sinks[:1]
+    index = {name: i for i, name in enumerate(dict.fromkeys([initial, *sources, *sinks_used]))}
+    edges = [(index[start], parse_guard(guard), index[target]) for start, guard, target in rows]
+    alphabet, chosen = choose_edges(edges, list(index), constants, source["exclusive"])
+    table = np.array([*(edge[2] for edge in edges), index[FAULT]])[chosen]
+    table[len(sources) :] = np.arange(len(sources), len(index))[:, None]
+    return assemble(source, constants, alphabet, list(index), table)
+
+
+def breadth_first(table: np.ndarray, sinks: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """Name what row 0 reaches l0, l1, ... The last rows are the sinks, and stay last."""
+    ends = list(range(len(table) - len(sinks), len(table)))
+    order, seen = [0], {0, *ends}
+    for location in order:
+        fresh = [new for new in dict.fromkeys(table[location].tolist()) if new not in seen]
+        order += fresh
+        seen.update(fresh)
+    renumber = np.zeros(len(table), np.int32)
+    renumber[order + ends] = np.arange(len(seen))
+    return [*(f"l{i}" for i in range(len(order))), *sinks], renumber[table[order + ends]]
+
+
+def minimise(table: np.ndarray, sinks: int) -> np.ndarray:
+    """Merge locations that no word tells apart (Moore). The last rows are the sinks."""
+    columns = distinct_rows(table.T)[0].T
+    classes = np.r_[np.zeros(len(table) - sinks), np.arange(1, sinks + 1)].astype(np.int32)
+    while True:
+        _, finer = distinct_rows(np.column_stack([classes, classes[columns]]))
+        if finer[-1] == classes[-1]:
+            return classes[table[np.unique(classes, return_index=True)[1]]]
+        classes = finer

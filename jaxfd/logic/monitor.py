@@ -1,0 +1,265 @@
+"""The monitor of a requirement: the requirement model R of Chen and Kumar."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from itertools import islice
+from typing import Any
+
+import graphviz
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxfd.core.arrays import default_float, is_traced
+from jaxfd.core.drawing import draw_graph
+from jaxfd.logic.alphabet import Constants
+from jaxfd.logic.guards import guard_text
+from jaxfd.logic.hoa import from_hoa
+from jaxfd.logic.machine import BROKEN, FAULT, Machine, Source, closest, from_edges
+from jaxfd.logic.predicates import Predicate
+from jaxfd.logic.signals import Signals, as_constants, read_signals, signal_extents, untraced
+from jaxfd.logic.storage import behaviour, checksum, write_machine
+from jaxfd.logic.syntax import names
+from jaxfd.logic.traced import is_exact
+from jaxfd.logic.translate import bounds_in, from_formula
+
+
+def build(source: Source, constants: Constants) -> Machine:
+    """The machine of a formula, of HOA text or of edges."""
+    builder = from_formula if "formula" in source else from_hoa if "hoa" in source else from_edges
+    return builder(source, constants)
+
+
+class Monitor:
+    """A deterministic automaton that reads signals and enters `fault` when a requirement breaks.
+
+    `fd.ltl` makes one from a formula. This constructor takes one written by hand, and needs no
+    Spot. Guards out of one location may not overlap, and what they leave out goes to "fault".
+
+    Methods take `signals`, a dict of arrays that broadcast together, and are pure JAX.
+
+    Args:
+        edges: Rows (source, guard, target). "fault" and "assumption_broken" are absorbing.
+        initial: The location to start in. By default the first source.
+        exclusive: Whether at most one Boolean signal is true at a step, as with events.
+        constants: Values of names in the guards, here or as keywords.
+
+    Attributes:
+        locations: The names of the locations. `initial`, `fault` and `assumption_broken` (None
+            without an assumption) are indices into them.
+        table: The next location, for each location and letter.
+        predicates: The comparisons and Boolean signals, each inequality written with `>`.
+        signals: The names of the signals that it reads.
+        constants: The named constants and their values.
+
+    Example:
+        >>> twice = fd.Monitor([("ok", "temp <= 90", "ok"), ("ok", "temp > 90", "hot"),
+        ...                     ("hot", "temp <= 90", "ok")])
+        >>> [twice.locations[i] for i in twice.run({"temp": [91, 85, 91, 92]})]
+        ['hot', 'ok', 'hot', 'fault']
+
+    Reference:
+        Chen and Kumar (2015), section III and Fig. 3.
+    """
+
+    def __init__(
+        self,
+        edges: Iterable[Sequence[str]],
+        initial: str | None = None,
+        *,
+        exclusive: bool = False,
+        constants: Mapping[str, ArrayLike] | None = None,
+        **named: ArrayLike,
+    ) -> None:
+        if isinstance(edges, str):
+            raise ValueError("fd.Monitor takes rows (source, guard, target): for a formula, fd.ltl")
+        rows = [list(row) if isinstance(row, tuple | list) else [] for row in edges]
+        values = as_constants(constants, named)
+        source = {"edges": rows, "initial": initial, "exclusive": bool(exclusive)}
+        self._adopt(from_edges(source, untraced(values)), values)
+
+    @classmethod
+    def _of(cls, machine: Machine, constants: Mapping[str, Any]) -> "Monitor":
+        monitor = cls.__new__(cls)
+        monitor._adopt(machine, constants)
+        return monitor
+
+    def _adopt(self, machine: Machine, constants: Mapping[str, Any]) -> None:
+        self._machine, self._constants = machine, dict(constants)
+        self._extents = signal_extents(machine.alphabet.predicates, machine.constants)
+        self.locations: tuple[str, ...] = machine.locations
+        self.initial: int = 0
+        self.fault: int = self.locations.index(FAULT)
+        self.assumption_broken: int | None = (
+            self.locations.index(BROKEN) if BROKEN in self.locations else None
+        )
+        self.table: np.ndarray = machine.table
+        self.predicates: tuple[Predicate, ...] = machine.alphabet.predicates
+        self.signals: tuple[str, ...] = tuple(self._extents)
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        """The named constants. `with_constants` changes them."""
+        return dict(self._constants)
+
+    def check(self, signals: Signals) -> None:
+        """Refuse the signals of one step if any is missing, or is a vector read with no index."""
+        values, _ = read_signals(signals, self._extents, self._constants)
+        for name, extent in self._extents.items():
+            if values[name].ndim != len(extent):
+                index = [0] * values[name].ndim
+                raise ValueError(
+                    f"the signal '{name}' has shape {values[name].shape}, and a requirement reads "
+                    f"numbers: pick one, as in {name}{index}, or name each in `signals`"
+                )
+
+    def _each(self, method: Any, signals: Signals, dtype: Any) -> jax.Array:
+        values, shape = read_signals(signals, self._extents, self._constants)
+        columns = [jnp.broadcast_to(method(p, values), shape) for p in self.predicates]
+        return jnp.stack(columns, -1).astype(dtype) if columns else jnp.zeros((*shape, 0), dtype)
+
+    def truth(self, signals: Signals) -> jax.Array:
+        """Whether each predicate holds, on a new last axis."""
+        return self._each(Predicate.truth, signals, bool)
+
+    def margins(self, signals: Signals) -> jax.Array:
+        """Left minus right side of each predicate, or ±1 for a Boolean signal, on a new last axis.
+
+        An inequality holds where its margin is positive. Differentiable in signals and constants.
+        """
+        return self._each(Predicate.margin, signals, default_float())
+
+    def defined(self, signals: Signals) -> jax.Array:
+        """False where a signal or margin is NaN, or two exclusive signals are true together."""
+        margins = self.margins(signals)
+        defined = ~jnp.isnan(margins).any(-1)
+        if self._machine.source["exclusive"]:
+            flags = np.flatnonzero([p.operator == "flag" for p in self.predicates])
+            defined &= (margins[..., flags] > 0).sum(-1) <= 1
+        return defined
+
+    @property
+    def valid(self) -> jax.Array:
+        """False if traced constants have values for which the table is not this requirement's."""
+        return jnp.asarray(is_exact(self._machine, self._constants))
+
+    def letter_of(self, truth: ArrayLike) -> jax.Array:
+        """The column of `table` for the truth of the predicates, on the last axis."""
+        truth = jnp.asarray(truth, bool)
+        if truth.shape[-1:] != (len(self.predicates),):
+            raise ValueError(
+                f"the last axis of {truth.shape} must be one for each of {self.predicates}"
+            )
+        return self._machine.alphabet.letter(truth)
+
+    def letter(self, signals: Signals) -> jax.Array:
+        """The column of `table` for the signals. It means nothing where they are not `defined`."""
+        return self.letter_of(self.truth(signals))
+
+    def step(self, location: ArrayLike, signals: Signals) -> jax.Array:
+        """The next location. What is not `defined` or not `valid` is a fault, never safe."""
+        return jnp.asarray(self._guarded_table)[location, self._guarded_letter(signals)]
+
+    def run(self, signals: Signals) -> jax.Array:
+        """The location after each step, with time on the last axis.
+
+        Signals that are not `defined` are refused or, under a JAX transformation, are a fault.
+        """
+        letters = self._guarded_letter(signals)
+        if letters.ndim == 0:
+            raise ValueError("run takes signals with time on the last axis: for one step, use step")
+        if not is_traced(letters) and (bad := np.asarray(letters) == self.table.shape[1]).any():
+            *run, step = np.argwhere(bad)[0].tolist()
+            raise ValueError(
+                f"at step {step}{f' of run {run}' if run else ''} a signal or comparison is NaN, "
+                "or two exclusive signals are true: for missing readings, use a filter"
+            )
+        return _follow(self._guarded_table, letters)
+
+    @cached_property
+    def _guarded_table(self) -> np.ndarray:
+        """The table with one more letter, which leads to the fault."""
+        last = [i if name == BROKEN else self.fault for i, name in enumerate(self.locations)]
+        return np.column_stack([self.table, last]).astype(np.int32)
+
+    def _guarded_letter(self, signals: Signals) -> jax.Array:
+        usable = self.defined(signals) & self.valid
+        return jnp.where(usable, self.letter(signals), self.table.shape[1])
+
+    def with_constants(self, **values: ArrayLike) -> "Monitor":
+        """The same requirement with other constants.
+
+        Plain numbers always give the right monitor: it is built again if a bound or the order of
+        the thresholds changes. Traced values keep the table, and `valid` says if it still fits.
+        """
+        for name in values.keys() - self._constants.keys():
+            hint = closest(name, self._constants)
+            raise ValueError(f"'{name}' is not among the constants {list(self._constants)}{hint}")
+        machine, constants = self._machine, self._constants | as_constants(None, values)
+        known = untraced(constants)
+        bounds = {name: known[name] for name in names(*bounds_in(machine.source))}
+        stale = any(machine.constants[name] != value for name, value in bounds.items())
+        if is_traced(constants):
+            if stale:
+                machine = build(machine.source, {**machine.constants, **bounds})
+        elif stale or None in machine.constants.values() or not is_exact(machine, constants):
+            machine = build(machine.source, known)
+        else:
+            machine = replace(machine, constants=known)
+        return self._of(machine, constants)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the predicates, constants and table. Traced constants count by name only."""
+        return checksum(behaviour(self._machine, untraced(self._constants)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the monitor as JSON, which `fd.load_monitor` reads without Spot."""
+        if is_traced(self._constants):
+            raise ValueError("a monitor with traced constants cannot be saved: give it numbers")
+        write_machine(path, self._machine, self._constants)
+
+    def edges(self) -> list[tuple[str, str, str]]:
+        """Rows (source, guard, target), as the constructor takes them."""
+        return list(self._edges())
+
+    def _edges(self) -> Iterator[tuple[str, str, str]]:
+        @cache
+        def text(letters: bytes) -> str:
+            return guard_text(self._machine.alphabet, np.frombuffer(letters, bool), self._constants)
+
+        for source, row in zip(self.locations, self.table, strict=True):
+            for target in np.unique(row):
+                yield source, text((row == target).tobytes()), self.locations[target]
+
+    def draw(self) -> graphviz.Digraph:
+        """A picture, which a notebook shows. Of a large monitor, the part nearest its start."""
+        edges = ((s, guard.replace(" | ", "\n| "), t) for s, guard, t in self._edges())
+        return draw_graph(self.locations, edges, self.locations[0], [FAULT, BROKEN])
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return self.draw().pipe(format="svg", encoding="utf-8")
+        except graphviz.ExecutableNotFound:
+            return None
+
+    def __repr__(self) -> str:
+        source = self._machine.source
+        given = {key: source[key] for key in ("assume", "exclusive") if source.get(key)}
+        parts = [repr(source["formula"])] if "formula" in source else []
+        parts += [f"{name}={value!r}" for name, value in (given | self._constants).items()]
+        edges = [f"\n  {s} -> {t}: {guard}" for s, guard, t in islice(self._edges(), 13)]
+        listed = "".join(edges[:12]) + "\n  ..." * (len(edges) > 12)
+        return f"Monitor({', '.join(parts)}) with {len(self.locations):,} locations{listed}"
+
+
+@jax.jit
+def _follow(table: jax.Array, letters: jax.Array) -> jax.Array:
+    def move(location: jax.Array, letter: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return (table[location, letter],) * 2
+
+    start = jnp.zeros(letters.shape[:-1], table.dtype)
+    return jnp.moveaxis(jax.lax.scan(move, start, jnp.moveaxis(letters, -1, 0))[1], 0, -1)

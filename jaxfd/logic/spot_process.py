@@ -1,0 +1,163 @@
+"""The only code that imports Spot: a script that reads one job as JSON and answers in JSON.
+
+Spot cannot be interrupted, and a short formula can ask it for 2^40 states. So it runs in a process
+of its own, under limits on memory and processor time. Nothing of jaxfd is imported here.
+"""
+
+import json
+import resource
+import sys
+from contextlib import suppress
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any
+
+
+class Translator:
+    """Spot over an alphabet of numbered letters, whose binary digits are its propositions."""
+
+    def __init__(self, conditions: list[str], letters: int) -> None:
+        """Each condition is a string with a 0 or a 1 for each letter."""
+        import buddy
+        import spot
+
+        self.spot, self.buddy, self.make, self.letters = spot, buddy, spot.formula, letters
+        self.bits = (letters - 1).bit_length()
+        self.owner = spot.make_twa_graph()  # keeps the propositions registered
+        self.variables = [self.owner.register_ap(f"p{bit}") for bit in range(self.bits)]
+        # Spare numbers repeat the last letter, so that every valuation can happen.
+        padded = [truth.ljust(2**self.bits, truth[-1]) for truth in conditions]
+        self.conditions = [spot.bdd_to_formula(self.bdd(truth, 0)) for truth in padded]
+
+    def bdd(self, truth: str, bit: int) -> Any:
+        """The decision diagram of a truth table, from digit `bit` on."""
+        if "0" not in truth or "1" not in truth:
+            return self.buddy.bddtrue if truth[0] == "1" else self.buddy.bddfalse
+        half = len(truth) // 2
+        low, high = self.bdd(truth[:half], bit + 1), self.bdd(truth[half:], bit + 1)
+        return self.buddy.bdd_ite(self.buddy.bdd_ithvar(self.variables[bit]), high, low)
+
+    def members(self, bdd: Any, bit: int = 0) -> list[int]:
+        """The numbers, counted from digit `bit` on, that satisfy a decision diagram."""
+        size = 2 ** (self.bits - bit)
+        if bdd == self.buddy.bddtrue or bdd == self.buddy.bddfalse:
+            return list(range(size)) if bdd == self.buddy.bddtrue else []
+        low = high = bdd
+        if self.buddy.bdd_var(bdd) == self.variables[bit]:
+            low, high = self.buddy.bdd_low(bdd), self.buddy.bdd_high(bdd)
+        return self.members(low, bit + 1) + [size // 2 + i for i in self.members(high, bit + 1)]
+
+    def formula(self, tree: Any) -> Any:
+        """Spot's formula for a condition's index, or for [operator, bounds, *operands]."""
+        if isinstance(tree, int):
+            return self.conditions[tree]
+        make, (op, bounds, *operands) = self.make, tree
+        args = [self.formula(operand) for operand in operands]
+        if op in ("&", "|"):
+            return (make.And if op == "&" else make.Or)(args)
+        if bounds is None:
+            return {"!": make.Not, "->": make.Implies, "<->": make.Equiv, "xor": make.Xor}[op](
+                *args
+            )
+        low, high = bounds
+        match op:
+            case "X":
+                return reduce(lambda f, _: make.X(f), range(low), args[0])
+            case "F" | "U":
+                return self.until([make.tt(), *args][-2], args[-1], low, high, release=False)
+            case "G" | "R":
+                return self.until([make.ff(), *args][-2], args[-1], low, high, release=True)
+            case "B":  # Chen and Kumar, section II: a B b is !(!a U b)
+                return self.until(args[0], make.Not(args[1]), low, high, release=True)
+        return self.until(*args, low, high, release=False, weak=True)
+
+    def until(
+        self, left: Any, right: Any, low: int, high: int | None, release: bool, weak: bool = False
+    ) -> Any:
+        """`left U[low..high] right`, its dual R or its weak form W, unrolled step by step."""
+        make = self.make
+        either, both = (make.And, make.Or) if release else (make.Or, make.And)
+        if high is None:
+            result = (make.R if release else make.W if weak else make.U)(left, right)
+        else:
+            result = either([left, right]) if weak else right
+            for _ in range(high - low):
+                result = either([right, both([left, make.X(result)])])
+        for _ in range(low):
+            result = both([left, make.X(result)])
+        return result
+
+    def monitor(self, formula: Any) -> Any:
+        """The minimal deterministic automaton of the prefixes that can still satisfy a formula."""
+        spot = self.spot
+        first = spot.translate(formula, "monitor", "det", xargs="relabel-bool=0,relabel-overlap=0")
+        result = spot.postprocess(first, "monitor", "det")
+        if not (result.acc().is_t() and spot.is_deterministic(result)):
+            raise RuntimeError("Spot did not return a deterministic monitor")
+        return result
+
+    def lasso(self, monitor: Any, violation: Any) -> list[list[int]] | None:
+        """The letters of a violation that the monitor never rejects: a prefix and a cycle."""
+        word = monitor.intersecting_word(self.spot.translate(violation, "low", "any"))
+        if not word:
+            return None
+        word.simplify()
+        parts = word.prefix, word.cycle
+        return [[min(self.members(c)[0], self.letters - 1) for c in part] for part in parts]
+
+    def table(self, monitor: Any) -> list[list[int]]:
+        """The next state for each state and letter, or -1. The initial state becomes state 0."""
+        initial = monitor.get_init_state_number()
+        number = {0: initial, initial: 0}
+        members = cache(self.members)
+        rows = [[-1] * 2**self.bits for _ in range(monitor.num_states())]
+        for edge in monitor.edges():
+            row, target = rows[number.get(edge.src, edge.src)], number.get(edge.dst, edge.dst)
+            for letter in members(edge.cond):
+                row[letter] = target
+        return [row[: self.letters] for row in rows]
+
+    def answer(self, formula: Any, assume: Any, max_states: int) -> dict[str, Any]:
+        """The tables of `formula & assume` and of `assume`, or the reason that there are none."""
+        make, answer = self.make, {}
+        assumed = make.tt() if assume is None else self.formula(assume)
+        for part, checked in ("assume", assumed), ("formula", self.formula(formula)):
+            monitor = self.monitor(make.And([checked, assumed]))
+            if monitor.num_states() > max_states:
+                return {"states": monitor.num_states()}
+            if not checked.is_syntactic_safety():
+                given = assumed if part == "formula" else make.tt()
+                if lasso := self.lasso(monitor, make.And([make.Not(checked), given])):
+                    return {"lasso": lasso, "part": part}
+            answer[part] = self.table(monitor)
+        return answer
+
+
+def restrict(kind: int, amount: int) -> None:
+    """Lower a limit of this process."""
+    amount = min(n for n in (amount, *resource.getrlimit(kind)) if n != resource.RLIM_INFINITY)
+    resource.setrlimit(kind, (amount, amount))
+
+
+def main() -> dict[str, Any]:
+    """Do the job on standard input."""
+    job = json.load(sys.stdin)
+    sys.path[:] = job["path"]
+    try:
+        from spot import postprocess, translate  # noqa: F401
+    except Exception as error:  # an unrelated package of the same name may fail in any way
+        return {"missing": str(error)}
+    restrict(resource.RLIMIT_CORE, 0)
+    restrict(resource.RLIMIT_CPU, job["seconds"])
+    translator = Translator(job["conditions"], job["letters"])
+    with suppress(FileNotFoundError):  # only Linux limits memory; elsewhere the time limit serves
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        restrict(resource.RLIMIT_AS, used + job["bytes"])
+    try:
+        return translator.answer(job["formula"], job["assume"], job["max_states"])
+    except MemoryError:
+        return {"exhausted": True}
+
+
+if __name__ == "__main__":
+    print(json.dumps(main()))
