@@ -143,7 +143,7 @@ class Platform:
         sensors, symbols: the sensors, and everything that they can report.
         table: b(σ, y), of shape (the plant's events, symbols).
         silence: b(σ, ε) for each of the plant's events.
-        possible: where `table` may be above 0.
+        possible, silent: where `table` and `silence` may be above 0.
     """
 
     def __init__(self, plant: Automaton, sensors: Sensors):
@@ -156,12 +156,14 @@ class Platform:
         self.table: Any = np.zeros((len(plant.events), len(self.symbols)))
         self.silence: Any = np.ones(len(plant.events))
         self.possible = np.zeros(self.table.shape, bool)
+        self.silent = np.ones(len(plant.events), bool)
         for sensor in self.sensors:
             rows = plant.event_indices(sensor.events, f"sensor {sensor.name!r}: its event")
             block = np.ix_(rows, [column[symbol] for symbol in sensor.symbols])
             self.table = _put(self.table, block, sensor.table)
             self.silence = _put(self.silence, rows, sensor.silence)
             self.possible[block] = can_happen(sensor.table)
+            self.silent[rows] = can_happen(sensor.silence)
 
 
 def _put(array: Any, where: Any, values: Any) -> Any:

@@ -1,0 +1,148 @@
+"""The diagnoser's belief φ, and equations (7), (8) and (10)-(13) on it, in pure JAX."""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxfd.core.arrays import default_float
+
+ABSENT = -(2**30)
+"""An exponent below all others."""
+
+STEEPEST = 40
+"""Derivatives through a state or move of probability 0 are capped near 2 to this power."""
+
+
+class Belief(NamedTuple):
+    """φ of equation (7), for all special events and tolerances.
+
+    The sum pᴺ + pᶠ depends on no tolerance, so it is held once. Each state has a binary exponent
+    of its own, so one that has become far less likely than a float can hold may still recover.
+
+    Attributes:
+        mass: (special events, slots, 1 + tolerances): pᴺ + pᶠ, then pᶠ for each tolerance.
+        exponent: (slots,): the probabilities are `mass * 2**exponent`.
+        last: the last symbol, which may decide the state that each slot stands for.
+    """
+
+    mass: jax.Array
+    exponent: jax.Array
+    last: jax.Array
+
+
+class Matrices(Protocol):
+    """The diagnoser's matrices Φ(y) of equation (9), in some form. It is a pytree."""
+
+    @property
+    def valid(self) -> jax.Array:
+        """Whether the model's numbers, which may be traced, are probabilities."""
+
+    def initial(self) -> tuple[jax.Array, int]:
+        """π₀ for each special event, in slots, and the `last` that goes with it."""
+
+    def advance(self, belief: Belief, symbol: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The mass and the exponents of φ Φ(y)."""
+
+    def forecast(self, weights: jax.Array, last: jax.Array) -> jax.Array:
+        """The probability that each symbol comes next, given that of each slot."""
+
+
+def start(matrices: Matrices, tolerances: int) -> Belief:
+    """Equation (8): φ(0) = [π₀, 0]."""
+    initial, last = matrices.initial()
+    mass = jnp.pad(initial[..., None], ((0, 0), (0, 0), (0, tolerances)))
+    mass, exponent, _ = _normalise(mass, jnp.zeros(mass.shape[1], jnp.int32))
+    return Belief(mass, exponent, jnp.int32(last))
+
+
+def update(
+    matrices: Matrices, belief: Belief, symbol: jax.Array
+) -> tuple[Belief, jax.Array, jax.Array]:
+    """Equation (10): φ Φ(y), normalised.
+
+    Returns:
+        The belief, log P(symbol | those before), and whether the symbol is possible. After -1 or
+        an impossible symbol the belief is unchanged and the logarithm is 0.
+    """
+    known = jnp.maximum(symbol, 0).astype(jnp.int32)
+    guarded = belief._replace(mass=_cap_cotangent(belief.mass))
+    mass, exponent, log_norm = _normalise(*matrices.advance(guarded, known))
+    used = (symbol >= 0) & (log_norm > -jnp.inf)
+    belief = jax.tree.map(lambda a, b: jnp.where(used, a, b), Belief(mass, exponent, known), belief)
+    return belief, jnp.where(used, log_norm, 0), used | (symbol < 0)
+
+
+def p_fault(belief: Belief) -> jax.Array:
+    """The left side of equation (11), of shape (special events, tolerances)."""
+    faulty, normal = _halves(belief)
+    return faulty / (faulty + normal)
+
+
+def is_counted(belief: Belief, tolerance: jax.Array) -> jax.Array:
+    """Equation (11), as P(no fault) < α, since 1 - α would round a small tolerance away."""
+    faulty, normal = _halves(belief)
+    return normal < tolerance * (faulty + normal)
+
+
+def reset(belief: Belief, amount: jax.Array) -> Belief:
+    """Equations (12)-(13): move a share of pᶠ to pᴺ, for each special event and tolerance."""
+    kept = 1 - jnp.pad(amount.astype(belief.mass.dtype), ((0, 0), (1, 0)))
+    return belief._replace(mass=belief.mass * kept[:, None, :])
+
+
+def slot_probabilities(belief: Belief) -> jax.Array:
+    """pᴺ + pᶠ as plain floats."""
+    return belief.mass[0, :, 0] * power_of_two(belief.exponent)
+
+
+def power_of_two(exponent: Any) -> jax.Array:
+    """2**exponent exactly, and 0 where that is too small for a float."""
+    info = jnp.finfo(default_float())
+    biased = jnp.clip(exponent, 1 - info.maxexp, info.maxexp - 1) + (info.maxexp - 1)
+    return lax.bitcast_convert_type(biased.astype(f"int{info.bits}") << info.nmant, info.dtype)
+
+
+def exponent_of(value: jax.Array) -> jax.Array:
+    """floor(log2(value)), for values above 0."""
+    info = jnp.finfo(value.dtype)
+    bits = lax.bitcast_convert_type(lax.stop_gradient(value), f"int{info.bits}")
+    return (bits >> info.nmant).astype(jnp.int32) - (info.maxexp - 1)
+
+
+def _halves(belief: Belief) -> tuple[jax.Array, jax.Array]:
+    mass = belief.mass * power_of_two(belief.exponent)[:, None]
+    normal = jnp.maximum(mass[..., :1] - mass[..., 1:], 0)
+    return mass[..., 1:].sum(1), normal.sum(1)
+
+
+def _normalise(mass: jax.Array, exponent: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Scale to a sum of 1, with each slot's mass near 1. The third result is the sum's logarithm.
+
+    An empty slot gets the exponent 0, which is where derivatives through it belong.
+    """
+    total = mass[0, :, 0]
+    held, own = total > 0, exponent_of(total)
+    top = jnp.where(held, exponent + own, ABSENT).max()
+    shift = jnp.where(held, -own, jnp.minimum(exponent - top, STEEPEST))
+    exponent = jnp.where(held, jnp.maximum(exponent + own - top, ABSENT // 2), 0)
+    scale = power_of_two(shift)
+    norm = jnp.where(top > ABSENT, (total * scale * power_of_two(exponent)).sum(), 1)
+    log_norm = jnp.log(norm) + top.astype(norm.dtype) * math.log(2)
+    return mass * (scale / norm)[:, None], exponent, jnp.where(top > ABSENT, log_norm, -jnp.inf)
+
+
+def _cap_cotangent(mass: jax.Array) -> jax.Array:
+    """The identity, with a cap on what flows back through it.
+
+    A state of probability 0 that explains the log better has a cotangent that grows without
+    bound. Once infinite it would turn every gradient to NaN, as 0 times infinity.
+    """
+    return lax.custom_linear_solve(
+        lambda x: x,
+        mass,
+        solve=lambda _, x: x,
+        transpose_solve=lambda _, x: jnp.clip(x, -(2.0**STEEPEST), 2.0**STEEPEST),
+    )

@@ -1,0 +1,98 @@
+"""The matrices Φ(y) of equation (9) written out, for plants of up to about a thousand states.
+
+After a symbol the belief lives only on the states that the symbol's events can enter. These are
+the symbol's slots, and only their columns of Φ(y) are kept.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfd.core.arrays import einsum, matmul
+from jaxfd.events.belief import ABSENT, STEEPEST, Belief, power_of_two
+from jaxfd.events.model import Model, round_up
+from jaxfd.events.silence import Paths, silent_paths
+
+MAX_STATES = 1024
+MAX_SLOTS = 128
+MAX_ENTRIES = 2**23
+
+
+class DenseMatrices(NamedTuple):
+    """Φᴺᴺ(y) and Φᴺᶠ(y). Φᶠᶠ(y) is their sum.
+
+    Attributes:
+        blocks: (symbols, states + 1, special events, 2, slots). The last row starts from π₀.
+        support: (symbols + 1, slots): the state in each slot. The last row is for the start.
+        valid: whether the model's numbers are probabilities.
+    """
+
+    blocks: jax.Array
+    support: jax.Array
+    valid: jax.Array
+
+    def initial(self) -> tuple[jax.Array, int]:
+        """All the mass in one slot, which stands for π₀."""
+        symbols, _, special, _, slots = self.blocks.shape
+        return jnp.zeros((special, slots)).at[:, 0].set(1), symbols
+
+    def advance(self, belief: Belief, symbol: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """φ Φ(y). Each new slot takes the highest exponent among those that lead to it."""
+        block = self.blocks.at[symbol, self.support[belief.last]].get(mode="promise_in_bounds")
+        leads = (block[:, 0, 0] + block[:, 0, 1] > 0) & (belief.mass[0, :, :1] > 0)
+        exponent = jnp.where(leads, belief.exponent[:, None], ABSENT).max(0)
+        exponent = jnp.where(exponent > ABSENT, exponent, 0)
+        scale = power_of_two(jnp.minimum(belief.exponent[:, None] - exponent, STEEPEST))
+        normal, faulty = (block[:, :, half] * scale[:, None] for half in (0, 1))
+        becoming = (faulty * belief.mass[:, :, 0].T[:, :, None]).sum(0)
+        return einsum("ikj,kic->kjc", normal, belief.mass) + becoming[..., None], exponent
+
+    def forecast(self, weights: jax.Array, last: jax.Array) -> jax.Array:
+        """The probability that each symbol comes next."""
+        return matmul(self.blocks[:, self.support[last], 0].sum((2, 3)), weights)
+
+
+def dense_matrices(model: Model) -> DenseMatrices | None:
+    """Build the matrices, unless they are too large."""
+    states, symbols = len(model.initial), model.table.shape[1]
+    if states > MAX_STATES or len(model.source) * symbols > MAX_ENTRIES:
+        return None
+    entered = np.zeros((symbols, states), bool)
+    transition, symbol = np.nonzero(model.possible[model.event])
+    entered[symbol, model.target[transition]] = True
+    slots = min(round_up(max(entered.sum(1).max(), 1), 16), states)
+    if slots > MAX_SLOTS or symbols * states * slots * len(model.special) > MAX_ENTRIES:
+        return None
+    support = np.argsort(~entered, axis=1, kind="stable")[:, :slots]
+    support = np.vstack([support, np.full(slots, states)]).astype(np.int32)
+    return _build(model, support, np.where(entered, entered.cumsum(1) - 1, slots).astype(np.int32))
+
+
+@jax.jit
+def _build(model: Model, support: jax.Array, slot: jax.Array) -> DenseMatrices:
+    one = partial(_diagnoser_matrices, model, slot, support.shape[1])
+    blocks = jax.vmap(one, out_axes=2)(model.special)
+    first = einsum("i,yikhj->ykhj", model.initial, blocks)
+    return DenseMatrices(jnp.concatenate([blocks, first[:, None]], 1), support, model.valid)
+
+
+def _diagnoser_matrices(model: Model, slot: jax.Array, slots: int, special: jax.Array) -> jax.Array:
+    """Equation (9): Φ(y) = (I - E)⁻¹ Y(y), any silent events and then one reported as y."""
+    symbols, states = slot.shape
+    moves = model.moves(special)
+
+    def silent(probability: jax.Array) -> jax.Array:
+        values = probability * model.silence[model.event]
+        return jnp.zeros((states, states)).at[model.source, model.target].add(values)
+
+    def reported(probability: jax.Array) -> jax.Array:
+        where = model.source[:, None], jnp.arange(symbols), slot[:, model.target].T
+        values = probability[:, None] * model.table[model.event]
+        return jnp.zeros((states, symbols, slots)).at[where].add(values, mode="drop")
+
+    waiting = silent_paths(moves.map(silent), model.exits())
+    paths: Paths = waiting.then(moves.map(reported), partial(einsum, "ij,jys->yis"))
+    return jnp.stack(paths, 2)

@@ -1,0 +1,114 @@
+"""Logs of symbols, from the forms that users have them in to an array of indices."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxfd.core.arrays import is_traced
+from jaxfd.events.automaton import suggest
+
+NOTHING = -1
+"""The index that stands for no report, and pads a log."""
+
+
+class Alphabet:
+    """The symbols of the sensors in use.
+
+    An event of the plant that none of them reports has the index `len(symbols)`, which the model
+    rules out. Any other name is a mistake in the log.
+    """
+
+    def __init__(self, symbols: tuple[str, ...], events: tuple[str, ...]):
+        self.symbols = symbols
+        self.index = dict.fromkeys(events, len(symbols)) | {y: i for i, y in enumerate(symbols)}
+        self.numbered = any(name.lstrip("-").isdigit() for name in self.index)
+
+    def encode(self, logs: Any, lengths: Any = None) -> Any:
+        """Indices of shape ([runs,] time), with `NOTHING` past each log's length."""
+        indices = self._indices(logs)
+        if indices.ndim not in (1, 2):
+            raise ValueError("give a log of symbols or a batch of logs. For one symbol, use step")
+        if lengths is None:
+            return indices
+        xp = jnp if is_traced(indices, lengths) else np
+        lengths, time = xp.asarray(lengths), indices.shape[-1]
+        fits = is_traced(lengths) or np.isin(lengths, np.arange(time + 1)).all()
+        if lengths.shape != indices.shape[:-1] or not fits:
+            raise ValueError(f"give each log one length, a whole number from 0 to {time}")
+        return xp.where(np.arange(time) < lengths[..., None], indices, NOTHING)
+
+    def encode_one(self, symbol: Any) -> Any:
+        """The index of one symbol."""
+        if isinstance(symbol, str) and symbol in self.index:
+            return np.int32(self.index[symbol])
+        if np.ndim(symbol):
+            raise ValueError("step takes one symbol. For a log, use run")
+        return self._indices(symbol[None] if isinstance(symbol, jax.Array) else [symbol])[0]
+
+    def _indices(self, logs: Any, run: int | None = None) -> Any:
+        if is_traced(logs):
+            indices = jnp.nan_to_num(jnp.asarray(logs), nan=NOTHING).astype(jnp.int32)
+            return jnp.where(indices < NOTHING, len(self.symbols), jnp.minimum(indices, len(self.symbols)))
+        if isinstance(logs, pd.DataFrame):
+            if "symbol" not in logs and logs.shape[1] != 1:
+                raise ValueError("this frame has no column 'symbol'. Pass the column of symbols")
+            logs = logs["symbol"] if "symbol" in logs else logs.iloc[:, 0]
+        if isinstance(logs, str | set) or not isinstance(logs, Iterable):
+            raise ValueError("give a log of symbols or a batch of logs. For one symbol, use step")
+        if not hasattr(logs, "dtype"):
+            logs = list(logs)
+            if logs and run is None and np.ndim(logs[0]):
+                return _pad([self._indices(log, i) for i, log in enumerate(logs)])
+        values = np.asarray(logs, None if hasattr(logs, "dtype") else object)
+        if values.dtype.kind in "iuf":
+            return self._numbers(values, trusted=isinstance(logs, jax.Array))
+        return self._names(values, run)
+
+    def _numbers(self, values: np.ndarray, trusted: bool) -> np.ndarray:
+        given = values == values
+        if self.numbered and not trusted and given.any():
+            raise ValueError(
+                "some symbols are named like numbers, so a number in the log could be a name or "
+                "an index. Give names as text, or indices as a JAX array"
+            )
+        values = np.where(given, values, NOTHING) if values.dtype.kind == "f" else values
+        wrong = (values < NOTHING) | (values > len(self.symbols)) | (values != values.round())
+        if wrong.any():
+            raise ValueError(
+                f"{values[wrong][0]} is not the index of a symbol. Give names, indices below "
+                f"{len(self.symbols)}, or -1 for no report"
+            )
+        return values.astype(np.int32)
+
+    def _names(self, values: np.ndarray, run: int | None) -> np.ndarray:
+        try:
+            place, distinct = pd.factorize(values.ravel())
+        except TypeError:
+            raise ValueError("a log holds symbols, and a batch holds logs. Do not mix them") from None
+        indices = np.full(len(distinct) + 1, NOTHING, np.int32)
+        for i, name in enumerate(distinct):
+            if not isinstance(name, str) and np.asarray(name).dtype.kind in "iuf":
+                indices[i] = self._numbers(np.array([name]), trusted=False)[0]
+            elif (name := str(name)) in self.index:
+                indices[i] = self.index[name]
+            elif name:
+                *batch, step = np.unravel_index(np.argmax(place == i), values.shape)
+                run = batch[0] if batch else run
+                raise ValueError(
+                    f"{'' if run is None else f'run {run}, '}step {step}: {name!r} is neither a "
+                    f"symbol of the sensors nor an event of the plant. {suggest(name, self.symbols)}"
+                )
+        return indices[place].reshape(values.shape)
+
+
+def _pad(logs: list[np.ndarray]) -> np.ndarray:
+    if any(log.ndim != 1 for log in logs):
+        raise ValueError("a batch is a list of logs, each a flat list of symbols")
+    padded = np.full((len(logs), max(map(len, logs))), NOTHING, np.int32)
+    for row, log in zip(padded, logs, strict=True):
+        row[: len(log)] = log
+    return padded
