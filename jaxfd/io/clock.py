@@ -21,8 +21,7 @@ class Clock:
     """Counts steps from the intervals between rows, and refuses uneven ones.
 
     Attributes:
-        period: the length of a step. Until it is `known`, the mean of the steps so far.
-        known: whether the period was stated, or measured on the whole log.
+        period: the length of a step: as `stated`, or else the mean of the steps `measured`.
         steps: the steps so far.
         intervals: the intervals so far.
         regular: whether any interval has been a single step.
@@ -30,7 +29,8 @@ class Clock:
     """
 
     period: float | None = None
-    known: bool = False
+    stated: bool = False
+    measured: int = 0
     steps: int = 0
     intervals: int = 0
     regular: bool = False
@@ -41,7 +41,8 @@ class Clock:
         forward = np.array([interval for interval in intervals if 0 < interval < math.inf])
         if self.period is None and forward.size:
             ratios = forward / (usual := np.quantile(forward, 0.5, method="lower"))
-            self.period, self.known = float(usual * ratios[abs(ratios - 1) < 0.5].mean()), True
+            single = ratios[abs(ratios - 1) < 0.5]
+            self.period, self.measured = float(usual * single.mean()), len(single)
 
     def advance(self, interval: float) -> int:
         """The number of steps in a positive interval."""
@@ -58,8 +59,9 @@ class Clock:
                 f"{interval:g} has passed since the row above, which is not a whole number of "
                 f"periods of {period:g}. State the right period, or resample the log evenly"
             )
-        if not self.known and steps > max(self.steps, 1) and not math.isclose(ratio, steps):
-            raise ValueError("the period is not yet known well enough to span this gap. State it")
+        # The mean of n steps is off by about jitter / n, which a longer gap would multiply.
+        if not self.stated and steps > self.measured + 3 and abs(ratio - steps) > 1e-6:
+            raise ValueError("the period is not known well enough to span this gap. State it")
         seen = self.intervals % _WINDOW
         self.drift = ratio - steps + (self.drift if seen else 0.0)
         if abs(self.drift) > JITTER * math.sqrt(seen + 1):
@@ -69,8 +71,9 @@ class Clock:
             )
         self.steps, self.intervals = self.steps + steps, self.intervals + 1
         self.regular |= steps == 1
-        if not self.known:
+        if not self.stated and self.steps > self.measured:
             self.period = period + (interval - steps * period) / self.steps
+            self.measured = self.steps
         if self.intervals == _TRIAL:
             self.check_period()
         return steps

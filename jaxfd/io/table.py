@@ -37,8 +37,8 @@ class Lines:
     """The lines of a text, counted as an editor counts them."""
 
     def __init__(self, file: TextIO, name: str):
-        self.name, self.number = name, 0
-        self._file, self._previous = file, ""
+        self.name, self.number, self.latest = name, 0, ""
+        self._file = file
 
     def __iter__(self) -> "Lines":
         return self
@@ -46,13 +46,13 @@ class Lines:
     def __next__(self) -> str:
         try:
             line = self._file.readline(MAX_LINE)
-            if line == "\r\n" and self._previous.endswith("\r"):  # CRLF translated twice
+            if line == "\r\n" and self.latest.endswith("\r"):  # CRLF translated twice
                 line = self._file.readline(MAX_LINE)
         except UnicodeDecodeError:
             line = "\0"
         if not line:
             raise StopIteration
-        self.number, self._previous = self.number + 1, line
+        self.number, self.latest = self.number + 1, line
         if "\0" in line:
             raise ValueError(f"{self.name} is not UTF-8 text. Save it as 'CSV UTF-8'")
         if len(line) == MAX_LINE:
@@ -144,7 +144,7 @@ class Table:
         """The rows below the header, each as wide as it.
 
         Args:
-            keep_empty: also give the rows that could be a row of empty cells.
+            keep_empty: also give, with no cells, each empty row that is as wide as the table.
         """
         reader = csv.reader(
             self.lines, delimiter=self.separator, skipinitialspace=True, strict=True
@@ -159,9 +159,10 @@ class Table:
                 return
             except csv.Error as error:
                 raise self.lines.error(line, f"check the quotation marks ({error})") from None
-            if not any(cells):
+            # A lone "" is how CSV writers tell an empty cell from an empty line.
+            if not any(cells) and not (width == 1 and self.lines.latest.strip() == '""'):
                 if keep_empty and max(len(cells), 1) >= named:
-                    yield Row(line, cells)
+                    yield Row(line, [])
                 continue
             if len(cells) == 1 < named and cells[0].startswith(("#", "```")):
                 continue

@@ -6,11 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from itertools import cycle
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 from dateutil import parser
 
-from jaxfd.io.numbers import is_missing, meanings
+from jaxfd.io.numbers import Numbers, is_missing, meanings
 from jaxfd.io.table import Row, Table, column_key, quote
 
 _UNITS = "s|secs?|seconds?|ms|us|ns|mins?|minutes?|h|hrs?|hours?|d|days?|utc|local"
@@ -28,7 +30,7 @@ _EPOCH = datetime(1970, 1, 1)
 
 def find_time(table: Table, first: Row, taken: Collection[int]) -> list[int]:
     """The column that holds the time, or those of the date and the time of day, if any."""
-    free = [i for i in range(len(table.header)) if i not in taken]
+    free = [i for i, name in enumerate(table.header) if i not in taken or name.lower() == "time"]
     named = [i for i in free if table.header[i] == "t" or _has_name(table, i, _TIME_NAME)]
     dated = [i for i in free if not meanings(first.cells[i]) and is_date(first.cells[i])]
     counters = [i for i in free if _has_name(table, i, _COUNTER_NAME) and meanings(first.cells[i])]
@@ -46,9 +48,10 @@ def find_time(table: Table, first: Row, taken: Collection[int]) -> list[int]:
     return found
 
 
-def is_counter(table: Table, place: int) -> bool:
-    """Whether a column's name says that it numbers the rows."""
-    return _has_name(table, place, _COUNTER_NAME)
+def counts_rows(table: Table, first: Row, place: int) -> bool:
+    """Whether a column numbers the rows, as `step` or the index of a frame does."""
+    cell = first.cells[place]
+    return _has_name(table, place, _COUNTER_NAME) and cell.isdecimal() and not is_date(cell)
 
 
 def is_date(text: str) -> bool:
@@ -89,50 +92,36 @@ class Calendar:
                 fits = {True: int(match[3]) <= 12, False: int(match[1]) <= 12 and match[2] != "."}
                 self.orders = [order for order in self.orders if fits[order]] or self.orders
 
-    def advance(self, text: str) -> float | None:
-        """The seconds since the previous time, or None for the first."""
+    def advance(self, text: str, strict: bool) -> tuple[datetime, float | None]:
+        """The time, and the seconds since any previous one: the most, unless `strict`."""
         self.learn([text])
-        intervals = set()
-        for order in self.orders:
-            now, before = _parse(text, order), self.previous(order)
-            if now is None:
+        orders = self.orders if _DAY_AND_MONTH.search(text) else self.orders[:1]
+        moments, intervals = [], set[float]()
+        for order in orders:
+            if (now := _parse(text, order)) is None:
                 raise ValueError(
-                    "the time is missing. Fill it in, or delete the row"
-                    if is_missing(text)
-                    else f"{quote(text)} is not a time like those above it. Correct it, or "
-                    "delete a row of totals or notes"
+                    f"{quote(text)} is not a time. Correct it, or delete a row of totals or notes"
                 )
+            latest = self.latest.get(str(order))
+            before = datetime.fromisoformat(latest) if latest else None
             now = self._localise(now, before)
             if before and (now.tzinfo is None) != (before.tzinfo is None):
                 raise ValueError(
                     "some times have a UTC offset and others have none. State the zone of the "
                     "others, with timezone (the option --timezone)"
                 )
-            intervals.add((now - before).total_seconds() if before else None)
-            self.latest[str(order)] = now.isoformat()
-        if len(intervals) > 1:
+            moments.append(now)
+            if before:
+                intervals.add((now - before).total_seconds())
+        if strict and len(intervals) > 1:
             raise ValueError(
                 f"in {quote(text)} the day may come first, or the month. State which, with "
                 "dayfirst=True or False (the options --dayfirst and --no-dayfirst)"
             )
-        return intervals.pop()
-
-    def previous(self, order: bool | None = None) -> datetime | None:
-        """The latest time."""
-        text = self.latest.get(str(self.orders[0] if order is None else order))
-        return datetime.fromisoformat(text) if text else None
-
-    def check_gap(self, seconds: float) -> None:
-        """Refuse a gap in local times that a change of the clocks could have made or lengthened."""
-        end = self.previous()
-        if end is None or end.tzinfo or end.year == _EPOCH.year or seconds <= 3600:
-            return
-        start = end - timedelta(seconds=seconds)
-        if any(zone.utcoffset(start) != zone.utcoffset(end) for zone in _zones()):
-            raise ValueError(
-                "the times skip where some countries change their clocks. State the log's zone, "
-                'with timezone="Europe/Paris" or "UTC", say (the option --timezone)'
-            )
+        self.latest = {
+            str(order): now.isoformat() for order, now in zip(self.orders, cycle(moments))
+        }
+        return moments[0], max(intervals, default=None)
 
     def _localise(self, now: datetime, before: datetime | None) -> datetime:
         if now.tzinfo or self.timezone is None:
@@ -140,6 +129,88 @@ class Calendar:
         first, second = (now.replace(tzinfo=ZoneInfo(self.timezone), fold=fold) for fold in (0, 1))
         # The hour that is lived twice is in its second round once the first lies behind.
         return second if before and first.timestamp() <= before.timestamp() else first
+
+
+class Tick(NamedTuple):
+    """The time of a row: as written, as a value, and since the row above if there is one."""
+
+    label: str
+    moment: datetime | float
+    interval: float | None
+
+    def check_gap(self) -> None:
+        """Refuse a gap in local times that a change of the clocks could have made or lengthened."""
+        end, seconds = self.moment, self.interval or 0
+        if isinstance(end, datetime) and not end.tzinfo and end.year > 1970 and seconds > 3600:
+            start = end - timedelta(seconds=seconds)
+            if any(zone.utcoffset(start) != zone.utcoffset(end) for zone in _zones()):
+                raise ValueError(
+                    "the times skip where some countries change their clocks. State the log's "
+                    'zone, with timezone="Europe/Paris" or "UTC", say (the option --timezone)'
+                )
+
+    def earlier(self, share: float) -> str:
+        """A label for the time that lies a share of the interval before this one."""
+        back = share * (self.interval or 0)
+        if not isinstance(self.moment, datetime):
+            return f"{self.moment - back:.15g}"
+        if _DAY_AND_MONTH.search(self.label) or self.moment.year == _EPOCH.year:
+            return f"{back:.15g} s before {self.label}"  # The date may be in doubt, or unknown.
+        fixed = datetime.fromisoformat(self.moment.isoformat())
+        return str(fixed - timedelta(seconds=back))
+
+
+@dataclass
+class Timeline:
+    """Follows a time column of numbers or of dates, which may never run backwards.
+
+    Attributes:
+        dated: whether the column holds dates, once that is known.
+        label, number: the previous time as written, and its value if it is a number.
+    """
+
+    calendar: Calendar
+    dated: bool | None = None
+    label: str = ""
+    number: float | None = None
+
+    def advance(
+        self, table: Table, row: Row, places: list[int], numbers: Numbers, *, strict: bool
+    ) -> Tick:
+        """The time of the next row. If `strict`, the interval must be certain and above 0."""
+        label = time_label(row, places)
+        if any(is_missing(row.cells[place]) for place in places):
+            raise table.error(row, places[0], "the time is missing. Fill it in, or delete the row")
+        if self.dated is None:
+            self.dated = bool(_COMPACT.fullmatch(label)) or not meanings(label)
+        if self.dated:
+            try:
+                tick = Tick(label, *self.calendar.advance(label, strict))
+            except ValueError as error:
+                raise table.error(row, places[0], error) from None
+        else:
+            now = numbers.read(table, row, places[0])
+            tick = Tick(label, now, None if self.number is None else now - self.number)
+            self.number = now
+        if tick.interval is not None and (tick.interval < 0 or (strict and tick.interval == 0)):
+            hint = ""
+            if isinstance(tick.moment, datetime) and tick.moment.year == _EPOCH.year:
+                hint = ". If they pass midnight, add the dates"
+            elif isinstance(tick.moment, datetime) and not tick.moment.tzinfo:
+                hint = ". If the clocks went back, state the timezone"
+            raise table.error(
+                row,
+                places[0],
+                f"the time {'runs backwards' if tick.interval else 'repeats'}, from "
+                f"{quote(self.label)} to {quote(label)}. Sort the rows, and keep each once{hint}",
+            )
+        self.label = label
+        return tick
+
+
+def time_label(row: Row, places: list[int]) -> str:
+    """A row's time as written."""
+    return " ".join(row.cells[place] for place in places)
 
 
 def _has_name(table: Table, place: int, pattern: re.Pattern[str]) -> bool:
