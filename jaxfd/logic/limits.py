@@ -9,8 +9,11 @@ MAX_LOCATIONS = 20_000
 MAX_TABLE = 2**22  # locations times letters
 MAX_FILE_BYTES = 2**25  # of a saved monitor
 MAX_HOA_BYTES = 2**20
-SPOT_BYTES = 2**27  # memory that Spot may take for one formula
-SPOT_SECONDS = 10  # processor time that it may take, besides an allowance for long bounds
+
+
+def spot_budget(width: int) -> dict[str, int]:
+    """The memory and processor time that Spot may take. It compares all steps of a range in pairs."""
+    return {"bytes": 2**27 + 200 * width**2, "seconds": 5 + width**2 // 200_000}
 
 
 def check_size(locations: int, letters: int) -> None:

@@ -96,6 +96,7 @@ class Monitor:
         self.assumption_broken: int | None = (
             self.locations.index(BROKEN) if BROKEN in self.locations else None
         )
+        self.exclusive: bool = machine.source["exclusive"]
         self.table: np.ndarray = machine.table
         self.predicates: tuple[Predicate, ...] = machine.alphabet.predicates
         self.signals: tuple[str, ...] = tuple(self._extents)
@@ -136,7 +137,7 @@ class Monitor:
         """False where a signal or margin is NaN, or two exclusive signals are true together."""
         margins = self.margins(signals)
         defined = ~jnp.isnan(margins).any(-1)
-        if self._machine.source["exclusive"]:
+        if self.exclusive:
             flags = np.flatnonzero([p.operator == "flag" for p in self.predicates])
             defined &= (margins[..., flags] > 0).sum(-1) <= 1
         return defined

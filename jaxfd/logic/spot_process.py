@@ -12,6 +12,10 @@ from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
+# Relabelling would forget how the conditions exclude each other, and semantic implication checks
+# take most of the time on a long bound.
+OPTIONS = "relabel-bool=0,relabel-overlap=0,tls-impl=1"
+
 
 class Translator:
     """Spot over an alphabet of numbered letters, whose binary digits are its propositions."""
@@ -90,7 +94,7 @@ class Translator:
     def monitor(self, formula: Any) -> Any:
         """The minimal deterministic automaton of the prefixes that can still satisfy a formula."""
         spot = self.spot
-        first = spot.translate(formula, "monitor", "det", xargs="relabel-bool=0,relabel-overlap=0")
+        first = spot.translate(formula, "monitor", "det", xargs=OPTIONS)
         result = spot.postprocess(first, "monitor", "det")
         if not (result.acc().is_t() and spot.is_deterministic(result)):
             raise RuntimeError("Spot did not return a deterministic monitor")
@@ -98,7 +102,7 @@ class Translator:
 
     def lasso(self, monitor: Any, violation: Any) -> list[list[int]] | None:
         """The letters of a violation that the monitor never rejects: a prefix and a cycle."""
-        word = monitor.intersecting_word(self.spot.translate(violation, "low", "any"))
+        word = monitor.intersecting_word(self.spot.translate(violation, "low", "any", xargs=OPTIONS))
         if not word:
             return None
         word.simplify()

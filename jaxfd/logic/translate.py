@@ -69,15 +69,13 @@ def _compile(source: Source, constants: Constants) -> Machine:
     conditions: dict[Node, int] = {}
     outlines = {part: _outline(tree, conditions, constants) for part, tree in trees.items()}
     alphabet, truth = build_alphabet(list(conditions), constants, source["exclusive"])
-    steps = min(sum(_steps(end, constants) for end in bounds_in(source)), limits.MAX_BOUND)
     job = {
         "assume": None,
         **outlines,
         "conditions": ["".join(column) for column in np.where(truth.T, "1", "0")],
         "letters": len(truth),
         "max_states": min(limits.MAX_LOCATIONS, limits.MAX_TABLE // len(truth)),
-        "bytes": limits.SPOT_BYTES,
-        "seconds": limits.SPOT_SECONDS + steps**2 // 100_000,  # Spot's time grows as the square
+        **limits.spot_budget(max(map(_widest, outlines.values()))),
     }
     answer = _ask_spot(json.dumps(job))
     if "lasso" in answer:
@@ -108,6 +106,16 @@ def _outline(node: Node, conditions: dict[Node, int], constants: Constants) -> A
         if low is not None and high is not None and low > high:
             raise ValueError(f"the range of {op}[{low}..{high}] is empty: put the smaller first")
     return [op, bounds, *(_outline(arg, conditions, constants) for arg in args)]
+
+
+def _widest(outline: Any) -> int:
+    """The widest range, leaving out those that start so late that they must be cheap or hopeless."""
+    if isinstance(outline, int):
+        return 0
+    _, bounds, *operands = outline
+    low, high = bounds or (0, None)
+    counts = high is not None and low < limits.MAX_LOCATIONS.bit_length()
+    return max(high - low if counts else 0, *map(_widest, operands))
 
 
 def _gathered(node: Node) -> Node:
