@@ -76,7 +76,9 @@ def make_plan(source: np.ndarray, target: np.ndarray, states: int) -> Plan:
 
 def _merge(source: np.ndarray, target: np.ndarray, states: int) -> Merge:
     loop = states * states
-    keys = np.append(np.where(source == target, loop, source.astype(np.int64) * states + target), loop)
+    keys = np.append(
+        np.where(source == target, loop, source.astype(np.int64) * states + target), loop
+    )
     keys, place = np.unique(keys, return_inverse=True)
     graph = Graph(*np.array(np.divmod(keys[:-1], states), np.int32))
     return Merge(source, place[:-1].astype(np.int32), graph)

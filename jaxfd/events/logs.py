@@ -52,7 +52,9 @@ class Alphabet:
     def _indices(self, logs: Any, run: int | None = None) -> Any:
         if is_traced(logs):
             indices = jnp.nan_to_num(jnp.asarray(logs), nan=NOTHING).astype(jnp.int32)
-            return jnp.where(indices < NOTHING, len(self.symbols), jnp.minimum(indices, len(self.symbols)))
+            return jnp.where(
+                indices < NOTHING, len(self.symbols), jnp.minimum(indices, len(self.symbols))
+            )
         if isinstance(logs, pd.DataFrame):
             if "symbol" not in logs and logs.shape[1] != 1:
                 raise ValueError("this frame has no column 'symbol'. Pass the column of symbols")
@@ -88,7 +90,9 @@ class Alphabet:
         try:
             place, distinct = pd.factorize(values.ravel())
         except TypeError:
-            raise ValueError("a log holds symbols, and a batch holds logs. Do not mix them") from None
+            raise ValueError(
+                "a log holds symbols, and a batch holds logs. Do not mix them"
+            ) from None
         indices = np.full(len(distinct) + 1, NOTHING, np.int32)
         for i, name in enumerate(distinct):
             if not isinstance(name, str) and np.asarray(name).dtype.kind in "iuf":

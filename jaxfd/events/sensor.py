@@ -144,6 +144,7 @@ class Platform:
         table: b(σ, y), of shape (the plant's events, symbols).
         silence: b(σ, ε) for each of the plant's events.
         possible, silent: where `table` and `silence` may be above 0.
+        watched: whether each event has a sensor.
     """
 
     def __init__(self, plant: Automaton, sensors: Sensors):
@@ -157,13 +158,14 @@ class Platform:
         self.silence: Any = np.ones(len(plant.events))
         self.possible = np.zeros(self.table.shape, bool)
         self.silent = np.ones(len(plant.events), bool)
+        self.watched = np.zeros(len(plant.events), bool)
         for sensor in self.sensors:
             rows = plant.event_indices(sensor.events, f"sensor {sensor.name!r}: its event")
             block = np.ix_(rows, [column[symbol] for symbol in sensor.symbols])
             self.table = _put(self.table, block, sensor.table)
             self.silence = _put(self.silence, rows, sensor.silence)
             self.possible[block] = can_happen(sensor.table)
-            self.silent[rows] = can_happen(sensor.silence)
+            self.silent[rows], self.watched[rows] = can_happen(sensor.silence), True
 
 
 def _put(array: Any, where: Any, values: Any) -> Any:

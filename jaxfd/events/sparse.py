@@ -183,7 +183,9 @@ def _factorise(model: Model, special: np.ndarray, rows: np.ndarray, plan: Plan) 
     """Carry out the plan for one special event, in NumPy unless the numbers are traced."""
     states, graph = len(model.initial), plan.merge.graph
     all_moves, exits = model.moves(special), model.exits()
-    weight, loops = _merged(all_moves.map(lambda p: (p * model.silence[model.event])[rows]), plan.merge, states)
+    weight, loops = _merged(
+        all_moves.map(lambda p: (p * model.silence[model.event])[rows]), plan.merge, states
+    )
     stay = Paths(np.ones(states), np.zeros(states))  # Any number of turns of a state's own loop.
     inward, outward = [], []
     for step in plan.rounds:
