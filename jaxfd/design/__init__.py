@@ -4,5 +4,34 @@ from jaxfd.design.alarms import alarm, episodes
 from jaxfd.design.calibration import calibration
 from jaxfd.design.intervals import Estimate
 from jaxfd.design.rates import ErrorRates, error_rates
+from jaxfd.design.selection import (
+    Candidate,
+    CountingStudy,
+    Estimates,
+    Front,
+    InfeasibleError,
+    Module,
+    Selection,
+    Study,
+    select_sensors,
+    sensor_front,
+)
 
-__all__ = ["ErrorRates", "Estimate", "alarm", "calibration", "episodes", "error_rates"]
+__all__ = [
+    "Candidate",
+    "CountingStudy",
+    "ErrorRates",
+    "Estimate",
+    "Estimates",
+    "Front",
+    "InfeasibleError",
+    "Module",
+    "Selection",
+    "Study",
+    "alarm",
+    "calibration",
+    "episodes",
+    "error_rates",
+    "select_sensors",
+    "sensor_front",
+]

@@ -1,0 +1,59 @@
+"""A file of scores that outlives the process. It is an SQLite database, one commit a chunk."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from jaxfd.core.files import atomic_path
+
+FORMAT, VERSION = "jaxfd selection cache", 1
+
+
+class Cache:
+    """JSON values by JSON key, for one study. Any other file is refused and left as it is."""
+
+    def __init__(self, path: str | os.PathLike[str], fingerprint: str):
+        self.path = Path(path)
+        if not self.path.is_file() or not self.path.stat().st_size:
+            with atomic_path(path) as scratch, closing(sqlite3.connect(scratch)) as file, file:
+                file.execute("CREATE TABLE about (format TEXT, version INTEGER, study TEXT)")
+                file.execute("CREATE TABLE scores (key TEXT PRIMARY KEY, value TEXT)")
+                file.execute("INSERT INTO about VALUES (?, ?, ?)", (FORMAT, VERSION, fingerprint))
+        with self._open() as file:
+            about = file.execute("SELECT format, version, study FROM about").fetchall()
+        if [row[:2] for row in about] != [(FORMAT, VERSION)]:
+            raise ValueError(
+                f"{path} is not a version {VERSION} cache of a sensor search: name another file"
+            )
+        if about[0][2] != fingerprint:
+            raise ValueError(
+                f"the cache {path} belongs to another study (its model, sensors, key or settings "
+                "differ): name another file, or delete this one"
+            )
+
+    def read(self) -> list[tuple[Any, Any]]:
+        """Every key with its value."""
+        with self._open() as file:
+            rows = file.execute("SELECT key, value FROM scores").fetchall()
+            return [(json.loads(key), json.loads(value)) for key, value in rows]
+
+    def write(self, items: list[tuple[Any, Any]]) -> None:
+        """Store all of these or, if the process dies meanwhile, none."""
+        rows = [(json.dumps(key), json.dumps(value)) for key, value in items]
+        with self._open() as file:
+            file.executemany("INSERT OR REPLACE INTO scores VALUES (?, ?)", rows)
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path.resolve(), timeout=60)) as file, file:
+                yield file
+        except (sqlite3.Error, json.JSONDecodeError) as error:
+            raise ValueError(
+                f"cannot use {self.path} as the cache of a sensor search ({error}): "
+                "name another file"
+            ) from error

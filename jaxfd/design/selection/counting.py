@@ -1,0 +1,282 @@
+"""Monte Carlo scores of platforms that count special events: Lin, Garcia and Yoo, III-B."""
+
+import copy
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Literal, Self
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxfd.core.arrays import default_float, digest
+from jaxfd.design.selection.modules import installed, split
+from jaxfd.design.selection.problem import InfeasibleError
+from jaxfd.design.selection.recording import Recording
+from jaxfd.design.selection.replay import Replay
+from jaxfd.design.selection.study import (
+    Module,
+    Platform,
+    RememberingStudy,
+    check_occurrences,
+    fresh_key,
+    jackknife,
+    part,
+    sensors_by_name,
+)
+from jaxfd.events.automaton import Automaton, as_names
+from jaxfd.events.scores import (
+    TOLERANCES,
+    Windows,
+    area_score,
+    error_share,
+    errors_score,
+    normalised_error,
+)
+from jaxfd.events.sensor import Sensor
+
+MAX_EVENTS = 10**8
+
+_SCORES = {"errors": errors_score, "area": area_score}
+
+
+class CountingStudy(RememberingStudy):
+    """Scores sets of sensors by how well a `WindowDiagnoser` counts special events with them.
+
+    Components that share an event, a sensor or a symbol form a module. Each module is simulated
+    once, with every candidate's readings, and each platform is judged on that history at the
+    tolerances 0.05, 0.15, ..., 0.95.
+
+    Args:
+        key: a JAX random key.
+        plant: an automaton. One from `compose` is split into its modules.
+        sensors: the candidates, as a list or a dict. Those on one event read it independently.
+        special: the event, or the events, to count. They are the study's `targets`.
+        events: the length of each module's history.
+        score: "errors" is the false counts and misses per true occurrence, at the best tolerance.
+            "area" is the paper's area under the curve of misses against false counts per window.
+
+    Attributes:
+        occurrences: how often each special event happens in the history. Under 10 is refused,
+            and under 100 gets a warning.
+
+    >>> plant = fd.Automaton([("on", "work", "on", 0.9), ("on", "leak", "on", 0.1)])
+    >>> sensors = [fd.Sensor("gauge", ["leak"], cost=3, miss=0.2)]
+    >>> study = fd.CountingStudy(jax.random.key(0), plant, sensors, "leak", events=50_000)
+    >>> study.scores([[], ["gauge"]]).round(1)
+    array([[1. ],
+           [0.2]])
+
+    Reference: Lin, Garcia and Yoo (2011), sections III-B and V-D.
+    """
+
+    def __init__(
+        self,
+        key: jax.Array,
+        plant: Automaton,
+        sensors: Mapping[str, Sensor] | Iterable[Sensor],
+        special: str | Iterable[str],
+        events: int = 200_000,
+        score: Literal["errors", "area"] = "errors",
+    ):
+        if score not in _SCORES:
+            raise ValueError(f'score must be "errors" or "area", not {score!r}')
+        if not isinstance(events, Integral) or not 1 <= events <= MAX_EVENTS:
+            raise ValueError(
+                f"events must be a whole number from 1 to {MAX_EVENTS:,}, not {events}"
+            )
+        self.plant, self.sensors = plant, sensors_by_name(sensors, Sensor)
+        self.targets, self.events, self.score = as_names(special), int(events), score
+        if not 0 < len(self.targets) == len(set(self.targets)):
+            raise ValueError("`special` must name at least one event, and each only once")
+        plant.event_indices(self.targets, "the special event")
+        self.costs = {name: sensor.cost for name, sensor in self.sensors.items()}
+        self._plants = self._find_modules()
+        self.modules = tuple(self._plants)
+        self._simulate(key)
+        for target, times in zip(self.targets, self.occurrences, strict=True):
+            check_occurrences(
+                times, f"{target} happens {times} times in {events:,} events", "events"
+            )
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the model, the candidates, the settings and the simulated history."""
+        sensors = [(s.name, s.cost, s.events, s.symbols, s.table) for s in self.sensors.values()]
+        histories = [
+            (each.plant.fingerprint, each.reading, repr(each.readings), each.occurred)
+            for each in (replay.recording for replay in self._replays.values())
+        ]
+        return digest(
+            "counting", self.score, str(default_float()), self.modules, sensors, histories
+        )
+
+    @property
+    def chunk(self) -> int:
+        """How many platforms keep every device busy."""
+        return max(32, jax.device_count() * max(each.lanes for each in self._replays.values()))
+
+    def fresh(self) -> Self:
+        """The same study on another history."""
+        other = copy.copy(self)
+        other._simulate(fresh_key(self.key))
+        return other
+
+    def installed(self, platform: Iterable[str]) -> list[Sensor]:
+        """A platform's sensors as a `WindowDiagnoser` takes them.
+
+        Those that share an event become one sensor, with symbols such as `"a:low & b:high"`.
+        """
+        return installed([self.sensors[name] for name in self._named(platform)])
+
+    def tradeoff(self, platform: Iterable[str], special: str | None = None) -> pd.DataFrame:
+        """A platform's errors at each tolerance.
+
+        `misses` is the share of true occurrences that are not counted, `false_counts` the share
+        of counts that are false, and `errors` both kinds per true occurrence.
+        """
+        module, target = self._home(special)
+        platform = part(self._named(platform), module)
+        self.estimate(module, [platform])
+        windows = self._windows[module, platform][target]
+        return pd.DataFrame(
+            {
+                "tolerance": TOLERANCES,
+                "counts": windows.windows,
+                "misses": (windows.misses + windows.late_misses) / windows.occurrences,
+                "false_counts": windows.false_counts / np.maximum(windows.windows, 1),
+                "errors": error_share(windows),
+            }
+        )
+
+    def tolerance(
+        self,
+        platform: Iterable[str],
+        special: str | None = None,
+        *,
+        misses: float = 1.0,
+        false_counts: float = 1.0,
+    ) -> float:
+        """The tolerance of fewest errors, among those that meet wanted rates of `tradeoff`.
+
+        Raises:
+            InfeasibleError: if none does. It names the nearest.
+        """
+        if not (0 <= misses <= 1 and 0 <= false_counts <= 1):
+            raise ValueError("misses and false_counts are shares: give numbers from 0 to 1")
+        rates = self.tradeoff(platform, special)
+        excess = (rates[["misses", "false_counts"]] - [misses, false_counts]).clip(0).sum(axis=1)
+        best = rates.assign(excess=excess).sort_values(["excess", "errors"], kind="stable").iloc[0]
+        if best.excess > 0:
+            raise InfeasibleError(
+                f"no tolerance gives misses of at most {misses:g} with false counts of at most "
+                f"{false_counts:g}: the nearest, {best.tolerance:g}, gives {best.misses:.3g} and "
+                f"{best.false_counts:.3g}. Relax the rates, or choose better sensors",
+                float(best.tolerance),
+            )
+        return float(best.tolerance)
+
+    def ane(self, platform: Iterable[str], tolerances: Sequence[float] | np.ndarray) -> np.ndarray:
+        """Equation (18) for each special event, at one of the study's tolerances for each."""
+        matches = np.isclose(np.reshape(tolerances, (-1, 1)), TOLERANCES)
+        if matches.sum() != len(matches) or len(matches) != len(self.targets):
+            raise ValueError("give each special event one of the tolerances 0.05, 0.15, ..., 0.95")
+        platform, errors = self._named(platform), np.empty(len(self.targets))
+        for module, replay in self._replays.items():
+            ((log, counted),) = replay.counts([part(platform, module)])
+            each = zip(module.targets, counted, replay.recording.occurred, strict=True)
+            for target, bits, occurred in each:
+                column = self.targets.index(target)
+                rises = log.times[bits >> matches[column].argmax() & 1 != 0]
+                happened = np.flatnonzero(np.diff(occurred, prepend=0))
+                errors[column] = normalised_error(np.searchsorted(rises, happened, side="right"))
+        return errors
+
+    def floors(self, module: Module, platforms: Sequence[Platform], share: float) -> np.ndarray:
+        """Numbers that the scores are sure to reach, from the first `share` of the history.
+
+        An error that has been made stays made, and of the occurrences in the open window at most
+        one can still be counted. The area has no such bound.
+        """
+        floors = np.zeros((len(platforms), len(module.targets)))
+        if self.score == "area":
+            return floors
+        for row, platform in zip(floors, platforms, strict=True):
+            if (module, platform) in self._known:
+                row[:] = self._known[module, platform][0]
+        new = [i for i, platform in enumerate(platforms) if (module, platform) not in self._known]
+        totals = np.maximum(self._replays[module].recording.occurred[:, -1], 1)
+        for i, tallies in zip(
+            new, self._tallies(module, [platforms[i] for i in new], share), strict=True
+        ):
+            sums = map(_summed, tallies)
+            made = [
+                (s.false_counts + s.misses + np.maximum(s.late_misses - 1, 0)).min() for s in sums
+            ]
+            floors[i] = made / totals
+        return floors
+
+    def _score(self, module: Module, platforms: Sequence[Platform]) -> np.ndarray:
+        rows = []
+        for platform, tallies in zip(platforms, self._tallies(module, platforms), strict=True):
+            self._windows[module, platform] = [_summed(each) for each in tallies]
+            rows.append(np.transpose([self._judge(each) for each in tallies]))
+        return np.array(rows)
+
+    def _judge(self, stretches: Windows) -> tuple[float, float, float]:
+        """The score, its standard error and the tolerance of fewest errors."""
+        score, whole = _SCORES[self.score], _summed(stretches)
+        error = jackknife(score(Windows(*(a - b for a, b in zip(whole, stretches, strict=True)))))
+        if self.score == "errors" and whole.windows.any():
+            error = max(error, 1 / max(whole.occurrences[0], 1))  # no error seen is not certainty
+        return score(whole), float(error), TOLERANCES[error_share(whole).argmin()]
+
+    def _tallies(
+        self, module: Module, platforms: Sequence[Platform], share: float = 1
+    ) -> Iterable[list[Windows]]:
+        replay = self._replays[module]
+        for log, counted in replay.counts(platforms, share):
+            yield [replay.recording.tally(log, bits, i) for i, bits in enumerate(counted)]
+
+    def _find_modules(self) -> dict[Module, Automaton]:
+        """The modules that have a special event, each with its plant."""
+        pool = self.sensors.values()
+        if idle := [s.name for s in pool if set(s.events).isdisjoint(self.plant.events)]:
+            message = f"the plant has none of the events of {', '.join(idle)}"
+            if len(idle) == len(pool):
+                raise ValueError(f"{message}: check the events' names")
+            warnings.warn(f"{message}, which will not be chosen", stacklevel=3)
+        plants = {}
+        for plant in split(self.plant, list(pool)):
+            sensors = tuple(s.name for s in pool if not set(s.events).isdisjoint(plant.events))
+            if targets := tuple(name for name in self.targets if name in plant.events):
+                plants[Module(sensors, targets)] = plant
+        return plants
+
+    def _simulate(self, key: jax.Array) -> None:
+        self.key, self._known, self._replays = key, {}, {}
+        self._windows: dict[tuple[Module, Platform], list[Windows]] = {}
+        occurrences: dict[str, int] = {}
+        for number, (module, plant) in enumerate(self._plants.items()):
+            sensors = [self.sensors[name] for name in module.sensors]
+            own_key = jax.random.fold_in(key, number)
+            recording = Recording(own_key, plant, sensors, module.targets, self.events)
+            self._replays[module] = Replay(recording)
+            occurrences |= zip(module.targets, recording.occurred[:, -1].tolist(), strict=True)
+        self.occurrences = tuple(occurrences[target] for target in self.targets)
+        shapes = [replay.shape for replay in self._replays.values()]
+        for replay in self._replays.values():  # modules with as many slots share compiled code
+            replay.shape = max(shape for shape in shapes if shape[1:] == replay.shape[1:])
+
+    def _home(self, special: str | None) -> tuple[Module, int]:
+        if special is None and len(self.targets) == 1:
+            special = self.targets[0]
+        for module in self.modules:
+            if special in module.targets:
+                return module, module.targets.index(special)
+        raise ValueError(f"`special` must be one of {', '.join(self.targets)}, not {special!r}")
+
+
+def _summed(stretches: Windows) -> Windows:
+    return Windows(*(field.sum(axis=0) for field in stretches))

@@ -1,0 +1,91 @@
+"""Which parts of a plant belong together, and which sensors do."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import product
+
+from jaxfd.events.automaton import Automaton
+from jaxfd.events.composition import compose
+from jaxfd.events.sensor import Sensor
+
+MAX_JOINT_READINGS = 2**14
+"""The most readings that sensors which share events may give together."""
+
+Reading = tuple[tuple[str, str], ...]
+"""What one event set off: a pair (sensor, symbol) for each sensor that reported."""
+
+
+def linked(sets: Iterable[Iterable]) -> list[list[int]]:
+    """The indices of the sets, in groups that are connected by common members."""
+    groups: list[tuple[list[int], set]] = []
+    for index, members in enumerate(map(set, sets)):
+        met = [group for group in groups if group[1] & members]
+        groups = [group for group in groups if not group[1] & members]
+        indices = [i for earlier, _ in met for i in earlier]
+        groups.append((sorted([*indices, index]), members.union(*(each for _, each in met))))
+    return sorted(indices for indices, _ in groups)
+
+
+def split(plant: Automaton, sensors: Sequence[Sensor]) -> list[Automaton]:
+    """The modules of section V-D: components that share an event, a sensor or a symbol are one."""
+    parts = plant.components
+    if len(parts) == 1:
+        return [plant]
+    ties = [
+        {*part.events}.union(
+            ("symbol", symbol)
+            for sensor in sensors
+            if not {*part.events}.isdisjoint(sensor.events)
+            for symbol in sensor.symbols
+        )
+        for part in parts
+    ]
+    groups = linked(ties)
+    if len(groups) == 1:
+        return [plant]
+    modules = []
+    for group in groups:
+        if len(group) == 1:
+            modules += split(parts[group[0]], sensors)
+        else:
+            weights = [plant.weights[i] for i in group]
+            modules.append(compose(*(parts[i] for i in group), weights=weights))
+    return modules
+
+
+def sharing(sensors: Sequence[Sensor]) -> list[list[Sensor]]:
+    """The sensors in groups that are connected by common events."""
+    return [[sensors[i] for i in group] for group in linked(each.events for each in sensors)]
+
+
+def joint_symbol(reading: Reading) -> str:
+    """The name of what sensors that share events report together."""
+    return " & ".join(f"{sensor}:{symbol}" for sensor, symbol in reading)
+
+
+def installed(sensors: Sequence[Sensor]) -> list[Sensor]:
+    """The sensors, with those that share events joined into one that reads them independently."""
+    return [group[0] if len(group) == 1 else _join(group) for group in sharing(sensors)]
+
+
+def _join(sensors: list[Sensor]) -> Sensor:
+    outputs: dict[str, list[list[tuple[Reading, float]]]] = {}
+    for sensor in sensors:
+        for event, row, silence in zip(sensor.events, sensor.table, sensor.silence, strict=True):
+            reports = [((sensor.name, symbol),) for symbol in sensor.symbols]
+            pairs = zip([(), *reports], [silence, *row], strict=True)
+            outputs.setdefault(event, []).append([pair for pair in pairs if pair[1] > 0])
+    name = " & ".join(sensor.name for sensor in sensors)
+    if sum(math.prod(map(len, each)) for each in outputs.values()) > MAX_JOINT_READINGS:
+        raise ValueError(
+            f"the sensors {name} share events, and could give more than {MAX_JOINT_READINGS:,} "
+            "different readings together: put fewer candidates on one event"
+        )
+    # A sensor needs a symbol, even if it never reports.
+    never = {joint_symbol(((sensors[0].name, sensors[0].symbols[0]),)): 0.0}
+    table = {event: dict(never) for event in outputs}
+    for event, each in outputs.items():
+        for choice in product(*each):
+            if reading := tuple(report for reports, _ in choice for report in reports):
+                table[event][joint_symbol(reading)] = math.prod(p for _, p in choice)
+    return Sensor.from_table(name, table, cost=math.fsum(sensor.cost for sensor in sensors))

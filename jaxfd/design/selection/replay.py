@@ -1,0 +1,252 @@
+"""The window diagnoser, equations (7)-(13), made for replaying one history on many platforms.
+
+After a symbol the belief lives on the few states that the symbol's events can enter: its *slots*.
+So each platform's Φ(y) become a table of small blocks, one for each set of slots and next symbol,
+and its log becomes a list of rows of that table. Tables and logs are data of one shape, and the
+loop takes as many steps as the log has symbols.
+
+The history comes from the model itself, so no symbol is impossible, and the true state is never so
+unlikely that it underflows. That spares the loop the guards that a `WindowDiagnoser` needs.
+"""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from jaxfd.core.arrays import default_float, matmul
+from jaxfd.core.devices import chunk_size, map_chunks
+from jaxfd.design.selection.recording import Log, Recording
+from jaxfd.events.diagnoser import WindowDiagnoser
+from jaxfd.events.model import Model, model_of, round_up
+from jaxfd.events.scores import TOLERANCES
+
+MAX_TABLE = 2**24
+"""A module whose table would have more entries is run by a `WindowDiagnoser`, which is sparse."""
+
+_BATCH_BYTES = 2**25
+"""The tables and logs that are prepared at a time, unless the devices take more at once."""
+
+_WRITTEN_OUT = 40
+"""Up to this many slots, a product is faster as a sum of rows than as a call to a library."""
+
+_LEAK = 1e-13
+"""The chance that any silent path just ends, which makes I - E regular if some never do."""
+
+
+class Lane(NamedTuple):
+    """One platform's diagnoser of one special event, with its log.
+
+    Attributes:
+        table: (rows, 2, slots, width): blocks of Φᶠᶠ(y) = Φᴺᴺ(y) + Φᴺᶠ(y) and of Φᴺᴺ(y). The
+            column after the last slot holds the sum of those before it.
+        rows: the table's row for each symbol, and then padding.
+        length: the number of symbols.
+    """
+
+    table: np.ndarray
+    rows: np.ndarray
+    length: np.ndarray
+
+
+def count_lanes(tolerances: jax.Array, lanes: Lane) -> tuple[jax.Array, jax.Array]:
+    """For each lane, where its counts rise (bit j for tolerance j), and whether all went well."""
+    steps = lanes.length.max()
+    if len(lanes.length) > 1:
+        return jax.vmap(_count, (None, 0, None))(tolerances, lanes, steps)
+    counted, sound = _count(tolerances, jax.tree.map(lambda leaf: leaf[0], lanes), steps)
+    return counted[None], sound[None]
+
+
+def _count(tolerances: jax.Array, lane: Lane, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Equations (10)-(13) on pᴺ + pᶠ, which all tolerances share, and on each one's pᴺ.
+
+    The barriers keep XLA from fusing the products into their users, which would undo their
+    vectorisation.
+    """
+    slots, width = lane.table.shape[-2:]
+
+    def step(t: jax.Array, carry: tuple) -> tuple:
+        total, normal, counted = carry
+        block = lane.table[lane.rows[t]]
+        total = lax.optimization_barrier(_times(total, block[0]))
+        normal = lax.optimization_barrier(_times(normal, block[1]))
+        scale = lax.optimization_barrier(1 / total[slots])
+        rises = normal[:, slots] < tolerances * total[slots]
+        normal = jnp.where(rises[:, None], total, normal)
+        bits = reduce(add, (rise.astype(counted.dtype) << j for j, rise in enumerate(rises)))
+        return total * scale, normal * scale, lax.dynamic_update_index_in_dim(counted, bits, t, 0)
+
+    first = (jnp.arange(width) == 0).astype(lane.table.dtype)
+    start = first, jnp.tile(first, (len(tolerances), 1)), jnp.zeros(len(lane.rows), jnp.uint16)
+    total, _, counted = lax.fori_loop(jnp.uint32(0), steps, step, start)
+    return counted, jnp.isfinite(total).all()
+
+
+def _times(belief: jax.Array, block: jax.Array) -> jax.Array:
+    """The product over slots. Two running sums hide the latency of an addition."""
+    if len(block) > _WRITTEN_OUT:
+        return matmul(belief[..., : len(block)], block)
+    terms = [belief[..., i, None] * block[i] for i in range(len(block))]
+    return reduce(add, terms[::2]) + reduce(add, terms[1::2])
+
+
+class Replay:
+    """Runs the diagnosers of any platforms over a recording.
+
+    Attributes:
+        supports: the different sets of slots, as states. A short one is filled up with -1.
+        support_of: for each candidate's symbol, an index of those.
+        shape: that of every table.
+    """
+
+    def __init__(self, recording: Recording):
+        self.recording, plant = recording, recording.plant
+        causes: dict[str, list[int]] = {}
+        for sensor in recording.sensors.values():
+            events = plant.event_indices(sensor.events)
+            for symbol, column in zip(sensor.symbols, sensor.table.T, strict=True):
+                causes.setdefault(symbol, []).extend(events[column > 0])
+        distinct: dict[tuple[int, ...], int] = {}
+        self.support_of = {}
+        for symbol, behind in causes.items():
+            entered = plant.target[np.isin(plant.event, behind) & (plant.probability > 0)]
+            self.support_of[symbol] = distinct.setdefault(tuple(np.unique(entered)), len(distinct))
+        slots = round_up(max([1, *map(len, distinct)]), 4)
+        self.supports = np.full((len(distinct), slots), -1)
+        for row, states in zip(self.supports, distinct, strict=True):
+            row[: len(states)] = states
+        rows = (len(distinct) + 1) * min(recording.capacity, len(recording.readings)) + 1
+        rows = round_up(rows, 128 if slots <= _WRITTEN_OUT else 1)
+        self.shape = (rows, 2, slots, round_up(slots + 1, 8))
+
+    def counts(
+        self, platforms: Sequence[Sequence[str]], share: float = 1
+    ) -> Iterator[tuple[Log, np.ndarray]]:
+        """Each platform's log, and where its counts rise, as bits: (special events, symbols)."""
+        recording = self.recording
+        solved = len(recording.plant.states) * self.supports.size
+        if max(np.prod(self.shape, dtype=float), solved) > MAX_TABLE:
+            return (self._diagnose(recording.log(platform, share)) for platform in platforms)
+        return self._run(platforms, share)
+
+    @property
+    def lanes(self) -> int:
+        """How many a device takes at once. A CPU's core is fastest on one, held in its cache."""
+        if jax.default_backend() == "cpu":
+            return 1
+        return chunk_size(2 ** min(len(self.recording.sensors), 10), self._lane_bytes)
+
+    @property
+    def _lane_bytes(self) -> float:
+        entries = np.prod(self.shape, dtype=float)
+        return float(entries * default_float().itemsize + 6 * len(self.recording.reading))
+
+    def _run(
+        self, platforms: Sequence[Sequence[str]], share: float
+    ) -> Iterator[tuple[Log, np.ndarray]]:
+        """While the devices run one batch, the host prepares the next."""
+        special, dtype = len(self.recording.special), default_float()
+        lanes = max(self.lanes * jax.device_count(), _BATCH_BYTES / self._lane_bytes)
+        size = max(int(lanes) // special, 1)
+        with ThreadPoolExecutor(1) as host:
+            coming = host.submit(self._prepare, platforms[:size], share, dtype)
+            for start in range(size, len(platforms) + size, size):
+                logs, batch = coming.result()
+                coming = host.submit(self._prepare, platforms[start : start + size], share, dtype)
+                counted, sound = map_chunks(
+                    count_lanes, np.array(TOLERANCES, dtype), batch, self.lanes
+                )
+                if not sound.all():
+                    raise ValueError(
+                        "a diagnoser's belief underflowed, because the model has probabilities "
+                        "too small for float32: switch on jax_enable_x64"
+                    )
+                for log, bits in zip(logs, counted.reshape(len(logs), special, -1), strict=True):
+                    yield log, bits[:, : len(log.symbols)]
+
+    def _prepare(
+        self, platforms: Sequence[Sequence[str]], share: float, dtype: np.dtype
+    ) -> tuple[list[Log], Lane]:
+        recording = self.recording
+        logs = [recording.log(platform, share) for platform in platforms]
+        axes = len(logs), len(recording.special)
+        rows = np.zeros((*axes, len(recording.reading)), np.uint32)
+        batch = Lane(np.zeros((*axes, *self.shape), dtype), rows, np.zeros(axes, np.uint32))
+        for log, *lanes in zip(logs, *batch, strict=True):
+            self._fill(log, Lane(*lanes))
+        return logs, Lane(*(each.reshape(-1, *each.shape[2:]) for each in batch))
+
+    def _fill(self, log: Log, lanes: Lane) -> None:
+        """Write one platform's lanes. Row 0, for the padding, leaves the belief as it is."""
+        slots = self.supports.shape[1]
+        lanes.table[:, 0, :, :, :slots], lanes.table[:, 0, :, :, slots] = np.eye(slots), 1
+        if not len(log.symbols):
+            return
+        symbols = np.array(list(log.origins))
+        support = [self.support_of[origin] for origin in log.origins.values()]
+        used, before = np.unique(support, return_inverse=True)
+        model = model_of(self.recording.plant, log.placed, self.recording.special)
+        every = np.ones(len(model.source), bool)
+        for half, allowed in [(np.s_[:, :, 0], every)] + [
+            (np.s_[i, :, 1], ~special) for i, special in enumerate(model.special)
+        ]:
+            blocks = _blocks(model, allowed, self.supports[used], symbols, self.supports[support])
+            written = lanes.table[:, 1 : 1 + len(blocks)][half]
+            written[..., :slots], written[..., slots] = blocks, blocks.sum(-1)
+        column, after = np.zeros((2, len(log.placed.symbols)), np.uint32)
+        column[symbols], after[symbols] = 1 + np.arange(len(symbols)), (1 + before) * len(symbols)
+        rows = column.take(log.symbols)
+        rows[1:] += after.take(log.symbols[:-1])
+        lanes.rows[:, : len(rows)], lanes.length[:] = rows, len(rows)
+
+    def _diagnose(self, log: Log) -> tuple[Log, np.ndarray]:
+        plant, special = self.recording.plant, self.recording.special
+        if not len(log.symbols):
+            return log, np.zeros((len(special), 0), np.uint16)
+        names = [plant.events[event] for event in special]
+        counter = WindowDiagnoser(plant, log.placed.sensors, names, TOLERANCES)
+        rises = np.diff(counter.run(jnp.asarray(log.symbols)).count, prepend=0) > 0
+        return log, (rises << np.arange(len(TOLERANCES))[:, None]).sum(axis=1)
+
+
+def _blocks(
+    model: Model, allowed: np.ndarray, origins: np.ndarray, symbols: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
+    """Equation (9), Φ(y) = (I - E)⁻¹ Y(y), over the `allowed` transitions, in float64.
+
+    Returns:
+        (1 + origins) x symbols blocks, each from one set of slots to the symbol's own, `ends`.
+        The first set is the start, whose slot 0 stands for π₀.
+    """
+    states, slots = len(model.initial), ends.shape[1]
+    probability = model.probability * allowed
+    starts = np.zeros((states + 1, (1 + len(origins)) * slots), order="F")
+    starts[:states, 0] = model.initial
+    starts[origins.ravel(), slots + np.arange(origins.size)] = 1
+    visits = _silent_visits(model, probability * model.silence[model.event], starts[:states])
+
+    weight = probability[:, None] * model.table[:, symbols][model.event]
+    transition, symbol = np.nonzero(weight)
+    slot = np.zeros((len(symbols), states + 1), int)
+    slot[np.arange(len(symbols))[:, None], ends] = np.arange(slots)
+    where = symbol * slots + slot[symbol, model.target[transition]], model.source[transition]
+    reported = sparse.coo_array((weight[transition, symbol], where), (ends.size, states))
+    blocks = (reported @ visits).reshape(len(symbols), slots, 1 + len(origins), slots)
+    return blocks.transpose(2, 0, 3, 1).reshape(-1, slots, slots)
+
+
+def _silent_visits(model: Model, silent: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """(I - E)⁻ᵀ starts. With pivots on the diagonal no sign changes, so a 0 stays exactly 0."""
+    diagonal = np.arange(len(model.initial))
+    where = np.r_[model.target, diagonal], np.r_[model.source, diagonal]
+    matrix = sparse.csc_array((np.r_[-silent, np.full(len(diagonal), 1 + _LEAK)], where))
+    return splu(matrix, diag_pivot_thresh=0, options={"SymmetricMode": True}).solve(starts)

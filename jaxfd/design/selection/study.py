@@ -1,0 +1,206 @@
+"""What a search knows of a study, and what the built-in studies share."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+import jax
+import numpy as np
+
+Platform = tuple[str, ...]
+"""The names of some sensors, in the order of the study's `costs`."""
+
+FEWEST_OCCURRENCES, ENOUGH_OCCURRENCES = 10, 100
+
+
+class Module(NamedTuple):
+    """Targets whose scores depend on these sensors and on no others.
+
+    >>> fd.Module(sensors=("s15", "s41"), targets=("f1",)).targets
+    ('f1',)
+    """
+
+    sensors: tuple[str, ...]
+    targets: tuple[str, ...]
+
+
+class Estimates(NamedTuple):
+    """Scores, their standard errors and the best thresholds, each (platforms, targets).
+
+    A score is 0 or more, may be infinite, and is better when lower. The threshold of a
+    `CountingStudy` is the diagnoser's tolerance.
+
+    >>> fd.Estimates(scores=[[0.2]], errors=[[0.01]], thresholds=[[0.5]]).scores
+    [[0.2]]
+    """
+
+    scores: np.ndarray
+    errors: np.ndarray
+    thresholds: np.ndarray
+
+
+class Study(Protocol):
+    """All that `select_sensors` needs in order to judge platforms.
+
+    Any object with these members will do. It may have three more:
+
+    - `chunk`: how many platforms it likes to score at once. The default is 16.
+    - `floors(module, platforms, share)`: numbers that the scores are sure to reach, found with
+      that share of the work, so that hopeless platforms are dropped early.
+    - `ane(platform, thresholds)`: the average normalised error of each target.
+
+    >>> class Halving:  # each sensor halves the score
+    ...     costs = {"a": 1, "b": 2, "c": 9}
+    ...     targets = ("leak",)
+    ...     modules = (fd.Module(("a", "b", "c"), ("leak",)),)
+    ...     fingerprint = "halving"
+    ...     def estimate(self, module, platforms):
+    ...         scores = np.array([[0.5 ** len(platform)] for platform in platforms])
+    ...         return fd.Estimates(scores, 0 * scores, 0 * scores)
+    ...     def fresh(self):
+    ...         return self
+    >>> fd.select_sensors(Halving(), weights=20).sensors
+    ('a', 'b')
+    """
+
+    @property
+    def costs(self) -> Mapping[str, float]:
+        """The cost of each candidate sensor, by name."""
+
+    @property
+    def targets(self) -> Sequence[str]:
+        """The names of what is scored: special events, or requirements."""
+
+    @property
+    def modules(self) -> Sequence[Module]:
+        """Each target is in one module, and each sensor in at most one."""
+
+    @property
+    def fingerprint(self) -> str:
+        """An identity for the cache, which changes whenever any estimate could."""
+
+    def estimate(self, module: Module, platforms: Sequence[Platform]) -> Estimates:
+        """Score subsets of a module's sensors, the empty one too, on the module's targets.
+
+        A platform's estimates must not depend on the others, nor on when it is asked for.
+        """
+
+    def fresh(self) -> "Study":
+        """The same study on other random numbers."""
+
+
+class RememberingStudy(ABC):
+    """A `Study` that scores no platform twice, and takes platforms that span its modules."""
+
+    costs: dict[str, float]
+    targets: tuple[str, ...]
+    modules: tuple[Module, ...]
+    _known: dict[tuple[Module, Platform], np.ndarray]
+
+    @abstractmethod
+    def _score(self, module: Module, platforms: Sequence[Platform]) -> np.ndarray:
+        """Scores, errors and thresholds, as (platforms, 3, targets)."""
+
+    @abstractmethod
+    def fresh(self) -> Self:
+        """The same study on other random numbers."""
+
+    def estimate(self, module: Module, platforms: Sequence[Platform]) -> Estimates:
+        """Score subsets of one module's sensors on that module's targets."""
+        platforms = [part(self._named(platform), module) for platform in platforms]
+        new = [each for each in dict.fromkeys(platforms) if (module, each) not in self._known]
+        if new:
+            for platform, row in zip(new, self._score(module, new), strict=True):
+                self._known[module, platform] = row
+        rows = np.array([self._known[module, platform] for platform in platforms])
+        return Estimates(*rows.reshape(-1, 3, len(module.targets)).swapaxes(0, 1))
+
+    def estimates(self, platforms: Iterable[Iterable[str]]) -> Estimates:
+        """Scores, standard errors and best thresholds of platforms, each a list of names."""
+        return across_modules(self, [self._named(each) for each in platforms], self.estimate)
+
+    def scores(self, platforms: Iterable[Iterable[str]]) -> np.ndarray:
+        """The scores of platforms, as (platforms, targets). Lower is better."""
+        return self.estimates(platforms).scores
+
+    def _named(self, platform: Iterable[str]) -> Platform:
+        if isinstance(platform, str):
+            raise ValueError(f"a platform is a list of sensors' names: write [{platform!r}]")
+        return in_pool_order(platform, self.costs)
+
+
+def in_pool_order(names: Iterable[str], pool: Iterable[str]) -> Platform:
+    """The platform of these sensors, which must be in the pool."""
+    wanted = set(names)
+    platform = tuple(name for name in pool if name in wanted)
+    if unknown := wanted.difference(platform):
+        raise ValueError(
+            f"there is no sensor {min(unknown, key=str)!r}: choose from {', '.join(pool)}"
+        )
+    return platform
+
+
+def part(platform: Iterable[str], module: Module) -> Platform:
+    """The sensors of a platform that belong to a module."""
+    chosen = set(platform)
+    return tuple(name for name in module.sensors if name in chosen)
+
+
+def columns(study: Study, module: Module) -> list[int]:
+    """Where a module's targets are among the study's."""
+    return [list(study.targets).index(target) for target in module.targets]
+
+
+def across_modules(
+    study: Any,
+    platforms: Sequence[Platform],
+    estimate: Callable[[Module, Sequence[Platform]], Estimates],
+) -> Estimates:
+    """Put each module's estimates side by side, in the order of the study's targets."""
+    table = np.empty((3, len(platforms), len(study.targets)))
+    for module in study.modules:
+        table[..., columns(study, module)] = estimate(module, [part(p, module) for p in platforms])
+    return Estimates(*table)
+
+
+def sensors_by_name(sensors: Mapping[str, Any] | Iterable[Any], kind: type) -> dict[str, Any]:
+    """A pool given as a list or as a dict, whose keys must then be the sensors' own names."""
+    given = [sensors] if isinstance(sensors, kind) else sensors
+    listed: list[Any] = list(given.values() if isinstance(given, Mapping) else given)
+    if wrong := [each for each in listed if not isinstance(each, kind)]:
+        raise ValueError(f"{wrong[0]!r} is not a candidate sensor: give each as fd.{kind.__name__}")
+    pool = {sensor.name: sensor for sensor in listed}
+    if not pool:
+        raise ValueError("there is nothing to choose from: give at least one candidate sensor")
+    if len(pool) < len(listed):
+        twice = Counter(sensor.name for sensor in listed).most_common(1)[0][0]
+        raise ValueError(f"two sensors are called {twice!r}: give each its own name")
+    if isinstance(sensors, Mapping) and list(sensors) != list(pool):
+        raise ValueError("each key of `sensors` must be its sensor's name; or give a list")
+    return pool
+
+
+def fresh_key(key: jax.Array) -> jax.Array:
+    """A key far from those of any module or run."""
+    return jax.random.fold_in(key, 2**31 - 1)
+
+
+def check_occurrences(times: int, finding: str, size: str) -> None:
+    """Refuse a simulation that holds too few occurrences to judge, and warn of a thin one."""
+    if times < FEWEST_OCCURRENCES:
+        raise ValueError(
+            f"{finding}: too few occurrences to judge a platform. Raise `{size}` until there are "
+            f"{ENOUGH_OCCURRENCES} or more, and check that it can happen that often"
+        )
+    if times < ENOUGH_OCCURRENCES:
+        message = f"{finding}: too few occurrences to judge a platform closely. Raise `{size}`"
+        warnings.warn(message, stacklevel=3)
+
+
+def jackknife(leave_one_out: np.ndarray) -> np.ndarray:
+    """The standard error of a statistic, from its values with each batch (first axis) left out."""
+    with np.errstate(invalid="ignore"):
+        error = np.sqrt((len(leave_one_out) - 1) * leave_one_out.var(axis=0))
+    return np.where(np.isnan(error), np.inf, error)
