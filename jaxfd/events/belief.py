@@ -77,14 +77,14 @@ def update(
 
 def p_fault(belief: Belief) -> jax.Array:
     """The left side of equation (11), of shape (special events, tolerances)."""
-    faulty, normal = _halves(belief)
-    return faulty / (faulty + normal)
+    faulty, total = _sums(belief)
+    return faulty / total
 
 
 def is_counted(belief: Belief, tolerance: jax.Array) -> jax.Array:
     """Equation (11), as P(no fault) < α, since 1 - α would round a small tolerance away."""
-    faulty, normal = _halves(belief)
-    return normal < tolerance * (faulty + normal)
+    faulty, total = _sums(belief)
+    return total - faulty < tolerance * total
 
 
 def reset(belief: Belief, amount: jax.Array) -> Belief:
@@ -112,10 +112,10 @@ def exponent_of(value: jax.Array) -> jax.Array:
     return (bits >> info.nmant).astype(jnp.int32) - (info.maxexp - 1)
 
 
-def _halves(belief: Belief) -> tuple[jax.Array, jax.Array]:
-    mass = belief.mass * power_of_two(belief.exponent)[:, None]
-    normal = jnp.maximum(mass[..., :1] - mass[..., 1:], 0)
-    return mass[..., 1:].sum(1), normal.sum(1)
+def _sums(belief: Belief) -> tuple[jax.Array, jax.Array]:
+    """Σ pᶠ, and Σ (pᴺ + pᶠ), which is 1 but for rounding."""
+    sums = (belief.mass * power_of_two(belief.exponent)[:, None]).sum(1)
+    return jnp.where(sums > sums[:, :1], sums[:, :1], sums)[:, 1:], sums[:, :1]
 
 
 def _normalise(mass: jax.Array, exponent: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

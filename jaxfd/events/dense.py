@@ -41,7 +41,8 @@ class DenseMatrices(NamedTuple):
 
     def advance(self, belief: Belief, symbol: jax.Array) -> tuple[jax.Array, jax.Array]:
         """φ Φ(y). Each new slot takes the highest exponent among those that lead to it."""
-        block = self.blocks.at[symbol, self.support[belief.last]].get(mode="promise_in_bounds")
+        rows = jnp.asarray(self.support)[belief.last]
+        block = jnp.asarray(self.blocks).at[symbol, rows].get(mode="promise_in_bounds")
         leads = (block[:, 0, 0] + block[:, 0, 1] > 0) & (belief.mass[0, :, :1] > 0)
         exponent = jnp.where(leads, belief.exponent[:, None], ABSENT).max(0)
         exponent = jnp.where(exponent > ABSENT, exponent, 0)
@@ -52,7 +53,7 @@ class DenseMatrices(NamedTuple):
 
     def forecast(self, weights: jax.Array, last: jax.Array) -> jax.Array:
         """The probability that each symbol comes next."""
-        return matmul(self.blocks[:, self.support[last], 0].sum((2, 3)), weights)
+        return matmul(self.blocks[:, jnp.asarray(self.support)[last], 0].sum((2, 3)), weights)
 
 
 def dense_matrices(model: Model) -> DenseMatrices | None:
@@ -76,7 +77,8 @@ def _build(model: Model, support: jax.Array, slot: jax.Array) -> DenseMatrices:
     one = partial(_diagnoser_matrices, model, slot, support.shape[1])
     blocks = jax.vmap(one, out_axes=2)(model.special)
     first = einsum("i,yikhj->ykhj", model.initial, blocks)
-    return DenseMatrices(jnp.concatenate([blocks, first[:, None]], 1), support, model.valid)
+    blocks = jnp.concatenate([blocks, first[:, None]], 1)
+    return DenseMatrices(blocks, support, model.valid)
 
 
 def _diagnoser_matrices(model: Model, slot: jax.Array, slots: int, special: jax.Array) -> jax.Array:

@@ -13,8 +13,8 @@ from jaxfd.events.composition import spans
 BLOCK = 256
 """Moves are applied in blocks of this many."""
 
-_MOVE_COST = 16  # One sparse move takes about as long as this many entries of the core.
-_SHARE = 0.5  # A round chooses among this share of the states, those that make least fill.
+_MOVE_COST = 8  # One sparse move takes about as long as this many entries of the core.
+_SHARE = 0.3  # A round chooses among this share of the states, those that make least fill.
 _MAX_FILL = 20_000_000
 _MAX_ROUNDS = 150
 

@@ -19,7 +19,7 @@ MAX_CORE = 6000
 """The most states that are solved as one dense matrix."""
 
 _SMALL_CORE = 1500
-_BANDS = 12
+_BANDS = 8  # In float32, together they span more than float64 does.
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -62,14 +62,16 @@ class SparseMatrices(NamedTuple):
     def advance(self, belief: Belief, symbol: jax.Array) -> tuple[jax.Array, jax.Array]:
         """φ Φ(y), one band of exponents at a time. Nearly always the first band holds them all."""
         info = jnp.finfo(belief.mass.dtype)
-        lift, width = info.maxexp * 5 // 16, info.maxexp * 7 // 10
-        held = belief.mass[0, :, 0] > 0
+        lift, width = info.maxexp // 2, info.maxexp * 7 // 6
+        held, columns = belief.mass[0, :, 0] > 0, belief.mass.shape[2]
+        # XLA vectorises a scatter only when its rows are a power of two long.
+        wide = jnp.pad(belief.mass, ((0, 0), (0, 0), (0, 2 ** (columns - 1).bit_length() - columns)))
 
         def band(mass: jax.Array, exponent: jax.Array, waiting: jax.Array) -> tuple:
             top = jnp.where(waiting, belief.exponent, ABSENT).max()
             inside = waiting & (belief.exponent > top - width)
             scale = jnp.where(inside, power_of_two(belief.exponent - top + lift), 0)
-            more = self._multiply(belief.mass * scale[:, None], symbol)
+            more = self._multiply(wide * scale[:, None], symbol)
             # An earlier band that reached a state sets its exponent.
             fresh = (mass[0, :, 0] == 0) & ((more[0, :, 0] > 0) | (top == 0))
             exponent = jnp.where(fresh, top - lift, exponent)
@@ -79,8 +81,9 @@ class SparseMatrices(NamedTuple):
         def next_band(carry: tuple, _: None) -> tuple:
             return lax.cond(carry[2].any(), band, lambda *same: same, *carry), None
 
-        empty = jnp.zeros_like(belief.mass), belief.exponent, jnp.ones_like(held)
-        return lax.scan(next_band, empty, length=_BANDS)[0][:2]
+        empty = jnp.zeros_like(wide), belief.exponent, jnp.ones_like(held)
+        mass, exponent, _ = lax.scan(next_band, empty, length=_BANDS)[0]
+        return mass[..., :columns], exponent
 
     def forecast(self, weights: jax.Array, last: jax.Array) -> jax.Array:
         """The probability that each symbol comes next."""
@@ -94,20 +97,18 @@ class SparseMatrices(NamedTuple):
 
         source, target, weight = jax.tree.map(needed, self.reported)
         weight = weight.map(lambda w: w * self.table[needed(self.event), symbol])
-        columns = mass.shape[2]
-        # XLA vectorises a scatter only when its rows are a power of two long.
-        mass = jnp.pad(mass, ((0, 0), (0, 0), (0, 2 ** (columns - 1).bit_length() - columns)))
         results = []
         for k, values in enumerate(mass):
             moves = Moves(source, target, _pick(weight, k))
             results.append(_add_moves(jnp.zeros_like(values), self._wait(values, k), moves))
-        return jnp.stack(results)[..., :columns]
+        return jnp.stack(results)
 
     def _wait(self, mass: jax.Array, special: int) -> jax.Array:
         """Multiply by (I - E)⁻¹, but for each state's own loop, which the next move carries."""
         mass = _sweep(mass, self.inward, special)
         inside, through = mass[self.core], _pick(self.through, special)
-        inside = matmul(through.normal, inside) + matmul(through.faulty, inside[:, 0])[:, None]
+        becoming = (through.faulty * inside[:, 0]).sum(1)  # XLA is slow at a dot with a vector.
+        inside = matmul(through.normal, inside) + becoming[:, None]
         return _sweep(mass.at[self.core].set(inside), self.outward, special)
 
 
