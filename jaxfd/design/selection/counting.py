@@ -9,6 +9,7 @@ from typing import Literal, Self
 import jax
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from jaxfd.core.arrays import default_float, digest
 from jaxfd.design.selection.modules import installed, split
@@ -20,7 +21,6 @@ from jaxfd.design.selection.study import (
     Platform,
     RememberingStudy,
     check_occurrences,
-    fresh_key,
     jackknife,
     part,
     sensors_by_name,
@@ -94,7 +94,7 @@ class CountingStudy(RememberingStudy):
         self.costs = {name: sensor.cost for name, sensor in self.sensors.items()}
         self._plants = self._find_modules()
         self.modules = tuple(self._plants)
-        self._simulate(key)
+        self._simulate(np.random.SeedSequence(np.ravel(jax.random.key_data(key)).tolist()))
         for target, times in zip(self.targets, self.occurrences, strict=True):
             check_occurrences(
                 times, f"{target} happens {times} times in {events:,} events", "events"
@@ -120,7 +120,7 @@ class CountingStudy(RememberingStudy):
     def fresh(self) -> Self:
         """The same study on another history."""
         other = copy.copy(self)
-        other._simulate(fresh_key(self.key))
+        other._simulate(self._child(len(self.modules)))
         return other
 
     def installed(self, platform: Iterable[str]) -> list[Sensor]:
@@ -193,35 +193,31 @@ class CountingStudy(RememberingStudy):
                 errors[column] = normalised_error(np.searchsorted(rises, happened, side="right"))
         return errors
 
-    def floors(self, module: Module, platforms: Sequence[Platform], share: float) -> np.ndarray:
-        """Numbers that the scores are sure to reach, from the first `share` of the history.
+    def floors(
+        self, module: Module, platforms: Sequence[Platform], shares: Sequence[float]
+    ) -> np.ndarray:
+        """Numbers that the scores are sure to reach, each from its first share of the history.
 
         An error that has been made stays made, and of the occurrences in the open window at most
         one can still be counted. The area has no such bound.
         """
-        floors = np.zeros((len(platforms), len(module.targets)))
         if self.score == "area":
-            return floors
-        for row, platform in zip(floors, platforms, strict=True):
-            if (module, platform) in self._known:
-                row[:] = self._known[module, platform][0]
-        new = [i for i, platform in enumerate(platforms) if (module, platform) not in self._known]
+            return np.zeros((len(platforms), len(module.targets)))
         totals = np.maximum(self._replays[module].recording.occurred[:, -1], 1)
-        for i, tallies in zip(
-            new, self._tallies(module, [platforms[i] for i in new], share), strict=True
-        ):
-            sums = map(_summed, tallies)
-            made = [
-                (s.false_counts + s.misses + np.maximum(s.late_misses - 1, 0)).min() for s in sums
-            ]
-            floors[i] = made / totals
-        return floors
+        known = self._floors[module]
+        pairs = list(zip(platforms, shares, strict=True))
+        new = {p: share for p, share in pairs if known.get(p, (0,))[0] < share}
+        tallies = self._tallies(module, list(new), list(new.values()))
+        for (platform, share), each in zip(new.items(), tallies, strict=True):
+            known[platform] = share, [_errors_made(_summed(one)) for one in each] / totals
+        return np.array([known[platform][1] for platform in platforms])
 
     def _score(self, module: Module, platforms: Sequence[Platform]) -> np.ndarray:
         rows = []
         for platform, tallies in zip(platforms, self._tallies(module, platforms), strict=True):
             self._windows[module, platform] = [_summed(each) for each in tallies]
             rows.append(np.transpose([self._judge(each) for each in tallies]))
+            self._floors[module][platform] = 1, rows[-1][0]
         return np.array(rows)
 
     def _judge(self, stretches: Windows) -> tuple[float, float, float]:
@@ -233,10 +229,10 @@ class CountingStudy(RememberingStudy):
         return score(whole), float(error), TOLERANCES[error_share(whole).argmin()]
 
     def _tallies(
-        self, module: Module, platforms: Sequence[Platform], share: float = 1
+        self, module: Module, platforms: Sequence[Platform], shares: ArrayLike = 1
     ) -> Iterable[list[Windows]]:
         replay = self._replays[module]
-        for log, counted in replay.counts(platforms, share):
+        for log, counted in replay.counts(platforms, shares):
             yield [replay.recording.tally(log, bits, i) for i, bits in enumerate(counted)]
 
     def _find_modules(self) -> dict[Module, Automaton]:
@@ -254,20 +250,25 @@ class CountingStudy(RememberingStudy):
                 plants[Module(sensors, targets)] = plant
         return plants
 
-    def _simulate(self, key: jax.Array) -> None:
-        self.key, self._known, self._replays = key, {}, {}
+    def _simulate(self, seed: np.random.SeedSequence) -> None:
+        self._seed, self._known = seed, {}
+        self._replays: dict[Module, Replay] = {}
         self._windows: dict[tuple[Module, Platform], list[Windows]] = {}
+        self._floors: dict[Module, dict[Platform, tuple]] = {each: {} for each in self.modules}
         occurrences: dict[str, int] = {}
         for number, (module, plant) in enumerate(self._plants.items()):
             sensors = [self.sensors[name] for name in module.sensors]
-            own_key = jax.random.fold_in(key, number)
-            recording = Recording(own_key, plant, sensors, module.targets, self.events)
+            random = np.random.default_rng(self._child(number))
+            recording = Recording(random, plant, sensors, module.targets, self.events)
             self._replays[module] = Replay(recording)
             occurrences |= zip(module.targets, recording.occurred[:, -1].tolist(), strict=True)
         self.occurrences = tuple(occurrences[target] for target in self.targets)
         shapes = [replay.shape for replay in self._replays.values()]
         for replay in self._replays.values():  # modules with as many slots share compiled code
             replay.shape = max(shape for shape in shapes if shape[1:] == replay.shape[1:])
+
+    def _child(self, number: int) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, number))
 
     def _home(self, special: str | None) -> tuple[Module, int]:
         if special is None and len(self.targets) == 1:
@@ -276,6 +277,10 @@ class CountingStudy(RememberingStudy):
             if special in module.targets:
                 return module, module.targets.index(special)
         raise ValueError(f"`special` must be one of {', '.join(self.targets)}, not {special!r}")
+
+
+def _errors_made(windows: Windows) -> float:
+    return (windows.false_counts + windows.misses + np.maximum(windows.late_misses - 1, 0)).min()
 
 
 def _summed(stretches: Windows) -> Windows:

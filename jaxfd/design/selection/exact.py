@@ -20,11 +20,8 @@ from jaxfd.design.selection.study import Module, Platform, part
 Objective = Callable[[Goal, np.ndarray, Any], np.ndarray]
 """A method of `Goal`. It adds up over modules, and never falls as a score or the cost rises."""
 
-_SHARES = np.array([1 / 64, 1 / 32, 1 / 16, 1 / 8, 3 / 16, 1 / 4, 3 / 8, 1 / 2])
-"""The shares of a platform's work that may be spent on a floor."""
-
-_FIRST_GUESS = 0.8
-"""The score expected of an untried platform. Like the shares, it affects only the speed."""
+_SHARES = np.arange(1, 49) / 64
+"""The shares of a platform's work that may be spent on a floor. They affect only the speed."""
 
 
 class Option(NamedTuple):
@@ -74,14 +71,23 @@ def options(
 
 
 def sweep(
-    problem: Problem, ledger: Ledger, module: Module, objective: Objective, margin: float = 0
+    problem: Problem,
+    ledger: Ledger,
+    module: Module,
+    objective: Objective,
+    margin: float = 0,
+    spare: float = 0,
 ) -> list[Option]:
-    """Every platform of a module that no platform as cheap beats by more than `margin`."""
-    goal, found = problem.goals[module], []
-    best = Option(math.inf, math.inf, 0, ())
+    """Every platform of a module that no platform as cheap beats by more than `margin`.
 
-    def beaten(floors: np.ndarray, cost: float) -> np.ndarray:
-        value, bar = objective(goal, floors, cost), best.value + margin
+    Floors are pushed further by `spare` standard errors of the best loss so far, which saves
+    raising them again when a sweep with a margin follows.
+    """
+    goal, found = problem.goals[module], []
+    best, extra = Option(math.inf, math.inf, 0, ()), 0.0
+
+    def beaten(floors: np.ndarray, cost: float, aiming: bool = False) -> np.ndarray:
+        value, bar = objective(goal, floors, cost), best.value + margin + aiming * extra
         return np.isinf(value) | (value > bar) | ((value == bar) & (cost > best.cost))
 
     zeros = np.zeros(len(module.targets))
@@ -92,6 +98,9 @@ def sweep(
             if option.value <= best.value + margin:
                 found.append(option)
                 best = min(best, option)
+        if found:
+            errors = ledger.entry(module, best.sensors).values[1]
+            extra = spare * float(goal.loss(np.nan_to_num(errors, posinf=0), 0))
         ledger.bar.update(len(chunk))
     return found
 
@@ -100,25 +109,28 @@ def _screen(
     ledger: Ledger,
     module: Module,
     chunk: list[tuple[float, Platform]],
-    beaten: Callable[[np.ndarray, float], np.ndarray],
+    beaten: Callable[..., np.ndarray],
 ) -> list[Platform]:
-    """Raise the floors while that promises to save work, and give the platforms still unbeaten."""
+    """Raise the floors while that promises to save work, and give the platforms still unbeaten.
+
+    A floor is expected to grow in proportion to the work, at first like those of recent platforms.
+    """
+    recent = islice(reversed(ledger.entries[module].values()), 64)
+    rates = [np.minimum(entry.values[0] / entry.share, 1) for entry in recent]
+    usual = np.quantile(rates, 0.15, axis=0) if rates else np.full(len(module.targets), 0.3)
 
     def promising_share(entry: Entry, cost: float) -> float:
-        guess = entry.values[0] / entry.share if entry.share else entry.values[0] + _FIRST_GUESS
-        enough = beaten(0.9 * np.outer(_SHARES, guess), cost) & (entry.share < _SHARES)
-        return _SHARES[enough].min(initial=1)
+        rate = 0.85 * entry.values[0] / entry.share if entry.share else usual
+        enough = beaten(np.outer(_SHARES, rate), cost, aiming=True) & (entry.share < _SHARES)
+        return float(_SHARES[enough].min(initial=1))
 
     while True:
         chunk = [(c, p) for c, p in chunk if not beaten(ledger.entry(module, p).values[0], c)]
-        wanted: dict[float, list[Platform]] = {}
-        for cost, platform in chunk if hasattr(ledger.study, "floors") else ():
-            if (share := promising_share(ledger.entry(module, platform), cost)) < 1:
-                wanted.setdefault(float(share), []).append(platform)
-        if not wanted:
+        shares = {p: promising_share(ledger.entry(module, p), cost) for cost, p in chunk}
+        shares = {platform: share for platform, share in shares.items() if share < 1}
+        if not shares or not hasattr(ledger.study, "floors"):
             return [platform for _, platform in chunk]
-        for share, platforms in wanted.items():
-            ledger.advance(module, platforms, share)
+        ledger.screen(module, shares)
 
 
 def undominated(candidates: Iterable[Option], depth: int = 1) -> list[Option]:

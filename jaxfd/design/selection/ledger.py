@@ -1,7 +1,7 @@
 """What a search has learnt about each platform, kept in memory and in the cache file."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,20 +41,20 @@ class Ledger:
         """What is known so far. With no work done, the floors are 0."""
         return self.entries[module].get(platform) or Entry(0, np.zeros((3, len(module.targets))))
 
-    def advance(self, module: Module, platforms: Sequence[Platform], share: float) -> None:
-        """Do at least this share of the work on each platform."""
-        todo = [each for each in dict.fromkeys(platforms) if self.entry(module, each).share < share]
-        for start in range(0, len(todo), self.chunk):
-            chunk = todo[start : start + self.chunk]
-            done = dict(zip(chunk, self._ask(module, chunk, share), strict=True))
-            if self.cache:
-                self.cache.write([((module.targets, p), (share, done[p].tolist())) for p in chunk])
-            self.entries[module].update({p: Entry(share, values) for p, values in done.items()})
-            self.bar.update(0 if self.bar.total else len(chunk))
+    def screen(self, module: Module, shares: Mapping[Platform, float]) -> None:
+        """Get floors for one chunk of platforms, each from its share of the work."""
+        values = np.zeros((3, len(shares), len(module.targets)))
+        values[0] = self.study.floors(module, [*shares], [*shares.values()])  # type: ignore[attr-defined]
+        self._record(module, shares, values)
 
     def estimate(self, module: Module, platforms: Sequence[Platform]) -> Estimates:
         """As `Study.estimate`."""
-        self.advance(module, platforms, 1)
+        new = [each for each in dict.fromkeys(platforms) if self.entry(module, each).share < 1]
+        for start in range(0, len(new), self.chunk):
+            chunk = new[start : start + self.chunk]
+            values = np.array(self.study.estimate(module, chunk), float)
+            self._record(module, dict.fromkeys(chunk, 1), values)
+            self.bar.update(0 if self.bar.total else len(chunk))
         self.requested[module].update(dict.fromkeys(platforms))
         rows = np.array([self.entries[module][platform].values for platform in platforms])
         return Estimates(*rows.reshape(len(platforms), 3, len(module.targets)).swapaxes(0, 1))
@@ -67,13 +67,8 @@ class Ledger:
         """The scores of the platforms' parts in one module."""
         return self.estimate(module, [part(platform, module) for platform in platforms]).scores
 
-    def _ask(self, module: Module, platforms: list[Platform], share: float) -> np.ndarray:
-        shape = (3, len(platforms), len(module.targets))
-        values = np.zeros(shape)
-        if share < 1:
-            values[0] = self.study.floors(module, platforms, share)  # type: ignore[attr-defined]
-        elif module.targets:
-            values = np.array(self.study.estimate(module, platforms), float)
+    def _record(self, module: Module, shares: Mapping[Platform, float], values: np.ndarray) -> None:
+        platforms, shape = list(shares), (3, len(shares), len(module.targets))
         if values.shape != shape:
             raise ValueError(
                 f"the study's estimates have the shape {values.shape[1:]}: return {shape[1:]}, "
@@ -85,4 +80,9 @@ class Ledger:
                 f"the study scored {list(platforms[platform])} at {values[0, platform, target]} "
                 f"on {module.targets[target]}: a score must be 0 or more"
             )
-        return values.swapaxes(0, 1)
+        entries = {p: Entry(shares[p], values[:, i]) for i, p in enumerate(platforms)}
+        if self.cache:
+            self.cache.write(
+                [((module.targets, p), (e.share, e.values.tolist())) for p, e in entries.items()]
+            )
+        self.entries[module].update(entries)

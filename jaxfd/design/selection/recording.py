@@ -1,9 +1,13 @@
-"""One simulated history of a module with every candidate reading, from which all logs are cut."""
+"""One simulated history of a module with every candidate's readings, from which logs are cut.
 
+It is drawn on the host. A single run has no width for a device, it takes NumPy less time than JAX
+needs to compile it, and it is then the same on every backend and in both float widths.
+"""
+
+from bisect import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -11,7 +15,6 @@ from jaxfd.design.selection.modules import Reading, installed, joint_symbol, sha
 from jaxfd.events.automaton import Automaton
 from jaxfd.events.scores import TOLERANCES, Windows
 from jaxfd.events.sensor import Platform, Sensor
-from jaxfd.events.simulation import readings, walk
 
 BATCHES = 32
 """Standard errors come from leaving out each of this many stretches of the history in turn."""
@@ -48,7 +51,7 @@ class Recording:
 
     def __init__(
         self,
-        key: jax.Array,
+        random: np.random.Generator,
         plant: Automaton,
         sensors: Sequence[Sensor],
         special: Sequence[str],
@@ -56,11 +59,10 @@ class Recording:
     ):
         self.plant, self.sensors = plant, {sensor.name: sensor for sensor in sensors}
         self.special = plant.event_indices(special)
-        self.capacity = len(Platform(plant, installed(sensors)).symbols)
-        plant_key, sensor_key = jax.random.split(key)
-        event = plant.event[np.asarray(walk(plant_key, plant, events))]
+        Platform(plant, installed(sensors))  # refuses sensors that do not fit the plant
+        event = _walk(random, plant, events)
         self.occurred = np.cumsum(event == self.special[:, None], axis=1, dtype=np.int32)
-        self.readings, self.reading = self._read(sensor_key, event)
+        self.readings, self.reading = _read(random, plant, sensors, event)
 
     def log(self, platform: Sequence[str], share: float = 1) -> Log:
         """The symbols that a platform reports over the first part of the history."""
@@ -101,26 +103,43 @@ class Recording:
         misses = covered - (windows - false_counts)
         return Windows(windows, false_counts, misses, occurrences - covered, occurrences)
 
-    def _read(self, key: jax.Array, event: np.ndarray) -> tuple[list[Reading], np.ndarray]:
-        """Sensors that share no event are drawn together, and the others in further layers."""
-        layers: list[list[Sensor]] = []
-        for sensor in self.sensors.values():
-            free = (x for x in layers if all({*sensor.events}.isdisjoint(s.events) for s in x))
-            if (layer := next(free, None)) is None:
-                layers.append(layer := [])
-            layer.append(sensor)
-        outcomes: list[tuple[int, Reading]] = [(e, ()) for e in range(len(self.plant.events))]
-        outcome = event.astype(np.int64)
-        for number, layer in enumerate(layers):
-            placed = Platform(self.plant, layer)
-            owner = {e: each.name for each in layer for e in self.plant.event_indices(each.events)}
-            symbol = np.asarray(readings(jax.random.fold_in(key, number), placed, event))
-            width = len(placed.symbols) + 1
-            outcome, pairs = pd.factorize(outcome * width + symbol + 1)
-            earlier = [(*outcomes[pair // width], pair % width - 1) for pair in pairs]
-            outcomes = [
-                (e, reading if y < 0 else (*reading, (owner[e], placed.symbols[y])))
-                for e, reading, y in earlier
-            ]
-        order = {name: i for i, name in enumerate(self.sensors)}
-        return [tuple(sorted(each, key=lambda r: order[r[0]])) for _, each in outcomes], outcome
+
+def _walk(random: np.random.Generator, plant: Automaton, events: int) -> np.ndarray:
+    """The events of one run."""
+    rows = np.flatnonzero(plant.probability > 0)
+    rows = rows[np.argsort(plant.source[rows], kind="stable")]
+    first = np.searchsorted(plant.source[rows], np.arange(len(plant.states) + 1)).tolist()
+    sums = pd.Series(plant.probability[rows]).groupby(plant.source[rows]).cumsum().tolist()
+    target, taken = plant.target[rows].tolist(), np.empty(events, np.int32)
+    state = random.choice(len(plant.states), p=plant.initial / plant.initial.sum())
+    for start in range(0, events, 2**16):
+        uniforms = random.random(min(2**16, events - start)).tolist()
+        for t, uniform in enumerate(uniforms, start):
+            last = first[state + 1] - 1
+            taken[t] = row = bisect(sums, uniform * sums[last], first[state], last)
+            state = target[row]
+    return plant.event[rows][taken]
+
+
+def _read(
+    random: np.random.Generator, plant: Automaton, sensors: Sequence[Sensor], event: np.ndarray
+) -> tuple[list[Reading], np.ndarray]:
+    """Draw from each sensor's b(σ, y). Gives the different readings, and each event's index."""
+    readings: list[Reading] = [()]
+    reading = np.zeros(len(event), np.intp)
+    for sensor in sensors:
+        row = np.full(len(plant.events), -1)
+        row[plant.event_indices(sensor.events)] = np.arange(len(sensor.events))
+        times = np.flatnonzero((row >= 0)[event])
+        sums = np.column_stack([sensor.table, sensor.silence]).cumsum(axis=1)
+        own, width = row[event[times]], len(sensor.symbols)
+        level = random.random(len(times)) * sums[own, -1]
+        symbol = sum(column[own] <= level for column in sums.T[:width])
+        times, symbol = times[symbol < width], symbol[symbol < width]
+        index, pairs = pd.factorize(reading[times] * width + symbol)
+        reading[times] = len(readings) + index
+        readings += [
+            (*readings[i // width], (sensor.name, sensor.symbols[i % width])) for i in pairs
+        ]
+    reading, left = pd.factorize(reading)
+    return [readings[i] for i in left], reading

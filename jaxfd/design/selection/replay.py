@@ -9,9 +9,12 @@ The history comes from the model itself, so no symbol is impossible, and the tru
 unlikely that it underflows. That spares the loop the guards that a `WindowDiagnoser` needs.
 """
 
+import math
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
+from itertools import islice
 from operator import add
 from typing import NamedTuple
 
@@ -19,27 +22,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from scipy import sparse
-from scipy.sparse.linalg import splu
+from numpy.typing import ArrayLike
 
 from jaxfd.core.arrays import default_float, matmul
 from jaxfd.core.devices import chunk_size, map_chunks
+from jaxfd.design.selection.blocks import Halves
 from jaxfd.design.selection.recording import Log, Recording
 from jaxfd.events.diagnoser import WindowDiagnoser
-from jaxfd.events.model import Model, model_of, round_up
+from jaxfd.events.model import round_up
 from jaxfd.events.scores import TOLERANCES
 
 MAX_TABLE = 2**24
 """A module whose table would have more entries is run by a `WindowDiagnoser`, which is sparse."""
 
-_BATCH_BYTES = 2**25
+_BATCH_BYTES = 2**26
 """The tables and logs that are prepared at a time, unless the devices take more at once."""
 
 _WRITTEN_OUT = 40
 """Up to this many slots, a product is faster as a sum of rows than as a call to a library."""
-
-_LEAK = 1e-13
-"""The chance that any silent path just ends, which makes I - E regular if some never do."""
 
 
 class Lane(NamedTuple):
@@ -124,19 +124,23 @@ class Replay:
         self.supports = np.full((len(distinct), slots), -1)
         for row, states in zip(self.supports, distinct, strict=True):
             row[: len(states)] = states
-        rows = (len(distinct) + 1) * min(recording.capacity, len(recording.readings)) + 1
+        rows = (len(distinct) + 1) * len(recording.readings) + 1
         rows = round_up(rows, 128 if slots <= _WRITTEN_OUT else 1)
         self.shape = (rows, 2, slots, round_up(slots + 1, 8))
+        self._halves = Halves(plant, recording.special)
 
     def counts(
-        self, platforms: Sequence[Sequence[str]], share: float = 1
+        self, platforms: Sequence[Sequence[str]], shares: ArrayLike = 1
     ) -> Iterator[tuple[Log, np.ndarray]]:
-        """Each platform's log, and where its counts rise, as bits: (special events, symbols)."""
-        recording = self.recording
-        solved = len(recording.plant.states) * self.supports.size
-        if max(np.prod(self.shape, dtype=float), solved) > MAX_TABLE:
-            return (self._diagnose(recording.log(platform, share)) for platform in platforms)
-        return self._run(platforms, share)
+        """Each platform's log over its share of the history, and where its counts rise.
+
+        The latter are bits, one for each tolerance, as (special events, symbols).
+        """
+        logs = map(self.recording.log, platforms, np.broadcast_to(shares, len(platforms)))
+        solved = self._halves.states * self.supports.size
+        if max(math.prod(self.shape), solved) > MAX_TABLE:
+            return map(self._diagnose, logs)
+        return self._run(logs)
 
     @property
     def lanes(self) -> int:
@@ -146,44 +150,40 @@ class Replay:
         return chunk_size(2 ** min(len(self.recording.sensors), 10), self._lane_bytes)
 
     @property
-    def _lane_bytes(self) -> float:
-        entries = np.prod(self.shape, dtype=float)
-        return float(entries * default_float().itemsize + 6 * len(self.recording.reading))
+    def _lane_bytes(self) -> int:
+        return math.prod(self.shape) * default_float().itemsize + 6 * len(self.recording.reading)
 
-    def _run(
-        self, platforms: Sequence[Sequence[str]], share: float
-    ) -> Iterator[tuple[Log, np.ndarray]]:
+    def _run(self, logs: Iterator[Log]) -> Iterator[tuple[Log, np.ndarray]]:
         """While the devices run one batch, the host prepares the next."""
-        special, dtype = len(self.recording.special), default_float()
-        lanes = max(self.lanes * jax.device_count(), _BATCH_BYTES / self._lane_bytes)
-        size = max(int(lanes) // special, 1)
+        special, tolerances = len(self.recording.special), np.array(TOLERANCES, default_float())
+        lanes = min(4 * (os.cpu_count() or 1), _BATCH_BYTES // self._lane_bytes)
+        size = max(max(lanes, self.lanes * jax.device_count()) // special, 1)
+
+        def prepare() -> tuple[list[Log], Lane]:
+            batch = list(islice(logs, size))
+            return batch, self._lanes(batch, tolerances.dtype)
+
         with ThreadPoolExecutor(1) as host:
-            coming = host.submit(self._prepare, platforms[:size], share, dtype)
-            for start in range(size, len(platforms) + size, size):
-                logs, batch = coming.result()
-                coming = host.submit(self._prepare, platforms[start : start + size], share, dtype)
-                counted, sound = map_chunks(
-                    count_lanes, np.array(TOLERANCES, dtype), batch, self.lanes
-                )
+            batch, prepared = prepare()
+            while batch:
+                coming = host.submit(prepare)
+                counted, sound = map_chunks(count_lanes, tolerances, prepared, self.lanes)
                 if not sound.all():
                     raise ValueError(
                         "a diagnoser's belief underflowed, because the model has probabilities "
                         "too small for float32: switch on jax_enable_x64"
                     )
-                for log, bits in zip(logs, counted.reshape(len(logs), special, -1), strict=True):
+                for log, bits in zip(batch, counted.reshape(len(batch), special, -1), strict=True):
                     yield log, bits[:, : len(log.symbols)]
+                batch, prepared = coming.result()
 
-    def _prepare(
-        self, platforms: Sequence[Sequence[str]], share: float, dtype: np.dtype
-    ) -> tuple[list[Log], Lane]:
-        recording = self.recording
-        logs = [recording.log(platform, share) for platform in platforms]
-        axes = len(logs), len(recording.special)
-        rows = np.zeros((*axes, len(recording.reading)), np.uint32)
+    def _lanes(self, logs: list[Log], dtype: np.dtype) -> Lane:
+        axes = len(logs), len(self.recording.special)
+        rows = np.zeros((*axes, len(self.recording.reading)), np.uint32)
         batch = Lane(np.zeros((*axes, *self.shape), dtype), rows, np.zeros(axes, np.uint32))
         for log, *lanes in zip(logs, *batch, strict=True):
             self._fill(log, Lane(*lanes))
-        return logs, Lane(*(each.reshape(-1, *each.shape[2:]) for each in batch))
+        return Lane(*(each.reshape(-1, *each.shape[2:]) for each in batch))
 
     def _fill(self, log: Log, lanes: Lane) -> None:
         """Write one platform's lanes. Row 0, for the padding, leaves the belief as it is."""
@@ -194,14 +194,11 @@ class Replay:
         symbols = np.array(list(log.origins))
         support = [self.support_of[origin] for origin in log.origins.values()]
         used, before = np.unique(support, return_inverse=True)
-        model = model_of(self.recording.plant, log.placed, self.recording.special)
-        every = np.ones(len(model.source), bool)
-        for half, allowed in [(np.s_[:, :, 0], every)] + [
-            (np.s_[i, :, 1], ~special) for i, special in enumerate(model.special)
-        ]:
-            blocks = _blocks(model, allowed, self.supports[used], symbols, self.supports[support])
-            written = lanes.table[:, 1 : 1 + len(blocks)][half]
-            written[..., :slots], written[..., slots] = blocks, blocks.sum(-1)
+        blocks = self._halves.blocks(
+            log.placed, symbols, self.supports[used], self.supports[support]
+        )
+        written = lanes.table[:, 1 : 1 + blocks.shape[1]]
+        written[:, :, 0, :, : slots + 1], written[:, :, 1, :, : slots + 1] = blocks[0], blocks[1:]
         column, after = np.zeros((2, len(log.placed.symbols)), np.uint32)
         column[symbols], after[symbols] = 1 + np.arange(len(symbols)), (1 + before) * len(symbols)
         rows = column.take(log.symbols)
@@ -216,37 +213,3 @@ class Replay:
         counter = WindowDiagnoser(plant, log.placed.sensors, names, TOLERANCES)
         rises = np.diff(counter.run(jnp.asarray(log.symbols)).count, prepend=0) > 0
         return log, (rises << np.arange(len(TOLERANCES))[:, None]).sum(axis=1)
-
-
-def _blocks(
-    model: Model, allowed: np.ndarray, origins: np.ndarray, symbols: np.ndarray, ends: np.ndarray
-) -> np.ndarray:
-    """Equation (9), Φ(y) = (I - E)⁻¹ Y(y), over the `allowed` transitions, in float64.
-
-    Returns:
-        (1 + origins) x symbols blocks, each from one set of slots to the symbol's own, `ends`.
-        The first set is the start, whose slot 0 stands for π₀.
-    """
-    states, slots = len(model.initial), ends.shape[1]
-    probability = model.probability * allowed
-    starts = np.zeros((states + 1, (1 + len(origins)) * slots), order="F")
-    starts[:states, 0] = model.initial
-    starts[origins.ravel(), slots + np.arange(origins.size)] = 1
-    visits = _silent_visits(model, probability * model.silence[model.event], starts[:states])
-
-    weight = probability[:, None] * model.table[:, symbols][model.event]
-    transition, symbol = np.nonzero(weight)
-    slot = np.zeros((len(symbols), states + 1), int)
-    slot[np.arange(len(symbols))[:, None], ends] = np.arange(slots)
-    where = symbol * slots + slot[symbol, model.target[transition]], model.source[transition]
-    reported = sparse.coo_array((weight[transition, symbol], where), (ends.size, states))
-    blocks = (reported @ visits).reshape(len(symbols), slots, 1 + len(origins), slots)
-    return blocks.transpose(2, 0, 3, 1).reshape(-1, slots, slots)
-
-
-def _silent_visits(model: Model, silent: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """(I - E)⁻ᵀ starts. With pivots on the diagonal no sign changes, so a 0 stays exactly 0."""
-    diagonal = np.arange(len(model.initial))
-    where = np.r_[model.target, diagonal], np.r_[model.source, diagonal]
-    matrix = sparse.csc_array((np.r_[-silent, np.full(len(diagonal), 1 + _LEAK)], where))
-    return splu(matrix, diag_pivot_thresh=0, options={"SymmetricMode": True}).solve(starts)

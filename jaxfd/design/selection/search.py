@@ -159,7 +159,8 @@ class _Search:
             start, self.steps = greedy(problem, ledger)
             (local,) = self._describe([descend(problem, ledger, start)])
             self.unproven = [each for each in self.unproven if not self._bounded(each, local)]
-        return self._with_runners_up(*self._describe([min(self._feasible()).sensors]))
+        best = min(self._feasible(spare=2 * math.sqrt(len(problem.modules))))
+        return self._with_runners_up(*self._describe([best.sensors]))
 
     def front(self) -> list[Candidate]:
         """The undominated platforms, cheapest first."""
@@ -180,7 +181,9 @@ class _Search:
         loss += problem.noise(known.errors)
         return exact.count(problem, module, self.most, loss) <= self.most
 
-    def _options(self, objective: Objective, margin: float = 0) -> list[list[Option]]:
+    def _options(
+        self, objective: Objective, margin: float = 0, spare: float = 0
+    ) -> list[list[Option]]:
         problem, ledger = self.problem, self.ledger
         if not ledger.bar.disable:
             swept = [module for module in problem.modules if module not in self.unproven]
@@ -188,13 +191,13 @@ class _Search:
         return [
             exact.options(problem, ledger, module, objective, list(ledger.requested[module]))
             if module in self.unproven
-            else exact.sweep(problem, ledger, module, objective, margin)
+            else exact.sweep(problem, ledger, module, objective, margin, spare)
             for module in problem.modules
         ]
 
-    def _feasible(self) -> list[Option]:
+    def _feasible(self, spare: float = 0) -> list[Option]:
         """The undominated platforms that meet every constraint, of which there must be one."""
-        problem, parts = self.problem, self._options(Goal.constrained_loss)
+        problem, parts = self.problem, self._options(Goal.constrained_loss, spare=spare)
         if wholes := exact.combine(problem, parts):
             return wholes
         (nearest,) = self._describe(

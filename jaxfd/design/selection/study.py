@@ -47,8 +47,8 @@ class Study(Protocol):
     Any object with these members will do. It may have three more:
 
     - `chunk`: how many platforms it likes to score at once. The default is 16.
-    - `floors(module, platforms, share)`: numbers that the scores are sure to reach, found with
-      that share of the work, so that hopeless platforms are dropped early.
+    - `floors(module, platforms, shares)`: numbers that the scores are sure to reach, each found
+      with a share of the work, so that hopeless platforms are dropped early.
     - `ane(platform, thresholds)`: the average normalised error of each target.
 
     >>> class Halving:  # each sensor halves the score
@@ -160,7 +160,7 @@ def across_modules(
 ) -> Estimates:
     """Put each module's estimates side by side, in the order of the study's targets."""
     table = np.empty((3, len(platforms), len(study.targets)))
-    for module in study.modules:
+    for module in (each for each in study.modules if each.targets):
         table[..., columns(study, module)] = estimate(module, [part(p, module) for p in platforms])
     return Estimates(*table)
 
