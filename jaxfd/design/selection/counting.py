@@ -22,6 +22,7 @@ from jaxfd.design.selection.study import (
     RememberingStudy,
     check_occurrences,
     jackknife,
+    key_data,
     part,
     sensors_by_name,
 )
@@ -94,7 +95,7 @@ class CountingStudy(RememberingStudy):
         self.costs = {name: sensor.cost for name, sensor in self.sensors.items()}
         self._plants = self._find_modules()
         self.modules = tuple(self._plants)
-        self._simulate(np.random.SeedSequence(np.ravel(jax.random.key_data(key)).tolist()))
+        self._simulate(np.random.SeedSequence(key_data(key)))
         for target, times in zip(self.targets, self.occurrences, strict=True):
             check_occurrences(
                 times, f"{target} happens {times} times in {events:,} events", "events"

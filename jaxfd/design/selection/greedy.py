@@ -108,9 +108,14 @@ def _projected_pick(
         if not goal.broken(scores)[each.targets].any():
             defined &= losses < goal.loss(scores, cost)
         if defined.any():
-            k = np.flatnonzero(defined)[losses[defined].argmin()]
+            k = np.flatnonzero(defined)[_first_least(losses[defined])]
             picks.append((each, int(copies[k]), float(losses[k])))
-    return min(picks, key=lambda pick: pick[2], default=None)
+    return picks[_first_least(np.array([pick[2] for pick in picks]))] if picks else None
+
+
+def _first_least(losses: np.ndarray) -> int:
+    """Rounding decides no tie, such as those among the many copies of a free sensor."""
+    return int(np.argmax(losses <= losses.min() * (1 + 1e-9)))
 
 
 def _best(problem: Problem, ledger: Ledger, platforms: list[Platform]) -> Platform:

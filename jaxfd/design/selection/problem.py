@@ -160,6 +160,8 @@ def _check_study(study: Study) -> None:
     for name, cost in study.costs.items():
         _amount(cost, f"the cost of {name}")
     modules: Sequence[Module] = study.modules
+    if not all(isinstance(names, tuple) for module in modules for names in module):
+        raise ValueError("give each of the study's modules as fd.Module of two tuples of names")
     sensors = [name for module in modules for name in module.sensors]
     targets = [name for module in modules for name in module.targets]
     if len(in_pool_order(sensors, study.costs)) < len(sensors):

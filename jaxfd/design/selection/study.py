@@ -182,9 +182,12 @@ def sensors_by_name(sensors: Mapping[str, Any] | Iterable[Any], kind: type) -> d
     return pool
 
 
-def fresh_key(key: jax.Array) -> jax.Array:
-    """A key far from those of any module or run."""
-    return jax.random.fold_in(key, 2**31 - 1)
+def key_data(key: jax.Array) -> list[int]:
+    """The numbers in one random key."""
+    try:
+        return np.ravel(jax.random.key_data(key)).tolist()
+    except TypeError:
+        raise ValueError(f"give a random key, such as jax.random.key(0), not {key!r}") from None
 
 
 def check_occurrences(times: int, finding: str, size: str) -> None:

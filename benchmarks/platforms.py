@@ -1,0 +1,98 @@
+"""Platforms scored a second on line A, with 50,000 events and ten tolerances.
+
+The platforms are random, and come in pairs whose second has the sensors that the first lacks. So
+the two that the peer has time for have logs as long, on average, as all that jaxfd scores. The
+result is the score of those two. The peer's matrices and logs are built beforehand, and jaxfd's
+are not.
+"""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxfd as fd
+from jaxfd.events.scores import TOLERANCES, errors_score, tally
+
+TITLE = "Platforms scored on line A, 50,000 events, ten tolerances"
+DATA = Path(__file__).parent.parent / "examples" / "data"
+EVENTS = 50_000
+OURS_UNITS, PEER_UNITS = 256, 2
+
+
+def problem(count=OURS_UNITS, events=EVENTS):
+    plant = fd.read_automaton(DATA / "line_a.csv")
+    pool = [
+        s for s in fd.read_sensors(DATA / "sensors.csv").values() if s.events[0] in plant.events
+    ]
+    study = fd.CountingStudy(jax.random.key(0), plant, pool, "f1", events=events)
+    used = np.random.default_rng(0).random((count // 2, len(pool))) < 0.5
+    masks = np.stack([used, ~used], axis=1).reshape(count, -1)
+    return study, [tuple(np.array(list(study.costs))[mask].tolist()) for mask in masks]
+
+
+def recording_of(study):
+    return study._replays[study.modules[0]].recording
+
+
+def dense_matrices(plant, placed, special):
+    """Equation (9): Φ(y) = (I - E)⁻¹ Y(y) over the doubled states, for each symbol."""
+    n, faulty = len(plant.states), plant.event == special
+
+    def doubled(weights):
+        matrix, values = np.zeros((2 * n, 2 * n)), plant.probability * weights[plant.event]
+        np.add.at(matrix, (plant.source, plant.target + n * faulty), values)
+        np.add.at(matrix, (plant.source + n, plant.target + n), values)
+        return matrix
+
+    waiting = np.linalg.inv(np.eye(2 * n) - doubled(placed.silence))
+    return [waiting @ doubled(column) for column in placed.table.T]
+
+
+def counts(matrices, initial, symbols):
+    """Equations (10)-(13), once for each tolerance."""
+    n, rises = len(initial), np.zeros((len(TOLERANCES), len(symbols)), int)
+    for i, tolerance in enumerate(TOLERANCES):
+        phi = np.append(initial, np.zeros(n))
+        for k, symbol in enumerate(symbols):
+            phi = phi @ matrices[symbol]
+            phi /= phi.sum()
+            if phi[n:].sum() > 1 - tolerance:
+                rises[i, k] = 1
+                phi[:n] += phi[n:]
+                phi[n:] = 0
+    return rises.cumsum(axis=1)
+
+
+def ours():
+    study, platforms = problem()
+    # `scores` would remember its answers, and a second call would time nothing.
+    return lambda: study._score(study.modules[0], platforms)[:PEER_UNITS, 0, 0]
+
+
+def peer():
+    study, platforms = problem(PEER_UNITS)
+    recording = recording_of(study)
+    plant, (special,), (occurred,) = recording.plant, recording.special, recording.occurred
+    logs = [recording.log(platform) for platform in platforms]
+    matrices = [dense_matrices(plant, log.placed, special) for log in logs]
+
+    def score(log, phis):
+        count = counts(phis, plant.initial, log.symbols.tolist())
+        return errors_score(tally(count, occurred[log.times], occurred[-1]))
+
+    return lambda: np.array(list(map(score, logs, matrices)))
+
+
+def reference():
+    return peer()()
+
+
+def flops():
+    """The multiplications and additions in the products of one call of `ours`, without padding.
+
+    Each symbol takes eleven vectors of 12 slots through a 12 by 12 block.
+    """
+    study, platforms = problem()
+    symbols = sum(len(recording_of(study).log(platform).symbols) for platform in platforms)
+    return symbols * (1 + len(TOLERANCES)) * 12 * 12 * 2
