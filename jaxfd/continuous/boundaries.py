@@ -1,0 +1,120 @@
+"""Sorting a model's switches into those that the grid can end its panels at, and the rest."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfd.continuous.refinement import Refinement
+from jaxfd.continuous.switches import CURVED, INPUT, TRACED, Program, arbitrary, crossings
+from jaxfd.core.arrays import default_float
+
+MAX_BREAKS = 1024
+"""The most fixed switches along one axis."""
+
+FIXED_SCAN, MOVING_SCAN = 2**14, 2**11
+"""The places along an axis at which switches are looked for, once or at each step."""
+
+PROBES = 256
+
+
+class Boundaries:
+    """The switches of the dynamics, the sensors, the guards and the predicates.
+
+    Attributes:
+        breaks: for each axis, its bounds and the fixed switches between them.
+        slots: for each axis, the edges set aside for switches that move along it, with the input
+            or with a traced value.
+        slanted: whether a predicate or guard changes across the axes.
+        creased: whether the dynamics or the sensors bend across the axes.
+    """
+
+    def __init__(self, refinement: Refinement, bounds: np.ndarray) -> None:
+        self._shape, self._bounds = refinement.plant.state_shape, bounds
+        self._input = refinement.plant.input_template
+        self._programs = [refinement.noise_program, refinement.gate_program]
+        switches = [switch for program in self._programs for switch in program.switches]
+        in_gates = np.arange(len(switches)) >= len(self._programs[0].switches)
+        moves = np.array([bool(switch.tags & {INPUT, TRACED}) for switch in switches], bool)
+        axes, distinct = np.ones((len(switches), 1), bool), np.ones(len(switches), bool)
+        if moves.any() or (switches and len(bounds) > 1):
+            axes, distinct = self._probe()
+        aligned = axes.sum(1) == 1
+        across = axes.sum(1) > 1
+        if any(switches[i].jumps for i in np.flatnonzero(across & ~in_gates)):
+            raise ValueError(
+                "the dynamics or the sensors jump at a boundary that depends on several state "
+                "variables, which a grid cannot follow: make it a guard between the modes of a "
+                "HybridSystem, or use a ParticleFilter"
+            )
+        self._slanted = np.flatnonzero(across & in_gates)
+        self.slanted, self.creased = bool(len(self._slanted)), bool((across & ~in_gates).any())
+        self._moving = [np.flatnonzero(on & aligned & moves & distinct) for on in axes.T]
+        curved = np.array([CURVED in switch.tags for switch in switches], bool)
+        self.slots = [int(len(m) + curved[m].sum() + curved[m].any()) for m in self._moving]
+        self.breaks = [
+            self._fixed(axis, np.flatnonzero(on & aligned & ~moves))
+            for axis, on in enumerate(axes.T)
+        ]
+
+    def _evaluate(self, x: jax.Array, u: Any, constants: Any = (None, None)) -> list[jax.Array]:
+        x = x.reshape(self._shape)
+        found = [p.evaluate(x, u, own) for p, own in zip(self._programs, constants, strict=True)]
+        return [jnp.concatenate(part) for part in zip(*found, strict=True)]
+
+    def _probe(self) -> tuple[np.ndarray, np.ndarray]:
+        """The axes that each switch depends on, and whether it differs from all before it."""
+        rng, dimensions = np.random.default_rng(0), len(self._bounds)
+        base, other = rng.uniform(*self._bounds.T, (2, PROBES, 1, dimensions))
+        xs = np.where(np.eye(dimensions + 1, dimensions, -1), other, base).astype(default_float())
+        us = jax.tree.map(lambda like: arbitrary(rng, like, PROBES), self._input)
+        constants = [program.stand_ins(rng, PROBES) for program in self._programs]
+        with jax.core.eval_context():
+            evaluate = jax.jit(jax.vmap(jax.vmap(self._evaluate, (0, None, None))))
+            labels, margins = map(np.asarray, evaluate(xs, us, constants))
+        values = np.where(np.isnan(margins), labels, np.abs(margins))
+        axes = (values[:, 1:] != values[:, :1]).any(0).T | (dimensions == 1)
+        _, firsts = np.unique(values[:, 0], axis=1, return_index=True)
+        return axes, np.isin(np.arange(len(axes)), firsts)
+
+    def _line(self, axis: int, chosen: np.ndarray, u: Any, *constants: Any) -> Callable:
+        middle = jnp.asarray(self._bounds.mean(1), default_float())
+
+        def along(place: jax.Array) -> tuple[jax.Array, jax.Array]:
+            labels, margins = self._evaluate(middle.at[axis].set(place), u, *constants)
+            return labels[chosen], margins[chosen]
+
+        return along
+
+    def _fixed(self, axis: int, chosen: np.ndarray) -> np.ndarray:
+        low, high = self._bounds[axis]
+        if not len(chosen):
+            return np.array([low, high])
+        rng = np.random.default_rng(0)
+        constants = [[c[0] for c in program.stand_ins(rng, 1)] for program in self._programs]
+        with jax.core.eval_context():
+            along = self._line(axis, chosen, self._input, constants)
+            found, count = jax.jit(lambda: crossings(along, low, high, FIXED_SCAN, MAX_BREAKS))()
+        if int(count) > MAX_BREAKS:
+            raise ValueError(
+                f"the model or the requirement switches more than {MAX_BREAKS} times along axis "
+                f"{axis}, which is too often for a grid: use a ParticleFilter"
+            )
+        places = np.sort(np.append(np.asarray(found, float), [low, high]))
+        hair = 4 * np.finfo(default_float()).eps * max(abs(low), abs(high))
+        places = places[np.append(True, np.diff(places) > hair)]
+        return np.append(places[:-1], high)
+
+    def moving(self, axis: int, u: Any) -> tuple[jax.Array, jax.Array]:
+        """Where the moving switches of an axis lie for this input, and if there are too many."""
+        if not self.slots[axis]:
+            return jnp.zeros(0), jnp.array(False)
+        along = self._line(axis, self._moving[axis], u)
+        found, count = crossings(along, *self._bounds[axis], MOVING_SCAN, self.slots[axis])  # type: ignore[call-arg]
+        return found, count > self.slots[axis]
+
+    def margins(self, x: jax.Array, u: Any) -> jax.Array:
+        """The margins of the slanted predicates and guards."""
+        return self._evaluate(x, u)[1][self._slanted]

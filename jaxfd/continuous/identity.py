@@ -1,0 +1,67 @@
+"""A fingerprint of what a model does, so that a stored state or score meets only its own model.
+
+The model is Python code, whose text and jaxpr change with harmless edits and with JAX. So it is
+known by its values at fixed states and inputs.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfd.continuous import noise as shapes
+from jaxfd.continuous.readings import parts
+from jaxfd.continuous.refinement import Refinement
+from jaxfd.continuous.switches import arbitrary
+from jaxfd.core.arrays import digest, is_traced, transforming
+
+PROBES = 512
+DIGITS = 18
+"""The binary digits that count. They are taken in float64, so that devices agree on them."""
+
+
+def _outline(noise: shapes.Noise) -> list[jax.Array]:
+    slant = np.cos(np.arange(np.prod(noise.shape(), dtype=int))).reshape(noise.shape())
+    values = [shapes.typical(noise, offset * slant) for offset in (-2.7, 0.6)]
+    densities = [jnp.exp(shapes.log_density(noise, value)) for value in values]
+    return [shapes.centre(noise), shapes.spread(noise), *densities]
+
+
+def fingerprint(refinement: Refinement, settings: Any) -> str:
+    """A hash of a plant, its requirements and a filter's settings."""
+    plant, monitors = refinement.plant, [block.monitor for block in refinement.blocks]
+    constants = refinement.noise_program.constants, refinement.gate_program.constants
+    if transforming() or is_traced(constants, plant.initial):
+        raise ValueError("a filter has no fingerprint inside a JAX transformation")
+
+    def behaviour(offset: jax.Array, u: Any) -> list:
+        x = shapes.centre(plant.initial) + offset
+        noises = [branch.transition(x, u) for branch in plant.branches]
+        noises += [part for branch in plant.branches for part in parts(branch.observation(x, u))]
+        noises += [plant.initial, *([plant.after_fault(x, u)] if plant.after_fault else [])]
+        margins = [m.margins(plant.signals_at(x, u)) for m in monitors if m is not None]
+        return [list(map(_outline, noises)), plant.guards(x, u), margins]
+
+    rng = np.random.RandomState(0)  # its stream is frozen, unlike that of `default_rng`
+    with jax.enable_x64(True):
+        offsets = arbitrary(rng, np.zeros(plant.state_shape), PROBES)
+        us = jax.tree.map(lambda like: _inputs(rng, like), plant.input_template)
+        leaves = jax.tree.leaves(jax.jit(jax.vmap(behaviour))(offsets, us))
+    values = np.concatenate([np.ravel(np.asarray(leaf, float)) for leaf in leaves])
+    mantissas, exponents = np.frexp(np.nan_to_num(values, nan=np.pi, posinf=np.e, neginf=-np.e))
+    rounded = np.ldexp(np.round(mantissas * 2**DIGITS), exponents - DIGITS)
+    structure = [(b.source, b.target, b.output) for b in plant.branches], plant.fault_modes
+    return digest(
+        np.where(np.abs(values) < 1e-30, 0.0, rounded),
+        repr((structure, refinement.names, [float(p) for p in plant.mode_probabilities], settings)),
+        [monitor.fingerprint for monitor in monitors if monitor is not None],
+    )
+
+
+def _inputs(rng: np.random.RandomState, like: np.ndarray) -> np.ndarray:
+    """Small whole numbers, as switches and settings are, and numbers of every size."""
+    whole = rng.randint(0, 2 if like.dtype == bool else 6, (PROBES, *like.shape))
+    if like.dtype.kind != "f":
+        return whole.astype(like.dtype)
+    return np.where(rng.rand(*whole.shape) < 0.3, whole, arbitrary(rng, like.astype(float), PROBES))

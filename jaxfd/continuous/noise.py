@@ -1,0 +1,228 @@
+"""What the filters need to know about a NumPyro distribution, whatever its family."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+
+from jaxfd.core.arrays import default_float
+
+Noise = dist.Distribution
+Sensors = Noise | Sequence[Noise]
+
+_MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
+_GAUSSIAN = (dist.Normal, dist.MultivariateNormal)
+_SMOOTH = (
+    *_GAUSSIAN,
+    dist.Cauchy,
+    dist.Gumbel,
+    dist.Logistic,
+    dist.LowRankMultivariateNormal,
+    dist.MultivariateStudentT,
+    dist.SoftLaplace,
+    dist.StudentT,
+)
+_KINKED = (dist.Laplace, dist.AsymmetricLaplace, dist.AsymmetricLaplaceQuantile, dist.Delta)
+
+
+def bare(noise: Noise) -> Noise:
+    """The distribution without the wrappers that only change its shape."""
+    while isinstance(noise, dist.Independent | dist.ExpandedDistribution):
+        noise = noise.base_dist
+    if isinstance(noise, dist.LowRankMultivariateNormal):
+        return dist.MultivariateNormal(noise.loc, scale_tril=noise.scale_tril)
+    return noise
+
+
+def is_elementwise(noise: Noise) -> bool:
+    """Whether the components are independent by construction."""
+    return bare(noise).event_shape == () or isinstance(bare(noise), dist.Delta)
+
+
+def _is_transformed(noise: Noise) -> bool:
+    return type(noise) is dist.TransformedDistribution and noise.event_shape == ()
+
+
+def _sources(noise: Noise) -> list[Noise]:
+    """The plain distributions that this one is mixed or transformed from."""
+    noise = bare(noise)
+    if isinstance(noise, dist.MixtureSameFamily):
+        return _sources(noise.component_distribution)
+    if isinstance(noise, dist.MixtureGeneral):
+        return [source for part in noise.component_distributions for source in _sources(part)]
+    if type(noise) is dist.TransformedDistribution:
+        return _sources(noise.base_dist)
+    return [noise]
+
+
+def is_gaussian(noise: Noise) -> bool:
+    """Whether it is normal, jointly or in each component."""
+    return type(bare(noise)) in _GAUSSIAN
+
+
+def is_smooth(noise: Noise) -> bool:
+    """Whether the density is known to have no edge or kink on the whole line."""
+    support = bare(noise).support
+    whole_line = getattr(support, "base_constraint", support) is constraints.real
+    return whole_line and all(type(source) in _SMOOTH for source in _sources(noise))
+
+
+def is_smooth_inside(noise: Noise) -> bool:
+    """Whether the density is known to have no edge or kink between its `ends`."""
+    sources = _sources(noise)
+    if len(sources) > 1 or isinstance(bare(noise), _MIXTURES):
+        return is_smooth(noise)
+    return type(sources[0]).__module__.startswith("numpyro.") and not isinstance(
+        sources[0], _KINKED
+    )
+
+
+def is_smooth_in_parameters(noise: Noise) -> bool:
+    """Whether the density of a fixed value is known to change smoothly with the parameters."""
+    noise = bare(noise)
+    if all(type(source) in _SMOOTH for source in _sources(noise)):
+        return True
+    fixed_support = not constraints.is_dependent(type(noise).support)
+    known = type(noise).__module__.startswith("numpyro.") and not isinstance(noise, _KINKED)
+    return known and (fixed_support or noise.is_discrete)
+
+
+def has_atom(noise: Noise) -> bool:
+    """Whether some single value has a probability of its own."""
+    return any(isinstance(source, dist.Delta) or source.is_discrete for source in _sources(noise))
+
+
+def _by_component(
+    function: Callable[..., jax.Array], mixture: Any, *value: jax.Array, axis: int
+) -> jax.Array:
+    """`function` of each component of a mixture, stacked on `axis`."""
+    if isinstance(mixture, dist.MixtureSameFamily):
+        spread_out = [jnp.expand_dims(v, mixture.mixture_dim) for v in value]
+        return function(mixture.component_distribution, *spread_out)
+    results = [function(part, *value) for part in mixture.component_distributions]
+    return jnp.stack(jnp.broadcast_arrays(*results), axis)
+
+
+def centre(noise: Noise) -> jax.Array:
+    """A value in the bulk: the mean, or something like it where there is none."""
+    return _summary(noise)[0]
+
+
+def spread(noise: Noise) -> jax.Array:
+    """The width of the bulk in each component: the standard deviation, or something like it."""
+    return _summary(noise)[1]
+
+
+def _summary(noise: Noise) -> jax.Array:
+    plain = bare(noise)
+    if isinstance(plain, _MIXTURES):
+        axis = plain.mixture_dim
+        middles, widths = _by_component(_summary, plain, axis=axis)
+        weights = jnp.expand_dims(plain.mixing_distribution.probs, tuple(range(axis + 1, 0)))
+        middle = (weights * middles).sum(axis)
+        offsets = middles - jnp.expand_dims(middle, axis)
+        width = jnp.sqrt((weights * (widths**2 + offsets**2)).sum(axis))
+    elif type(plain) is dist.TransformedDistribution:
+        forward = dist.transforms.ComposeTransform(plain.transforms)
+        base, step = _summary(plain.base_dist)
+        middle, width = forward(base), jnp.abs(forward(base + step / 2) - forward(base - step / 2))
+    elif type(plain) in (dist.Cauchy, dist.StudentT):
+        middle, width = plain.loc, plain.scale
+    elif type(plain) is dist.MultivariateStudentT:
+        middle, width = plain.loc, jnp.linalg.norm(plain.scale_tril, axis=-1)
+    elif isinstance(plain, dist.CategoricalProbs | dist.CategoricalLogits):
+        middle, width = jnp.argmax(plain.probs, -1), 1.0
+    else:
+        try:
+            middle, width = plain.mean, jnp.sqrt(plain.variance)
+        except NotImplementedError:
+            middle, width = _sampled_summary(plain)
+        if isinstance(plain, dist.HalfCauchy):
+            middle = width = plain.scale
+    both = [jnp.broadcast_to(part, noise.shape()) for part in (middle, width)]
+    return jnp.stack(both).astype(default_float())
+
+
+def _sampled_summary(noise: Noise) -> tuple[jax.Array, jax.Array]:
+    draws = noise.sample(jax.random.key(0), (32,))
+    return draws.mean(0), draws.std(0)
+
+
+def typical(noise: Noise, offset: Any = 0.0) -> jax.Array:
+    """A value that could be drawn, `offset` widths from the centre, and constant to `grad`."""
+    middle, width = jax.lax.stop_gradient(_summary(noise))
+    value = middle + offset * width
+    return jnp.round(value) if noise.is_discrete else value
+
+
+def log_density(noise: Noise, value: jax.Array) -> jax.Array:
+    """The log density, minus infinity outside the support, with finite gradients there.
+
+    Where `is_elementwise`, the components are not summed.
+    """
+    noise = bare(noise)
+    if isinstance(noise, dist.Delta):
+        return jnp.where(value == noise.v, 0.0, -jnp.inf)
+    if isinstance(noise, dist.MultivariateNormal):
+        return _normal_log_density(value - noise.loc, noise.scale_tril)
+    if isinstance(noise, _MIXTURES) and noise.event_shape == ():
+        logs = _by_component(log_density, noise, value, axis=-1)
+        possible = (logs != -jnp.inf).any(-1)
+        logs = jnp.where(possible[..., None], logs, 0.0)
+        mixed = jax.nn.logsumexp(logs + jax.nn.log_softmax(noise.mixing_distribution.logits), -1)
+        return jnp.where(possible, mixed, -jnp.inf)
+    if type(noise) in _SMOOTH:
+        return noise.log_prob(value)
+    inside = noise.support(value)
+    mask = inside.reshape(inside.shape + (1,) * len(noise.event_shape))
+    value = jnp.where(mask, value, typical(noise))
+    if _is_transformed(noise):
+        forward = dist.transforms.ComposeTransform(noise.transforms)
+        base = forward.inv(value)
+        logs = log_density(noise.base_dist, base) - forward.log_abs_det_jacobian(base, value)
+    else:
+        logs = noise.log_prob(value.astype(int) if noise.is_discrete else value)
+    return jnp.where(inside, logs, -jnp.inf)
+
+
+def _normal_log_density(offset: jax.Array, scale_tril: jax.Array) -> jax.Array:
+    """Forward substitution, written out so that it fuses with what follows."""
+    whitened: list[jax.Array] = []
+    for i in range(offset.shape[-1]):
+        explained = sum(scale_tril[..., i, j] * z for j, z in enumerate(whitened))
+        whitened.append((offset[..., i] - explained) / scale_tril[..., i, i])
+    log_scale = jnp.log(jnp.diagonal(scale_tril, axis1=-2, axis2=-1)).sum(-1)
+    return -log_scale - sum(z**2 + math.log(2 * math.pi) for z in whitened) / 2
+
+
+def cdf(noise: Noise, value: jax.Array) -> jax.Array:
+    """Each component's distribution function on the whole line, or `NotImplementedError`."""
+    noise = bare(noise)
+    if isinstance(noise, _MIXTURES):
+        return (_by_component(cdf, noise, value, axis=-1) * noise.mixing_distribution.probs).sum(-1)
+    middle = typical(noise)
+    inside = noise.support(value)
+    safe = jnp.where(inside, value, middle)
+    if _is_transformed(noise):
+        forward = dist.transforms.ComposeTransform(noise.transforms)
+        below = cdf(noise.base_dist, forward.inv(safe))
+        below = jnp.where(forward.sign < 0, 1 - below, below)
+    else:
+        below = noise.cdf(safe)
+    return jnp.where(inside, jnp.clip(below, 0, 1), value > middle)
+
+
+def ends(noise: Noise) -> tuple[Any, Any]:
+    """The least and the greatest value of each component, infinite where unknown."""
+    noise = bare(noise)
+    if _is_transformed(noise) and all(
+        isinstance(part, dist.transforms.AffineTransform) for part in noise.transforms
+    ):
+        first, last = map(dist.transforms.ComposeTransform(noise.transforms), ends(noise.base_dist))
+        return jnp.minimum(first, last), jnp.maximum(first, last)
+    support = constraints.real if isinstance(noise, _MIXTURES) else noise.support
+    return getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf)

@@ -1,0 +1,86 @@
+"""Fractional weights for boundaries that cut across the grid, such as |x0 - x1| < 3.
+
+Within a panel the belief is the polynomial through its nodes. A node's share of a region is then
+the integral of its Lagrange polynomial over that region, which may lie a little outside [0, 1].
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial import legendre
+
+from jaxfd.continuous.grid import mesh
+from jaxfd.core.arrays import default_float, einsum
+
+
+@cache
+def _projections(order: int) -> np.ndarray:
+    """From the mean and first moment of a function in each subcell, to each node's share."""
+    nodes, weights = legendre.leggauss(order)
+    count = 2 * order
+    edges = np.linspace(-1, 1, count + 1)
+    basis = np.linalg.inv(legendre.legvander(nodes, order - 1))
+    integrals = np.diff(legendre.legval(edges, legendre.legint(basis)))
+    rises = np.diff(legendre.legval(edges, basis)) * 2 / count
+    return np.stack([integrals, rises]) / weights[:, None]
+
+
+def _moments(gates: Callable, margins: Callable, middle: jax.Array, size: jax.Array) -> jax.Array:
+    """The mean of `gates` over one subcell, then its first moment along each axis.
+
+    The subcell is taken as a segment across the nearest boundary, of the length that gives the
+    same variance in that direction, and is cut wherever a margin's tangent is zero.
+    """
+    margin, slopes = margins(middle), jax.jacfwd(margins)(middle) * size
+    known = jnp.isfinite(margin) & jnp.isfinite(slopes).all(-1) & (slopes != 0).any(-1)
+    margin, slopes = jnp.where(known, margin, 1.0), jnp.where(known[:, None], slopes, 1e-3)
+    steepness = jnp.linalg.norm(slopes, axis=-1)
+    nearest = jnp.argmin(jnp.abs(margin) / steepness)
+    normal = slopes[nearest] / steepness[nearest]
+    rise = (slopes * normal).sum(-1)
+    cut = jnp.abs(margin) < jnp.abs(rise) / 2
+    cuts = jnp.sort(jnp.where(cut, -margin / jnp.where(cut, rise, 1.0), 0.5))
+    ends = jnp.concatenate([jnp.array([-0.5]), cuts, jnp.array([0.5])])
+    lengths, offsets = jnp.diff(ends), (ends[1:] + ends[:-1])[:, None] / 2 * normal
+    pieces = lengths[:, None] * jax.vmap(gates)(middle + offsets * size)
+    return (jnp.pad(offsets, ((0, 0), (1, 0)), constant_values=1)[..., None] * pieces[:, None]).sum(
+        0
+    )
+
+
+def sliced(
+    gates: Callable[[jax.Array], jax.Array],
+    margins: Callable[[jax.Array], jax.Array],
+    edges: Sequence[jax.Array],
+    orders: Sequence[int],
+) -> jax.Array:
+    """Each inner node's share of `gates`, a vector that is smooth between the margins' zeros.
+
+    Returns:
+        An array with one axis for each state variable, and then the gates.
+    """
+    dtype = default_float()
+
+    def slab(first: jax.Array) -> jax.Array:
+        middles, sizes = [], []
+        for ends, order in zip([first, *edges[1:]], orders, strict=True):
+            size = jnp.diff(ends)[:, None] / (2 * order)
+            middles.append(
+                (ends[:-1, None] + size * np.arange(0.5, 2 * order, dtype=dtype)).ravel()
+            )
+            sizes.append(jnp.repeat(size, 2 * order))
+        values = jax.vmap(lambda *cell: _moments(gates, margins, *cell))(mesh(middles), mesh(sizes))
+        values = values.reshape(*map(len, middles), len(orders) + 1, -1)
+        for axis, order in enumerate(orders):
+            matrices = _projections(order)[(np.arange(len(orders) + 1) == axis + 1).astype(int)]
+            lines = jnp.moveaxis(values, axis, -1)
+            panels = lines.reshape(*lines.shape[:-1], -1, 2 * order)
+            shares = einsum("...mgps,mjs->...mgpj", panels, matrices.astype(dtype))
+            values = jnp.moveaxis(shares.reshape(*lines.shape[:-1], -1), -1, axis)
+        return values.sum(-2)
+
+    slabs = jax.lax.map(jax.checkpoint(slab), jnp.stack([edges[0][:-1], edges[0][1:]], -1))
+    return slabs.reshape(-1, *slabs.shape[2:])

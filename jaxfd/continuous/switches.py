@@ -1,0 +1,228 @@
+"""Where a model's functions jump or bend, read from the comparisons in their jaxprs.
+
+Quadrature is only accurate on smooth pieces, so the grid must know every place where a
+predicate, a guard, a `jnp.where` or a `jnp.clip` changes sides.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal
+
+from jaxfd.core.arrays import default_float, is_traced
+
+STATE, INPUT, TRACED, CURVED = "state", "input", "traced", "curved"
+Tags = frozenset[str]
+
+
+def _sides(margin: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return margin > 0, margin
+
+
+def _levels(value: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jnp.floor(value), value - jnp.round(value)
+
+
+# For each primitive: whether it jumps, and a label and a margin from its operands. The label
+# changes where the margin is zero.
+_RULES: dict[str, tuple[bool, Callable[..., tuple[jax.Array, jax.Array]]]] = {
+    **dict.fromkeys(("lt", "le", "gt", "ge"), (True, lambda a, b: _sides(a - b))),
+    **dict.fromkeys(("max", "min"), (False, lambda a, b: _sides(a - b))),
+    **dict.fromkeys(("floor", "ceil", "convert_element_type"), (True, _levels)),
+    "abs": (False, _sides),
+    "sign": (True, _sides),
+    "round": (True, lambda a: _levels(a + 0.5)),
+    "rem": (True, lambda a, b: _levels(a / b)),
+    "clamp": (False, lambda low, a, high: _sides((a - low) * (high - a))),
+}
+_SEARCHES = {"scan", "while", "argmax", "argmin"}
+_CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+_SMOOTH_CALLS = {"logaddexp", "softplus", "log_sigmoid", "sinc", "log_ndtr", "ndtr"}
+_LINEAR = {"add", "sub", "neg", "mul", "convert_element_type", "broadcast_in_dim", "reshape"}
+_LINEAR |= {"slice", "squeeze", "dynamic_slice", "concatenate", "stack", "unstack", "split"}
+
+
+class Switch(NamedTuple):
+    """One comparison: what it depends on, and whether the function jumps there or only bends."""
+
+    tags: Tags
+    jumps: bool
+
+
+class Program:
+    """A function of (x, u), traced once so that its dependencies and switches can be read.
+
+    Attributes:
+        tags: which of the state, the input and traced parameters its result depends on.
+        switches: the comparisons on the state that its result depends on.
+    """
+
+    def __init__(self, function: Callable[[jax.Array, Any], Any], x: Any, u: Any) -> None:
+        closed = jax.make_jaxpr(lambda x, u: jax.tree.leaves(function(x, u)))(x, u)
+        self._jaxpr, self.constants = closed.jaxpr, list(closed.consts)
+        self._tags = [frozenset([STATE])] + [frozenset([INPUT])] * len(jax.tree.leaves(u))
+        self._tags = [frozenset([TRACED] * is_traced(c)) for c in self.constants] + self._tags
+        tags = _propagate(self._jaxpr, self._tags)
+        self.tags: Tags = frozenset().union(*(_get(tags, var) for var in self._jaxpr.outvars))
+        self.switches: list[Switch] = []
+
+        def note(constants: list, x: jax.Array, u: Any) -> None:
+            for switch, _, margin in self._walk(constants, x, u):
+                self.switches += [switch] * math.prod(margin.shape)
+
+        jax.eval_shape(note, self.constants, x, u)
+
+    def _walk(self, constants: list, x: jax.Array, u: Any) -> Iterator[tuple[Switch, Any, Any]]:
+        return _walk(self._jaxpr, [*constants, x, *jax.tree.leaves(u)], self._tags)
+
+    def evaluate(
+        self, x: jax.Array, u: Any, constants: list | None = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """The label and the margin of each switch."""
+        found = list(self._walk(self.constants if constants is None else constants, x, u))
+        labels, margins = (
+            jnp.concatenate([jnp.zeros(0)] + [jnp.ravel(row[i]).astype(float) for row in found])
+            for i in (1, 2)
+        )
+        return jnp.nan_to_num(labels), margins
+
+    def constant_results(self, x: Any, u: Any) -> list[jax.Array]:
+        """The results of a function that has no `tags`, even if it closes over traced values."""
+        constants = [rows[0] for rows in self.stand_ins(np.random.default_rng(0), 1)]
+        with jax.core.eval_context():
+            evaluate = jax.jit(partial(jax.core.eval_jaxpr, self._jaxpr))
+            return evaluate(constants, x, *jax.tree.leaves(u))
+
+    def stand_ins(self, rng: np.random.Generator, count: int) -> list:
+        """`count` rows of constants, with arbitrary numbers in place of the traced ones."""
+        return [
+            arbitrary(rng, c, count) if is_traced(c) else np.broadcast_to(c, (count, *np.shape(c)))
+            for c in self.constants
+        ]
+
+
+def arbitrary(rng: Any, like: Any, count: int) -> np.ndarray:
+    """`count` values like this one, of many magnitudes and both signs."""
+    shape = (count, *like.shape)
+    values = rng.choice([-1, 1, 1, 1], shape) * 10 ** rng.uniform(-2, 4, shape)
+    return values > 1 if like.dtype == bool else values.astype(like.dtype)
+
+
+def _get(tags: dict, var: Any) -> Tags:
+    return frozenset() if isinstance(var, Literal) else tags[var]
+
+
+def _propagate(jaxpr: Any, given: list[Tags]) -> dict:
+    tags = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+    for eqn in jaxpr.eqns:
+        operands = [_get(tags, var) for var in eqn.invars]
+        name, varying = eqn.primitive.name, sum(STATE in operand for operand in operands)
+        linear = name in _LINEAR and not (name == "mul" and varying > 1)
+        merged = frozenset([CURVED] * bool(varying and not linear)).union(*operands)
+        tags.update(dict.fromkeys(eqn.outvars, merged))
+    return tags
+
+
+def _live(jaxpr: Any) -> list:
+    """The equations that the results need, which NumPyro's argument checks are not."""
+    needed, live = {id(var) for var in jaxpr.outvars}, []
+    for eqn in reversed(jaxpr.eqns):
+        if any(id(var) in needed for var in eqn.outvars):
+            needed.update(map(id, eqn.invars))
+            live.append(eqn)
+    return live[::-1]
+
+
+def _is(kind: Any, var: Any) -> bool:
+    return jnp.issubdtype(var.aval.dtype, kind)
+
+
+def _walk(jaxpr: Any, values: list, given: list[Tags]) -> Iterator[tuple[Switch, Any, Any]]:
+    tags, live = _propagate(jaxpr, given), _live(jaxpr)
+    eqns = [eqn for eqn in live if any(STATE in _get(tags, var) for var in eqn.invars)]
+    wanted = [var for eqn in eqns for var in (*eqn.invars, *eqn.outvars)]
+    exposed = jaxpr.replace(
+        eqns=live, outvars=wanted, debug_info=jaxpr.debug_info.with_unknown_names()
+    )
+    split = len(jaxpr.constvars)
+    results = jax.core.eval_jaxpr(exposed, values[:split], *values[split:])
+    value = dict(zip(map(id, wanted), results, strict=True))
+    for eqn in eqns:
+        name = eqn.primitive.name
+        operands = [jnp.asarray(value[id(var)]) for var in eqn.invars]
+        own = [_get(tags, var) for var in eqn.invars]
+        if name in _CALLS and eqn.params.get("name") not in _SMOOTH_CALLS:
+            inner = eqn.params[_CALLS[name]]
+            constants = [frozenset[str]()] * len(inner.consts)
+            yield from _walk(inner.jaxpr, [*inner.consts, *operands], constants + own)
+        elif name in _SEARCHES:
+            for var in filter(lambda var: _is(jnp.integer, var), eqn.outvars):
+                yield Switch(tags[var], True), value[id(var)], jnp.full(var.aval.shape, jnp.nan)
+        elif name in _RULES and _is(jnp.floating, eqn.invars[0]):
+            if name == "convert_element_type" and not _is(jnp.integer, eqn.outvars[0]):
+                continue
+            jumps, rule = _RULES[name]
+            once = name in ("lt", "le", "gt", "ge", "max", "min", "abs", "sign")
+            yield Switch(frozenset([CURVED] * (not once)).union(*own), jumps), *rule(*operands)
+
+
+def crossings(
+    along: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
+    low: float,
+    high: float,
+    scan: int,
+    slots: int,
+) -> tuple[jax.Array, jax.Array]:
+    """The places in (low, high) where a label changes, and how many there are.
+
+    Args:
+        along: the labels and margins at one place on a line.
+        low: where the line starts, and what fills the slots left over.
+        high: where it ends.
+        scan: the evenly spaced places to look at first.
+        slots: the most crossings to return. They follow their margins under `grad`.
+    """
+    labels_at = jax.vmap(lambda place: jax.lax.stop_gradient(along(place)[0]))
+    even = np.linspace(low, high, scan, dtype=default_float())
+    rows = np.arange(slots)
+
+    def search(found: jax.Array, _: None) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        places = _merge(even, found)
+        labels = labels_at(places)
+        changes = labels[1:] != labels[:-1]
+        gap, switch = jnp.nonzero(changes, size=slots)
+
+        def halve(_: int, bracket: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            middle = sum(bracket) / 2
+            same = labels_at(middle)[rows, switch] == labels[gap, switch]
+            return jnp.where(same, middle, bracket[0]), jnp.where(same, bracket[1], middle)
+
+        digits = np.finfo(even.dtype).nmant
+        left, _right = jax.lax.fori_loop(0, digits, halve, (places[gap], places[gap + 1]))
+        count = changes.sum()
+        return jnp.where(rows < count, left, low), (switch, count)
+
+    # The second pass also looks at what the first found: a narrow band lies around its kink.
+    found, (switches, counts) = jax.lax.scan(search, jnp.full(slots, low, even.dtype), length=2)
+
+    def follow(place: jax.Array, switch: jax.Array) -> jax.Array:
+        margin, slope = jax.jvp(lambda t: along(t)[1][switch], (place,), (jnp.ones_like(place),))
+        slope = jax.lax.stop_gradient(slope)
+        usable = jnp.isfinite(margin) & (jnp.abs(slope) > 0)
+        change = margin - jax.lax.stop_gradient(margin)
+        return place - jnp.where(usable, change / jnp.where(usable, slope, 1), 0)
+
+    moved = jax.vmap(follow)(jax.lax.stop_gradient(found), switches[-1])
+    return jnp.where(rows < counts[-1], moved, low), counts[-1]
+
+
+def _merge(even: np.ndarray, found: jax.Array) -> jax.Array:
+    """Evenly spaced places, with the nearest inner ones moved onto those found."""
+    nearest = jnp.round((found - even[0]) / (even[1] - even[0])).astype(int)
+    inner = (nearest > 0) & (nearest < len(even) - 1)
+    return jnp.asarray(even).at[jnp.where(inner, nearest, len(even))].set(found, mode="drop")
