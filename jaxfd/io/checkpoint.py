@@ -56,23 +56,22 @@ def load_state(path: PathLike, detector: Any) -> Any:
             f"{path} is the state of another model, or of this one with other settings or "
             "precision. Build the detector as it was when the state was saved, or start afresh"
         )
-    leaves, structure = jax.tree.flatten(detector.init())
+    leaves = jax.tree.leaves(fresh := detector.init())
     if _layout(arrays) != _layout(leaves):
         raise ValueError(
             f"the arrays in {path} do not fit this detector. Use the precision and the version "
             "of jaxfd that saved them, or start afresh"
         )
-    return structure.unflatten(
-        jnp.asarray(array) if isinstance(leaf, jax.Array) else array
-        for array, leaf in zip(arrays, leaves, strict=True)
+    saved = jax.tree.unflatten(jax.tree.structure(fresh), arrays)
+    return jax.tree.map(
+        lambda new, old: jnp.asarray(old) if isinstance(new, jax.Array) else old, fresh, saved
     )
 
 
 def write_checkpoint(path: PathLike, detector: Any, state: Any, notes: dict[str, Any]) -> None:
     """Save a state together with `notes`, which is anything that JSON can hold."""
-    leaves, structure = jax.tree.flatten(state)
-    fresh, expected = jax.tree.flatten(detector.init())
-    if structure != expected or _layout(leaves) != _layout(fresh):
+    leaves, fresh = jax.tree.leaves(state), detector.init()
+    if type(state) is not type(fresh) or _layout(leaves) != _layout(jax.tree.leaves(fresh)):
         raise ValueError(
             "this is not a live state of this detector. Pass the state that its `init` or `step` "
             "gave, for a single run"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from jaxfd.io.table import Row, Table, quote
 
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"}
+_PLAIN = re.compile(r"-?\d{1,30}(\.\d*)?")
 _OTHER = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(
@@ -65,6 +66,8 @@ class Numbers:
     def read(self, table: Table, row: Row, place: int, *, required: bool = False) -> float:
         """The finite number in a cell, or NaN if it is missing and not `required`."""
         cell = row.cells[place]
+        if self.decimal == "." and _PLAIN.fullmatch(cell):
+            return float(cell)
         if is_missing(cell):
             if required:
                 raise table.error(row, place, "a number is needed. Fill it in, or delete the row")
@@ -74,10 +77,8 @@ class Numbers:
             self.decimal = "."  # Only among semicolons is a point likely to separate thousands.
         value = values.get(self.decimal or ".")
         if not values or (value is not None and math.isinf(value)):
-            problem = (
-                "is not a finite number. Correct it, leave a missing reading empty, or delete a "
-                "row of units, totals or notes"
-            )
+            problem = "is not a finite number. Correct it, or delete a row of units or totals"
+            problem += "" if required else ". Leave the cell of a missing reading empty"
         elif value is None:
             problem = f"does not fit the table's decimal mark, {self.decimal!r}. Use one mark"
         elif len(set(values.values())) > 1 and not self._settles(cell):

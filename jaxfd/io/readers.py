@@ -85,9 +85,15 @@ class Place:
     clock: Clock = field(default_factory=Clock)
     held: dict[str, float] = field(default_factory=dict)
 
+    def save(self) -> dict[str, Any]:
+        """A copy in plain values. This is `dataclasses.asdict`, fast enough for every row."""
+        timeline = vars(self.timeline) | {"calendar": vars(self.timeline.calendar).copy()}
+        parts = {"numbers": vars(self.numbers), "clock": vars(self.clock), "held": self.held}
+        return {name: part.copy() for name, part in parts.items()} | {"timeline": timeline}
+
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Place":
-        """The inverse of `dataclasses.asdict`."""
+        """The inverse of `save`."""
         timeline = saved["timeline"] | {"calendar": Calendar(**saved["timeline"]["calendar"])}
         numbers, clock = Numbers(**saved["numbers"]), Clock(**saved["clock"])
         return cls(numbers, Timeline(**timeline), clock, saved["held"])
@@ -200,7 +206,8 @@ class StepReader(Reader):
 
     def _data_rows(self) -> Iterator[Row] | None:
         """Find the time column and the period, and give the rows below any that hold units."""
-        rows, above = self.table.rows(keep_empty=True), {}
+        rows = self.table.rows(keep_empty=True)
+        above: dict[str, Row] = {}
         for first in rows:
             if not first.cells:
                 above.setdefault("empty", first)

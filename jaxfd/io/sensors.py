@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 
 from jaxfd.events.sensor import Sensor
 from jaxfd.io.numbers import Numbers
@@ -71,7 +72,7 @@ def write_sensors(
     if any(sensor.miss is None for sensor in pool):
         header += ["symbol", "probability"]
     rows = (row[: len(header)] for sensor in pool for row in _rows(sensor))
-    write_text(path, map(format_row, [header, *rows]))
+    write_text(path, map(format_row, chain([header], rows)))
 
 
 def _sensor(

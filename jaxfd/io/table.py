@@ -183,7 +183,9 @@ class Table:
     def name(self, row: Row, place: int) -> str:
         """A cell that names something. `NA` and `1` are names like any other."""
         if not row.cells[place]:
-            raise self.error(row, place, "the cell is empty. Fill it in, or delete the row")
+            raise self.error(
+                row, place, "the cell is empty. Fill it in, or delete a row of units or totals"
+            )
         return unescape(row.cells[place])
 
 

@@ -20,6 +20,7 @@ _TIME_NAME = re.compile(
     rf"((elapsed|unix|epoch)?time(stamp)?|datetime|date|elapsed|epoch|zeit)({_UNITS}|[(\[/].*)?"
     r"|t[(\[](s|ms|min|h)[)\]]|seconds|minutes|hours"
 )
+_LIKELY_NAME = re.compile(r"ts?|secs?|second|minute|hour|days?|(sim|log|rel)[a-z]*time|time[a-z]+")
 _COUNTER_NAME = re.compile(r"step|sample|index|unnamed:0|")
 _DAY_AND_MONTH = re.compile(r"(?<![\d/.:-])(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 _COMPACT = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(\d{4}|\d{6})?")
@@ -34,11 +35,12 @@ def find_time(table: Table, first: Row, taken: Collection[int]) -> list[int]:
     named = [i for i in free if table.header[i] == "t" or _has_name(table, i, _TIME_NAME)]
     dated = [i for i in free if not meanings(first.cells[i]) and is_date(first.cells[i])]
     counters = [i for i in free if _has_name(table, i, _COUNTER_NAME) and meanings(first.cells[i])]
+    likely = [i for i in free if i == 0 and _has_name(table, i, _LIKELY_NAME)]
     days = [i for i in {*named, *dated} if ":" not in first.cells[i] and is_date(first.cells[i])]
     hours = [i for i in dated if re.match(r"\d\d?:", first.cells[i])]
     if len(days) == len(hours) == 1:
         return days + hours
-    found = [i for i in named if i in dated] or named or dated or counters[:1]
+    found = [i for i in named if i in dated] or named or dated or likely or counters[:1]
     if len(found) > 1:
         raise table.lines.error(
             table.header_line,
@@ -94,7 +96,6 @@ class Calendar:
 
     def advance(self, text: str, strict: bool) -> tuple[datetime, float | None]:
         """The time, and the seconds since any previous one: the most, unless `strict`."""
-        self.learn([text])
         orders = self.orders if _DAY_AND_MONTH.search(text) else self.orders[:1]
         moments, intervals = [], set[float]()
         for order in orders:
@@ -194,9 +195,11 @@ class Timeline:
             self.number = now
         if tick.interval is not None and (tick.interval < 0 or (strict and tick.interval == 0)):
             hint = ""
-            if isinstance(tick.moment, datetime) and tick.moment.year == _EPOCH.year:
+            if not isinstance(tick.moment, datetime):
+                hint = ". If this is no time, set time_column (--time-column, --no-time-column)"
+            elif tick.moment.year == _EPOCH.year:
                 hint = ". If they pass midnight, add the dates"
-            elif isinstance(tick.moment, datetime) and not tick.moment.tzinfo:
+            elif not tick.moment.tzinfo:
                 hint = ". If the clocks went back, state the timezone"
             raise table.error(
                 row,

@@ -92,6 +92,7 @@ REFUSALS = {
     "y\n\n1\n2\n": "line 2: the row is empty",
     "y,note\n1,\n,\n2,\n": "line 3: the row is empty",
     "time,elapsed,y\n0,0,1\n": "could each be the time",
+    "Hour,y\n0,1\n0,2\n": "line 3, column 'Hour': the time repeats",
     "t,y\n0,\0\n": "not UTF-8",
     timed(0, 1, 1): "line 4.*repeats",
     timed(0, 2, 1): "line 4.*runs backwards",
