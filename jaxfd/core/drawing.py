@@ -36,7 +36,7 @@ def draw_graph(
         shown.update({source: None, target: None})
         drawn.append((source, label, target))
 
-    graph = graphviz.Digraph(graph_attr={"rankdir": "LR"}, edge_attr={"fontsize": "11"})
+    graph = graphviz.Digraph(graph_attr={"nodesep": "0.4"}, edge_attr={"fontsize": "11"})
     if not whole or len(shown) < len(nodes):
         graph.attr(label=f"Part only: {len(shown)} of {len(nodes):,} nodes, {len(drawn)} edges")
     ids = {name: f"n{i}" for i, name in enumerate(shown)}

@@ -14,7 +14,7 @@ Terms = list[str]  # conjunctions, to be joined by "|"; [""] is true and [] is f
 
 
 def guard_text(alphabet: Alphabet, letters: np.ndarray, constants: Container[str]) -> str:
-    """A short condition that holds for just the letters marked. One too long ends in "..."."""
+    """A short condition that holds for just the letters marked."""
     if letters.all() or not letters.any():
         return "true" if letters.any() else "false"
     layers = [layer.tolist() for layer in alphabet.renamed(letters.astype(np.int32)).layers]
@@ -39,14 +39,14 @@ def guard_text(alphabet: Alphabet, letters: np.ndarray, constants: Container[str
                     alphabet.predicates, alphabet.groups[depth], needed, allowed, constants
                 )
                 result += rest if own == [""] else own if rest == [""] else [_both(own, rest)]
-        return result if sum(map(len, result)) <= MAX_LENGTH else [" | ".join(result)[:200] + "..."]
+        if sum(map(len, result)) > MAX_LENGTH:
+            raise OverflowError
+        return result
 
-    text = " | ".join(terms(0, 0))
-    return text[:200] + "..." if _is_cut(text) else text
-
-
-def _is_cut(text: str) -> bool:
-    return text.endswith("...") or "...)" in text or "... " in text
+    try:
+        return " | ".join(terms(0, 0))
+    except OverflowError:
+        return "<a condition too long to show>"
 
 
 def _both(first: Terms, second: Terms) -> str:
@@ -61,9 +61,10 @@ def _cover(
     constants: Container[str],
 ) -> Terms:
     """Conjunctions of a group's predicates that cover the cells needed and only those allowed."""
-    terms, needed = [], needed.copy()
-    while needed.any():
-        cell = group.cells[needed.argmax()]
+    terms: dict[str, np.ndarray] = {}
+    left = needed.copy()
+    while left.any():
+        cell = group.cells[left.argmax()]
         differs = group.cells != cell
         misses, kept = differs.sum(axis=1), []
         for i in np.argsort(cell, kind="stable"):  # denials are the first to be dropped
@@ -74,9 +75,11 @@ def _cover(
         literals = [
             _literal(predicates[group.members[i]], cell[i], constants) for i in sorted(kept)
         ]
-        terms.append(_conjunction(literals))
-        needed &= misses > 0
-    return terms
+        covered = needed & (misses == 0)
+        terms = {text: cells for text, cells in terms.items() if (cells & ~covered).any()}
+        terms[_conjunction(literals)] = covered
+        left &= ~covered
+    return list(terms)
 
 
 def _literal(predicate: Predicate, holds: bool, constants: Container[str]) -> tuple[str, ...]:

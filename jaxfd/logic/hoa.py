@@ -63,14 +63,14 @@ def from_hoa(source: Source, constants: Constants) -> Machine:
         raise ValueError(f"a monitor has exactly one Start state: {_REMEDY}")
     index = {int(start[0]): 0}
     edges = []
-    for state_label, number, _, state_marks, *rows in (state.children for state in states):
-        location = index.setdefault(int(number), len(index))
+    for state_label, number, _, state_marks, *rows in (tree.children for tree in states):
+        state = index.setdefault(int(number), len(index))
         for label, target, marks in (row.children for row in rows):
             if not (label or state_label):
                 raise ValueError(f"an edge of state {number} has no [label]: {_REMEDY}")
             sets = frozenset(int(m) for part in (state_marks, marks) if part for m in part.children)
             outcome = index.setdefault(int(target), len(index)), sets & required
-            edges.append((location, labels.guard(label or state_label), outcome))
+            edges.append((state, labels.guard(label or state_label), outcome))
     names = [f"state {number}" for number in index]
     alphabet, chosen = choose_edges(edges, names, constants, source["exclusive"])
 

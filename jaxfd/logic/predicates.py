@@ -85,7 +85,9 @@ class Cut(NamedTuple):
 
     def threshold(self, constants: Mapping[str, Any]) -> Any:
         """The value of the subject at which the two sides are equal."""
-        return sum((weight * evaluate(term, constants) for term, weight in self.terms), 0.0)
+        total = sum((weight * evaluate(term, constants) for term, weight in self.terms), 0.0)
+        # Rounding must not open a gap between 0.1 + 0.2 and 0.3.
+        return float(f"{total:.14g}") if isinstance(total, float) else total
 
 
 def as_cut(predicate: Predicate, constants: Container[str]) -> Cut:

@@ -20,21 +20,26 @@ OPTIONS = "relabel-bool=0,relabel-overlap=0,tls-impl=1"
 class Translator:
     """Spot over an alphabet of numbered letters, whose binary digits are its propositions."""
 
-    def __init__(self, conditions: list[str], letters: int) -> None:
+    def __init__(self, conditions: list[str]) -> None:
         """Each condition is a string with a 0 or a 1 for each letter."""
         import buddy
         import spot
 
-        self.spot, self.buddy, self.make, self.letters = spot, buddy, spot.formula, letters
-        self.bits = (letters - 1).bit_length()
+        self.spot, self.buddy, self.make, self.letters = (
+            spot,
+            buddy,
+            spot.formula,
+            len(conditions[0]),
+        )
+        self.bits = (self.letters - 1).bit_length()
         self.owner = spot.make_twa_graph()  # keeps the propositions registered
         self.variables = [self.owner.register_ap(f"p{bit}") for bit in range(self.bits)]
-        # Spare numbers repeat the last letter, so that every valuation can happen.
-        padded = [truth.ljust(2**self.bits, truth[-1]) for truth in conditions]
-        self.conditions = [spot.bdd_to_formula(self.bdd(truth, 0)) for truth in padded]
+        self.conditions = [spot.bdd_to_formula(self.bdd(truth)) for truth in conditions]
 
-    def bdd(self, truth: str, bit: int) -> Any:
+    def bdd(self, truth: str, bit: int = 0) -> Any:
         """The decision diagram of a truth table, from digit `bit` on."""
+        # Spare numbers repeat the last letter, so that every valuation can happen.
+        truth = truth.ljust(2 ** (self.bits - bit), truth[-1])
         if "0" not in truth or "1" not in truth:
             return self.buddy.bddtrue if truth[0] == "1" else self.buddy.bddfalse
         half = len(truth) // 2
@@ -73,7 +78,7 @@ class Translator:
                 return self.until([make.ff(), *args][-2], args[-1], low, high, release=True)
             case "B":  # Chen and Kumar, section II: a B b is !(!a U b)
                 return self.until(args[0], make.Not(args[1]), low, high, release=True)
-        return self.until(*args, low, high, release=False, weak=True)
+        return self.until(args[0], args[1], low, high, release=False, weak=True)
 
     def until(
         self, left: Any, right: Any, low: int, high: int | None, release: bool, weak: bool = False
@@ -91,18 +96,32 @@ class Translator:
             result = both([left, make.X(result)])
         return result
 
-    def monitor(self, formula: Any) -> Any:
-        """The minimal deterministic automaton of the prefixes that can still satisfy a formula."""
+    def automaton(self, table: list[list[int]]) -> Any:
+        """Spot's automaton for a table of next states."""
+        automaton, bdd = self.spot.make_twa_graph(), cache(self.bdd)
+        automaton.copy_ap_of(self.owner)
+        automaton.new_states(len(table))
+        automaton.set_init_state(0)
+        for source, row in enumerate(table):
+            for target in set(row) - {-1}:
+                automaton.new_edge(source, target, bdd("".join("01"[t == target] for t in row)))
+        return automaton
+
+    def monitor(self, formula: Any, others: list[Any]) -> Any:
+        """The minimal deterministic automaton of the prefixes that can still satisfy them all."""
         spot = self.spot
-        first = spot.translate(formula, "monitor", "det", xargs=OPTIONS)
-        result = spot.postprocess(first, "monitor", "det")
+        kind = ("monitor", "det") if formula.is_syntactic_safety() else ("low", "any")
+        first = spot.translate(formula, *kind, xargs=OPTIONS)
+        result = spot.postprocess(reduce(spot.product, others, first), "monitor", "det")
         if not (result.acc().is_t() and spot.is_deterministic(result)):
             raise RuntimeError("Spot did not return a deterministic monitor")
         return result
 
     def lasso(self, monitor: Any, violation: Any) -> list[list[int]] | None:
         """The letters of a violation that the monitor never rejects: a prefix and a cycle."""
-        word = monitor.intersecting_word(self.spot.translate(violation, "low", "any", xargs=OPTIONS))
+        word = monitor.intersecting_word(
+            self.spot.translate(violation, "low", "any", xargs=OPTIONS)
+        )
         if not word:
             return None
         word.simplify()
@@ -121,19 +140,22 @@ class Translator:
                 row[letter] = target
         return [row[: self.letters] for row in rows]
 
-    def answer(self, formula: Any, assume: Any, max_states: int) -> dict[str, Any]:
-        """The tables of `formula & assume` and of `assume`, or the reason that there are none."""
-        make, answer = self.make, {}
-        assumed = make.tt() if assume is None else self.formula(assume)
-        for part, checked in ("assume", assumed), ("formula", self.formula(formula)):
-            monitor = self.monitor(make.And([checked, assumed]))
+    def answer(self, parts: dict[str, Any], max_states: int) -> dict[str, Any]:
+        """The tables of `assume` and then of `formula & assume`, or why there are none.
+
+        Each part is the conjunction of a safe table and a formula. It is prediagnosable (Chen and
+        Kumar, Definition 1) if no word that its monitor lets pass violates that formula.
+        """
+        answer, assumed = {}, list[Any]()
+        for part, (table, outline) in parts.items():
+            formula = self.formula(outline)
+            monitor = self.monitor(formula, [*assumed, self.automaton(table)] if table else assumed)
             if monitor.num_states() > max_states:
-                return {"states": monitor.num_states()}
-            if not checked.is_syntactic_safety():
-                given = assumed if part == "formula" else make.tt()
-                if lasso := self.lasso(monitor, make.And([make.Not(checked), given])):
-                    return {"lasso": lasso, "part": part}
-            answer[part] = self.table(monitor)
+                raise MemoryError
+            safe = formula.is_syntactic_safety()
+            if not safe and (lasso := self.lasso(monitor, self.make.Not(formula))):
+                return {"lasso": lasso, "part": part}
+            answer[part], assumed = self.table(monitor), [monitor]
         return answer
 
 
@@ -153,14 +175,11 @@ def main() -> dict[str, Any]:
         return {"missing": str(error)}
     restrict(resource.RLIMIT_CORE, 0)
     restrict(resource.RLIMIT_CPU, job["seconds"])
-    translator = Translator(job["conditions"], job["letters"])
+    translator = Translator(job["conditions"])
     with suppress(FileNotFoundError):  # only Linux limits memory; elsewhere the time limit serves
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         restrict(resource.RLIMIT_AS, used + job["bytes"])
-    try:
-        return translator.answer(job["formula"], job["assume"], job["max_states"])
-    except MemoryError:
-        return {"exhausted": True}
+    return translator.answer(job["parts"], job["max_states"])
 
 
 if __name__ == "__main__":

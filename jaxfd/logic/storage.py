@@ -70,7 +70,7 @@ def read_text(path: str | os.PathLike[str], limit: int) -> str:
         content = file.read(limit + 1)
     if len(content) > limit:
         raise ValueError(f"{path} is past the limit of {limit:,} bytes for such a file")
-    return content.decode("utf-8-sig")
+    return content.decode("utf-8-sig", errors="replace")
 
 
 def checksum(fields: dict[str, Any]) -> str:

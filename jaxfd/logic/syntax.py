@@ -25,7 +25,8 @@ _GRAMMAR = rf"""
 ?conjunction: until (_AND until)*
 ?until: prefix | prefix UNTIL [bounds] until
 ?prefix: comparison | NOT prefix -> negation | TEMPORAL [bounds] prefix
-bounds: "[" sum [TO [sum]] "]"
+bounds: "[" sum [upto] "]"
+upto: (".." | "," | ":") [sum]
 ?comparison: sum (COMPARE sum)*
 ?sum: product | sum SIGN product -> arithmetic
 ?product: signed | product TIMES signed -> arithmetic
@@ -48,7 +49,6 @@ COMPARE: /[<>=!]=|[<>=≤≥≠]/
 POWER.2: /\*\*|\^/
 TIMES: /[*\/]/
 SIGN: /[-+]/
-TO: /\.\.|[,:]/
 NAME: /{NAME}/
 QUOTED: /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'/s
 NUMBER: /(?:[0-9]+(?:\.(?!\.)[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?/
@@ -223,11 +223,12 @@ class _Reader:
         if tree is None:
             return None
         parts: list[Any] = tree.children
-        low, is_range, high = parts
-        if op == "X" and is_range:
+        low, upto = parts
+        if op == "X" and upto:
             raise self.error(tree, "X takes one number, as in X[3] (F and G take a range)")
-        if op != "X" and not is_range:
+        if op != "X" and not upto:
             raise self.error(tree, f"{op} takes a range, as in {op}[0..3]")
+        high = upto and upto.children[0]
         return self.number(low), None if high is None else self.number(high)
 
 

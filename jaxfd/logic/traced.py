@@ -18,7 +18,8 @@ from jaxfd.logic.predicates import as_cut
 def is_exact(machine: Machine, constants: Mapping[str, Any]) -> Any:
     """Whether the thresholds keep their order, and no location has lost its last way on."""
     groups = machine.alphabet.groups
-    exact = reduce(operator.and_, (group.keeps_order(constants) for group in groups), True)
+    finite = [abs(value) < math.inf for value in constants.values()]
+    exact = reduce(operator.and_, [*finite, *(g.keeps_order(constants) for g in groups)], True)
     if (families := unordered_families(machine)) is None:
         return exact
     truth = jnp.zeros((1, len(machine.alphabet.predicates)), bool)

@@ -26,6 +26,7 @@ from jaxfd.logic.machine import (
 )
 from jaxfd.logic.predicates import evaluate
 from jaxfd.logic.syntax import TEMPORAL, ZERO, Node, is_temporal, names, parse, show, walk
+from jaxfd.logic.timers import longest, operand_signs, split
 
 _INSTALL = (
     "compiling a formula needs Spot: install it with `conda install -c conda-forge spot` (the "
@@ -69,15 +70,8 @@ def _compile(source: Source, constants: Constants) -> Machine:
     conditions: dict[Node, int] = {}
     outlines = {part: _outline(tree, conditions, constants) for part, tree in trees.items()}
     alphabet, truth = build_alphabet(list(conditions), constants, source["exclusive"])
-    job = {
-        "assume": None,
-        **outlines,
-        "conditions": ["".join(column) for column in np.where(truth.T, "1", "0")],
-        "letters": len(truth),
-        "max_states": min(limits.MAX_LOCATIONS, limits.MAX_TABLE // len(truth)),
-        **limits.spot_budget(max(map(_widest, outlines.values()))),
-    }
-    answer = _ask_spot(json.dumps(job))
+    columns = tuple("".join(column) for column in np.where(truth.T, "1", "0"))
+    answer = _solve(json.dumps(outlines), columns)
     if "lasso" in answer:
         letters = np.arange(len(truth))
         prefix, cycle = (
@@ -108,16 +102,6 @@ def _outline(node: Node, conditions: dict[Node, int], constants: Constants) -> A
     return [op, bounds, *(_outline(arg, conditions, constants) for arg in args)]
 
 
-def _widest(outline: Any) -> int:
-    """The widest range, leaving out those that start so late that they must be cheap or hopeless."""
-    if isinstance(outline, int):
-        return 0
-    _, bounds, *operands = outline
-    low, high = bounds or (0, None)
-    counts = high is not None and low < limits.MAX_LOCATIONS.bit_length()
-    return max(high - low if counts else 0, *map(_widest, operands))
-
-
 def _gathered(node: Node) -> Node:
     """Join conditions, as `G a & G b` into `G(a & b)`, so that fewer letters tell them apart."""
     if node.op not in ("&", "|"):
@@ -128,7 +112,7 @@ def _gathered(node: Node) -> Node:
             pending += arg.args
         elif not is_temporal(arg):
             present.append(arg)
-        elif (node.op, arg.op, arg.value) == ("&", "G", None):
+        elif node.op == "&" and arg == Node("G", arg.args) and not is_temporal(arg.args[0]):
             always.append(arg.args[0])
         else:
             rest.append(arg)
@@ -159,9 +143,7 @@ def _bounded(node: Node, steps: int, signs: set[bool]) -> Node:
     op, args, ends = node
     if not is_temporal(node):
         return node
-    flipped = {not sign for sign in signs}
-    each = {"!": [flipped], "->": [flipped, signs], "B": [signs, flipped]}.get(op)
-    each = each or [{True, False} if op in ("<->", "xor") else signs] * len(args)
+    each = [{a == b for a in signs for b in own} for own in operand_signs(op, len(args))]
     low, high = ends or (ZERO, None)
     if op in TEMPORAL and op != "X" and high is None and (op in ("F", "U")) in signs:
         deadline = Node("number", (), float(steps))
@@ -169,37 +151,48 @@ def _bounded(node: Node, steps: int, signs: set[bool]) -> Node:
     return Node(op, tuple(_bounded(a, steps, s) for a, s in zip(args, each, strict=True)), ends)
 
 
-@lru_cache(maxsize=128)
-def _ask_spot(job_text: str) -> dict[str, Any]:
-    """The locations and table for a job of `spot_process`, or the lasso that stands against it."""
+@lru_cache(maxsize=64)
+def _solve(outlines_text: str, conditions: tuple[str, ...]) -> dict[str, Any]:
+    """The locations and table of a formula and its assumption, or the lasso that forbids them."""
     if importlib.util.find_spec("spot") is None:
         raise ImportError(_INSTALL)
-    job = {**json.loads(job_text), "path": list(map(str, sys.path))}
-    command = [sys.executable, "-P", "-S", str(Path(__file__).with_name("spot_process.py"))]
-    done = subprocess.run(command, input=json.dumps(job), capture_output=True, text=True)
-    if done.returncode > 0 and "memory" not in done.stderr.lower():
-        raise ValueError(f"Spot cannot compile this formula: {done.stderr.strip()[-200:]}")
-    answer = {"exhausted": True} if done.returncode else json.loads(done.stdout.splitlines()[-1])
-    if "missing" in answer:
-        raise ImportError(f"{_INSTALL} ({answer['missing']})")
-    if "exhausted" in answer:
-        raise ValueError(
-            "the monitor is too large to build within the limits of "
-            f"{limits.MAX_LOCATIONS:,} locations, {job['bytes'] >> 20} MB and {job['seconds']} s. "
-            "An exact delay, as in G(a -> X[n] b) or G(a -> F[n..m] b), takes about 2^n locations: "
-            "start the range at 0, shorten the delay, or split the requirement into several"
-        )
+    outlines, letters = json.loads(outlines_text), len(conditions[0])
+    truth = np.array([list(column) for column in conditions]).T == "1"
+    parts = {part: split(outline, truth) for part, outline in sorted(outlines.items())}
+    # Spot's time to minimise a chain grows as the square of its length.
+    extra = 10 * max(map(longest, outlines.values())) ** 2 // limits.MAX_BOUND**2
+    answer = _ask_spot(
+        parts=parts,
+        conditions=conditions,
+        max_states=min(limits.MAX_LOCATIONS, limits.MAX_TABLE // letters),
+        seconds=limits.SPOT_SECONDS + extra,
+        bytes=limits.SPOT_BYTES,
+    )
     if "lasso" in answer:
         return answer
-    limits.check_size(answer.get("states", 0), job["letters"])
-    if job["assume"] is None:
-        table = np.array([*answer["formula"], [-1] * job["letters"]], np.int32)
-        locations, table = breadth_first(table % len(table), [FAULT])
-    else:
+    if "assume" in parts:
         table = _with_assumption(np.array(answer["formula"]), np.array(answer["assume"]))
         locations, table = breadth_first(minimise(table, sinks=2), [FAULT, BROKEN])
+    else:
+        table = np.array([*answer["formula"], [-1] * letters], np.int32)
+        locations, table = breadth_first(table % len(table), [FAULT])
     limits.check_size(*table.shape)
     return {"locations": locations, "table": table}
+
+
+def _ask_spot(**job: Any) -> dict[str, Any]:
+    """The answer of `spot_process` to a job."""
+    command = [sys.executable, "-P", "-S", str(Path(__file__).with_name("spot_process.py"))]
+    text = json.dumps({**job, "path": list(map(str, sys.path))})
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    if done.returncode > 0 and "memory" not in done.stderr.lower():
+        raise ValueError(f"Spot cannot compile this formula: {done.stderr.strip()[-200:]}")
+    if done.returncode:
+        raise limits.too_large()
+    answer: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+    if "missing" in answer:
+        raise ImportError(f"{_INSTALL} ({answer['missing']})")
+    return answer
 
 
 def _with_assumption(both: np.ndarray, assumed: np.ndarray) -> np.ndarray:

@@ -1,0 +1,83 @@
+import random
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxfd as fd
+
+RESPONSE = """HOA: v1 /* after p, q */ name: "G(p -> Xq)" States: 2 Start: 1
+AP: 2 "p" "q" Alias: @calm !0
+acc-name: all Acceptance: 0 t properties: trans-labels explicit-labels
+--BODY--
+State: 0 "waiting" [@calm & 1] 1 [!(@calm | !1)] 0
+State: 1 [@calm] 1 [0] 0
+--END--"""
+
+
+def hoa(body, acceptance="1 Inf(0)"):
+    return f'HOA: v1 Start: 0 AP: 1 "p" Acceptance: {acceptance} --BODY-- {body} --END--'
+
+
+def test_propositions_become_comparisons(tmp_path):
+    (tmp_path / "m.hoa").write_text(RESPONSE)
+    monitor = fd.read_hoa(tmp_path / "m.hoa", {"q": "temp > warm"}, warm=80)
+    assert monitor.run({"p": [1, 0, 1, 0], "temp": [0, 81, 0, 80]}).tolist() == [1, 0, 1, 2]
+    monitor.save(tmp_path / "m.json")
+    assert fd.load_monitor(tmp_path / "m.json").fingerprint == monitor.fingerprint
+
+
+def test_a_state_with_no_future_is_already_a_fault():
+    expected = [("l0", "!p", "l0"), ("l0", "p", "fault"), ("fault", "true", "fault")]
+    assert fd.read_hoa(RESPONSE, {"q": "x > 1 & x < 0"}).edges() == expected
+    assert fd.read_hoa(hoa("State: 0 {0} [!0] 0 [0] 1 State: 1 [t] 1")).edges() == expected
+    assert fd.read_hoa(hoa("State: 0 [!0] 0 {0} [0] 1 {0}")).edges() == expected
+    with pytest.warns(UserWarning, match="never be met"):
+        fd.read_hoa(hoa("State: 0 [t] 0"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (hoa("State: 0 [0] 0 {0} [!0] 0"), "no finite evidence"),
+        (hoa("State: 0 [t] 0 [0] 1 State: 1 [0] 1", "0 t"), "must be deterministic"),
+        (hoa("State: 0 [t] 0", "1 Fin(0)"), "neither t nor Büchi"),
+        (hoa("State: 0 [t] 0&0"), "line 1, column"),
+        (hoa("State: 0 0 0"), "no \\[label\\]"),
+        (hoa("State: 0 [3] 0"), "uses 3"),
+        (hoa("State: 0 [t] 0", "0 t Start: 1"), "one Start"),
+        (hoa("State: 0 [@a] 0", "0 t Alias: @a !@a"), "limits"),
+        (hoa("State: 0 [t] 0") * 2, "one non-alternating"),
+    ],
+    ids=range(9),
+)
+def test_refusals(text, message):
+    with pytest.raises(ValueError, match=message):
+        fd.read_hoa(text)
+
+
+@pytest.mark.filterwarnings("ignore:this requirement can never")
+def test_damaged_text_gives_a_monitor_or_a_value_error():
+    rng, outcomes = random.Random(0), set()
+    for at in range(RESPONSE.index("--BODY")):
+        text = RESPONSE[:at] + rng.choice(["", "0", '"', "&", " "]) + RESPONSE[at + 1 :]
+        try:
+            outcomes.add(type(fd.read_hoa(text)))
+        except ValueError:
+            outcomes.add(ValueError)
+    assert outcomes == {fd.Monitor, ValueError}
+
+
+@pytest.mark.spot
+def test_spots_own_output():
+    text = 'G(a -> F[0..3] "x > 1") & (a R "x < 5")'
+    script = f"import spot; print(spot.translate({text!r}, 'buchi', 'det', 'complete').to_str())"
+    read = fd.read_hoa(subprocess.check_output([sys.executable, "-c", script], text=True))
+    compiled = fd.ltl(text.replace('"', ""))
+    rng = np.random.default_rng(0)
+    signals = {"a": rng.random((500, 12)) < 0.3, "x": rng.exponential(1.5, (500, 12))}
+    faults = [np.asarray(jax.jit(m.run)(signals)) == m.fault for m in (read, compiled)]
+    np.testing.assert_array_equal(*faults)
+    assert 0.1 < faults[0][:, -1].mean() < 0.9
