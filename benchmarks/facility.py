@@ -46,14 +46,14 @@ def diagnose(plant, sensors, special, log):
     return lambda: counter.run(log).p_fault
 
 
-def loop_with_splu(plant, sensors, special, log):
+def loop_with_splu(plant, sensors, special, log, tolerances=TOLERANCES):
     platform, n = Platform(plant, sensors), len(plant.states)
     factors = splu((sparse.eye_array(2 * n) - doubled(plant, special, platform.silence)).T.tocsc())
     reported = [doubled(plant, special, column).T.tocsr() for column in platform.table.T]
 
     def run():
-        p_fault = np.empty((len(TOLERANCES), len(log)))
-        for i, tolerance in enumerate(TOLERANCES):
+        p_fault = np.empty((len(tolerances), len(log)))
+        for i, tolerance in enumerate(tolerances):
             phi = np.append(plant.initial, np.zeros(n))
             for k, symbol in enumerate(log):
                 phi = reported[symbol] @ factors.solve(phi)

@@ -6,10 +6,12 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
+import graphviz
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.core.arrays import digest, is_traced
+from jaxfd.core.drawing import draw_graph
 
 SUM_TOLERANCE = 1e-5
 """How far probabilities may sum from 1. They are rescaled before use."""
@@ -163,6 +165,11 @@ class Automaton:
                     f"{role} {name!r} is not an event of the plant. {suggest(name, self.events)}"
                 )
         return np.array([index[name] for name in names], np.int32)
+
+    def draw(self) -> graphviz.Digraph:
+        """A Graphviz picture of the automaton, or of its first part if it is large."""
+        edges = ((a, f"{event} {p:.3g}", b) for a, event, b, p in self.transitions)
+        return draw_graph(self.states, edges, [self.states[i] for i in self.initial.nonzero()[0]])
 
     def __repr__(self) -> str:
         return (

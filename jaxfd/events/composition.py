@@ -52,8 +52,11 @@ def compose(*components: Automaton, weights: Sequence[Any] | None = None) -> Aut
         Lin, Garcia and Yoo (2011), section V-D.
     """
     parts = _weighted_parts(components, weights)
-    if len(parts) == 1:
-        return parts[0][0]
+    return parts[0][0] if len(parts) == 1 else Automaton(synchronise(parts))
+
+
+def synchronise(parts: tuple[tuple[Automaton, Any], ...]) -> Storage:
+    """The product of weighted automata. One of weight 0 only follows the others."""
     events = tuple(dict.fromkeys(event for plant, _ in parts for event in plant.events))
     movers = [_Mover(plant, events) for plant, _ in parts]
     owners = np.sum([mover.alphabet for mover in movers], axis=0)
@@ -68,7 +71,8 @@ def compose(*components: Automaton, weights: Sequence[Any] | None = None) -> Aut
         row = np.full(len(source), -1)
         row[moves] = rows
         total, share = mover.event_probabilities()
-        drawn = drawn + weight * total[row] * (row >= 0)
+        turn = weight + mover.plant.urgent[mover.plant.source[row]]
+        drawn = drawn + turn * total[row] * (row >= 0)
         given_event = given_event * (share[row] * (row >= 0) + (row < 0))
     rate = drawn * given_event
     totals = group_sums(rate, source, len(names))
@@ -78,19 +82,17 @@ def compose(*components: Automaton, weights: Sequence[Any] | None = None) -> Aut
             "that another cannot take. Give one of them a way on, or rename the event"
         )
     pairs = list(zip((plant for plant, _ in parts), tuples.T, strict=True))
-    return Automaton(
-        Storage(
-            states=names,
-            events=events,
-            source=source,
-            event=event,
-            target=target,
-            probability=rate / totals[source],
-            initial=math.prod(_rescaled(plant.initial)[local] for plant, local in pairs),
-            unobservable=frozenset().union(*(plant.unobservable for plant, _ in pairs)),
-            urgent=reduce(np.logical_or, (plant.urgent[local] for plant, local in pairs)),
-            parts=parts,
-        )
+    return Storage(
+        states=names,
+        events=events,
+        source=source,
+        event=event,
+        target=target,
+        probability=rate / totals[source],
+        initial=math.prod(_rescaled(plant.initial)[local] for plant, local in pairs),
+        unobservable=frozenset().union(*(plant.unobservable for plant, _ in pairs)),
+        urgent=reduce(np.logical_or, (plant.urgent[local] for plant, local in pairs)),
+        parts=parts,
     )
 
 
@@ -213,11 +215,11 @@ def _moves(movers: list[_Mover], batch: np.ndarray) -> Any:
     {component: its transition in each move, or -1}.
     """
     urgent = np.array([m.plant.urgent[local] for m, local in zip(movers, batch.T, strict=True)])
+    must_move = np.where(urgent.any(0), len(movers) - 1 - urgent[::-1].argmax(0), -1)
     led = np.zeros_like(movers[0].alphabet)
     for i, leader in enumerate(movers):
         position, row = leader.leaving(batch[:, i], 0, len(led))
-        may_move = ~urgent.any(0) | (urgent.argmax(0) == i)
-        keep = may_move[position] & ~led[leader.event[row]]
+        keep = ~led[leader.event[row]]
         position, rows = position[keep], {i: row[keep]}
         for j, other in enumerate(movers[i + 1 :], i + 1):
             event = leader.event[rows[i]]
@@ -228,7 +230,11 @@ def _moves(movers: list[_Mover], batch: np.ndarray) -> Any:
                 position, rows = position[keep], {k: chosen[keep] for k, chosen in rows.items()}
                 rows[j] = np.concatenate([np.full(len(alone), -1), row])
         led = led | leader.alphabet
-        yield position, leader.event[rows[i]], rows
+        keep = must_move[position] < 0
+        for j, chosen in rows.items():
+            keep |= (must_move[position] == j) & (chosen >= 0)
+        rows = {j: chosen[keep] for j, chosen in rows.items()}
+        yield position[keep], leader.event[rows[i]], rows
 
 
 def _state_names(plants: list[Automaton], tuples: np.ndarray) -> tuple[str, ...]:

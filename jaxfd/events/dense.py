@@ -14,7 +14,7 @@ import numpy as np
 from jaxfd.core.arrays import einsum, matmul
 from jaxfd.events.belief import ABSENT, STEEPEST, Belief, power_of_two
 from jaxfd.events.model import Model, round_up
-from jaxfd.events.silence import Paths, silent_paths
+from jaxfd.events.silence import silent_paths, visits
 
 MAX_STATES = 1024
 MAX_SLOTS = 128
@@ -26,6 +26,7 @@ class DenseMatrices(NamedTuple):
 
     Attributes:
         blocks: (symbols, states + 1, special events, 2, slots). The last row starts from π₀.
+            With no special event, the middle axes are (1, 1) and hold all of Φ(y).
         support: (symbols + 1, slots): the state in each slot. The last row is for the start.
         valid: whether the model's numbers are probabilities.
     """
@@ -43,13 +44,13 @@ class DenseMatrices(NamedTuple):
         """φ Φ(y). Each new slot takes the highest exponent among those that lead to it."""
         rows = jnp.asarray(self.support)[belief.last]
         block = jnp.asarray(self.blocks).at[symbol, rows].get(mode="promise_in_bounds")
-        leads = (block[:, 0, 0] + block[:, 0, 1] > 0) & (belief.mass[0, :, :1] > 0)
+        leads = (block[:, 0].sum(1) > 0) & (belief.mass[0, :, :1] > 0)
         exponent = jnp.where(leads, belief.exponent[:, None], ABSENT).max(0)
         exponent = jnp.where(exponent > ABSENT, exponent, 0)
         scale = power_of_two(jnp.minimum(belief.exponent[:, None] - exponent, STEEPEST))
-        normal, faulty = (block[:, :, half] * scale[:, None] for half in (0, 1))
-        becoming = (faulty * belief.mass[:, :, 0].T[:, :, None]).sum(0)
-        return einsum("ikj,kic->kjc", normal, belief.mass) + becoming[..., None], exponent
+        block = block * scale[:, None, None]
+        becoming = (block[:, :, 1:].sum(2) * belief.mass[:, :, 0].T[:, :, None]).sum(0)
+        return einsum("ikj,kic->kjc", block[:, :, 0], belief.mass) + becoming[..., None], exponent
 
     def forecast(self, weights: jax.Array, last: jax.Array) -> jax.Array:
         """The probability that each symbol comes next."""
@@ -65,7 +66,7 @@ def dense_matrices(model: Model) -> DenseMatrices | None:
     transition, symbol = np.nonzero(model.possible[model.event])
     entered[symbol, model.target[transition]] = True
     slots = min(round_up(max(entered.sum(1).max(), 1), 16), states)
-    if slots > MAX_SLOTS or symbols * states * slots * len(model.special) > MAX_ENTRIES:
+    if slots > MAX_SLOTS or symbols * states * slots * max(len(model.special), 1) > MAX_ENTRIES:
         return None
     support = np.argsort(~entered, axis=1, kind="stable")[:, :slots]
     support = np.vstack([support, np.full(slots, states)]).astype(np.int32)
@@ -74,17 +75,9 @@ def dense_matrices(model: Model) -> DenseMatrices | None:
 
 @jax.jit
 def _build(model: Model, support: jax.Array, slot: jax.Array) -> DenseMatrices:
-    one = partial(_diagnoser_matrices, model, slot, support.shape[1])
-    blocks = jax.vmap(one, out_axes=2)(model.special)
-    first = einsum("i,yikhj->ykhj", model.initial, blocks)
-    blocks = jnp.concatenate([blocks, first[:, None]], 1)
-    return DenseMatrices(blocks, support, model.valid)
-
-
-def _diagnoser_matrices(model: Model, slot: jax.Array, slots: int, special: jax.Array) -> jax.Array:
     """Equation (9): Φ(y) = (I - E)⁻¹ Y(y), any silent events and then one reported as y."""
-    symbols, states = slot.shape
-    moves = model.moves(special)
+    (symbols, states), slots = slot.shape, support.shape[1]
+    product = partial(einsum, "ij,jys->yis")
 
     def silent(probability: jax.Array) -> jax.Array:
         values = probability * model.silence[model.event]
@@ -95,6 +88,15 @@ def _diagnoser_matrices(model: Model, slot: jax.Array, slots: int, special: jax.
         values = probability[:, None] * model.table[model.event]
         return jnp.zeros((states, symbols, slots)).at[where].add(values, mode="drop")
 
-    waiting = silent_paths(moves.map(silent), model.exits())
-    paths: Paths = waiting.then(moves.map(reported), partial(einsum, "ij,jys->yis"))
-    return jnp.stack(paths, 2)
+    def halves(special: jax.Array) -> jax.Array:
+        moves = model.moves(special)
+        waiting = silent_paths(moves.map(silent), model.exits())
+        return jnp.stack(waiting.then(moves.map(reported), product), 2)
+
+    if len(model.special):
+        blocks = jax.vmap(halves, out_axes=2)(model.special)
+    else:
+        waiting = visits(silent(model.probability), model.exits())
+        blocks = product(waiting, reported(model.probability))[:, :, None, None]
+    first = (model.initial[:, None, None, None] * blocks).sum(1, keepdims=True)
+    return DenseMatrices(jnp.concatenate([blocks, first], 1), support, model.valid)

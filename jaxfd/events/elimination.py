@@ -15,7 +15,7 @@ BLOCK = 256
 
 _MOVE_COST = 8  # One sparse move takes about as long as this many entries of the core.
 _SHARE = 0.3  # A round chooses among this share of the states, those that make least fill.
-_MAX_FILL = 20_000_000
+_MAX_WORK = 30_000_000  # Moves handled over all rounds, which bounds a plan's time and memory.
 _MAX_ROUNDS = 150
 
 
@@ -60,14 +60,14 @@ class Plan(NamedTuple):
 def make_plan(source: np.ndarray, target: np.ndarray, states: int) -> Plan:
     """Add rounds for as long as they make a solve cheaper."""
     first = _merge(source, target, states)
-    graph, remaining, fill = first.graph, np.ones(states, bool), 0
+    graph, remaining, work = first.graph, np.ones(states, bool), 0
     rounds: list[Round] = []
     random = np.random.default_rng(0)
     while (left := int(remaining.sum())) and len(rounds) < _MAX_ROUNDS:
         chosen = _independent_states(graph, remaining, random)
-        fill += int(_fill(graph, states)[chosen].sum())
+        work += len(graph.source) + int(_fill(graph, states)[chosen].sum())
         moves = chosen[graph.source].sum() + chosen[graph.target].sum() + BLOCK
-        if fill > _MAX_FILL or _MOVE_COST * moves > left**2 - (left - int(chosen.sum())) ** 2:
+        if work > _MAX_WORK or _MOVE_COST * moves > left**2 - (left - int(chosen.sum())) ** 2:
             break
         rounds.append(_eliminate(graph, chosen))
         graph, remaining = rounds[-1].merge.graph, remaining & ~chosen
@@ -114,4 +114,5 @@ def _eliminate(graph: Graph, chosen: np.ndarray) -> Round:
     owner, second = spans(*np.searchsorted(source, [target[entering], target[entering] + 1]))
     first = entering[owner]
     merge = _merge(source[np.append(kept, first)], target[np.append(kept, second)], len(chosen))
-    return Round(chosen, entering, leaving, kept, first, second, merge)
+    moves = (index.astype(np.int32) for index in (entering, leaving, kept, first, second))
+    return Round._make((chosen, *moves, merge))

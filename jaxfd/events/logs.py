@@ -44,10 +44,14 @@ class Alphabet:
     def encode_one(self, symbol: Any) -> Any:
         """The index of one symbol."""
         if isinstance(symbol, str) and symbol in self.index:
-            return np.int32(self.index[symbol])
+            return self.index[symbol]
+        plain = isinstance(symbol, int | np.integer) and not self.numbered
+        if plain and 0 <= symbol < len(self.symbols):
+            return int(symbol)
         if np.ndim(symbol):
             raise ValueError("step takes one symbol. For a log, use run")
-        return self._indices(symbol[None] if isinstance(symbol, jax.Array) else [symbol])[0]
+        index = self._indices(symbol[None] if isinstance(symbol, jax.Array) else [symbol])[0]
+        return index if is_traced(index) else int(index)
 
     def _indices(self, logs: Any, run: int | None = None) -> Any:
         if is_traced(logs):
@@ -104,7 +108,8 @@ class Alphabet:
                 run = batch[0] if batch else run
                 raise ValueError(
                     f"{'' if run is None else f'run {run}, '}step {step}: {name!r} is neither a "
-                    f"symbol of the sensors nor an event of the plant. {suggest(name, self.symbols)}"
+                    "symbol of the sensors nor an event of the plant. "
+                    + suggest(name, self.symbols)
                 )
         return indices[place].reshape(values.shape)
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxfd.core.arrays import is_traced
 from jaxfd.events.automaton import SUM_TOLERANCE, Automaton, group_sums
 from jaxfd.events.sensor import Platform
 from jaxfd.events.silence import Paths
@@ -56,6 +57,7 @@ def model_of(plant: Automaton, platform: Platform, special: np.ndarray) -> Model
         valid = valid & (abs(sums - 1) <= 2 * SUM_TOLERANCE).all()
     symbols = len(platform.symbols)
     width = round_up(max(symbols, min(len(plant.events), 63)) + 1, 16)
+    width = symbols + 1 if is_traced(totals, outputs) else width
     widen = (0, 0), (0, width - symbols)
     xp = platform.table.__array_namespace__()
     return Model(

@@ -37,6 +37,10 @@ class Paths(NamedTuple):
         faulty = times(self.normal, other.faulty) + times(self.faulty, other.total)
         return Paths(times(self.normal, other.normal), faulty)
 
+    def pick(self, index: Any) -> "Paths":
+        """Index both halves."""
+        return Paths(self.normal[index], self.faulty[index])
+
     def map(self, function: Callable) -> "Paths":
         """Apply a linear function to both halves."""
         return Paths(function(self.normal), function(self.faulty))

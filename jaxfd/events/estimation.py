@@ -1,0 +1,153 @@
+"""Estimating an automaton's probabilities from logs in which every event was seen."""
+
+from collections import defaultdict
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfd.events.automaton import Automaton, group_sums
+
+_ITERATIONS = 1000
+_SETTLED = 1e-6
+_MAX_TRELLIS = 50_000_000
+
+
+def estimate_automaton(plant: Automaton, logs: Any, *, smoothing: float = 1.0) -> Automaton:
+    """The plant's transitions, with probabilities estimated from fully observed logs.
+
+    Each probability is (n + smoothing) over the sum of the same for its source, where n counts
+    the transition's uses. Where events alone leave the state in doubt, n is the expected count,
+    found by expectation-maximisation from the plant's own probabilities.
+
+    Args:
+        plant: the states and transitions. A state that is never left keeps its probabilities if
+            `smoothing` is 0.
+        logs: a log or a list of logs. A log is all the events from the start, by name, or rows
+            `(source, event, target)`, which may be a data frame with those columns.
+        smoothing: the count added to every transition.
+
+    Example:
+        >>> coin = fd.Automaton([("up", "heads", "up", 0.5), ("up", "tails", "up", 0.5)])
+        >>> fd.estimate_automaton(coin, ["heads", "heads", "heads"]).probability
+        array([0.8, 0.2])
+    """
+    if not 0 <= smoothing < np.inf:
+        raise ValueError(f"smoothing is a count of 0 or more, not {smoothing}")
+
+    def shares(counts: Any) -> np.ndarray:
+        totals = group_sums(counts, plant.source, len(plant.states))[plant.source]
+        return np.where(totals > 0, counts / np.where(totals > 0, totals, 1), plant.probability)
+
+    rows, logs = _read_logs(plant, logs)
+    if not logs:
+        return plant.with_probabilities(shares(_count_rows(plant, rows) + smoothing))
+    weight, source, target = _trellis(plant, logs)
+    probability = shares(plant.probability + 0.01)
+    for _ in range(_ITERATIONS):
+        weights = np.concatenate([probability, plant.initial, [1, 0]])
+        uses = np.asarray(_expected_uses(weights[weight], source, target), np.float64)
+        if not np.isfinite(uses).all():
+            raise ValueError("the logs are too unlikely for floats. Give rows with their states")
+        counts = np.bincount(weight.ravel(), uses.ravel(), len(weights))[: len(probability)]
+        before, probability = probability, shares(counts + smoothing)
+        if np.abs(probability - before).max() < _SETTLED:
+            break
+    return plant.with_probabilities(probability)
+
+
+def _read_logs(plant: Automaton, logs: Any) -> tuple[list, list]:
+    """Either rows, or logs of events. A triple is a row if it has the form state, event, state."""
+    if hasattr(logs, "columns"):
+        if {"source", "event", "target"} <= set(logs.columns):
+            return logs[["source", "event", "target"]].to_numpy().tolist(), []
+        logs = logs["event"] if "event" in logs else None
+    if isinstance(logs, str) or not np.iterable(logs):
+        raise ValueError("give a list of events, or of rows (source, event, target)")
+    logs = list(logs)
+    if not logs or isinstance(logs[0], str) or not np.iterable(logs[0]):
+        return [], [logs]
+    first = [str(name) for name in logs[0]]
+    names_states = len(first) == 3 and {first[0], first[2]} <= set(plant.states)
+    if names_states and (isinstance(logs[0], tuple) or not set(first) <= set(plant.events)):
+        return logs, []
+    parts = [_read_logs(plant, log) for log in logs]
+    rows, events = ([item for part in parts for item in part[i]] for i in (0, 1))
+    if rows and any(events):
+        raise ValueError("give all logs as events, or all as rows (source, event, target)")
+    return rows, [] if rows else events
+
+
+def _count_rows(plant: Automaton, rows: list) -> np.ndarray:
+    index = {transition[:3]: i for i, transition in enumerate(plant.transitions)}
+    counts = np.zeros(len(plant.source))
+    for number, row in enumerate(rows):
+        if (names := tuple(map(str, row))) not in index:
+            raise ValueError(f"row {number}, {names}, is not a transition of the plant. Add it")
+        counts[index[names]] += 1
+    return counts
+
+
+def _trellis(plant: Automaton, logs: list) -> np.ndarray:
+    """The moves that each step may be, as three arrays of shape (steps, moves).
+
+    They hold each move's index among (transitions, initial states, 1, 0), and the places of its
+    source and target among the states that are possible before and after it.
+    """
+    leaving = defaultdict(list)
+    for row, (state, event) in enumerate(zip(plant.source, plant.event, strict=True)):
+        leaving[state, event].append(row)
+    starts = tuple(np.flatnonzero(plant.initial))
+    one = len(plant.source) + len(plant.states)
+    kinds = [[(len(plant.source) + state, 0, place) for place, state in enumerate(starts)]]
+    known: dict[tuple, tuple[int, tuple]] = {}
+    steps = []
+    for number, log in enumerate(logs):
+        states = starts
+        steps.append(0)
+        for step, event in enumerate(plant.event_indices(log, f"in log {number},").tolist()):
+            if (states, event) not in known:
+                moves = [
+                    (row, i) for i, state in enumerate(states) for row in leaving[state, event]
+                ]
+                if not moves:
+                    raise ValueError(
+                        f"log {number}, step {step}: {plant.events[event]!r} cannot happen in "
+                        f"state {plant.states[states[0]]!r}. A log needs every event from the start"
+                    )
+                after = {
+                    state: i for i, state in enumerate({plant.target[row] for row, _ in moves})
+                }
+                known[states, event] = len(kinds), tuple(after)
+                kinds.append([(row, i, after[plant.target[row]]) for row, i in moves])
+                if len(moves) * sum(map(len, logs)) > _MAX_TRELLIS:
+                    raise ValueError("the events leave too many states in doubt. Give them in rows")
+            kind, states = known[states, event]
+            steps.append(kind)
+        steps.append(len(kinds))
+        kinds.append([(one, place, 0) for place in range(len(states))])
+    width = max(map(len, kinds))
+    table = np.array([kind + [(one + 1, 0, 0)] * (width - len(kind)) for kind in kinds], np.int32)
+    return table[steps].transpose(2, 0, 1)
+
+
+@jax.jit
+def _expected_uses(weights: jax.Array, source: jax.Array, target: jax.Array) -> jax.Array:
+    """The probability of each move given the logs, by the forward-backward algorithm."""
+
+    def forward(belief: jax.Array, step: tuple) -> tuple:
+        flow = belief[step[1]] * step[0]
+        flow = flow / flow.sum()
+        return jnp.zeros_like(belief).at[step[2]].add(flow), flow
+
+    def backward(after: jax.Array, step: tuple) -> tuple:
+        flow, source, target = step
+        arriving = jnp.zeros_like(after).at[target].add(flow)[target]
+        uses = after[target] * flow / jnp.where(arriving > 0, arriving, 1)
+        return jnp.zeros_like(after).at[source].add(uses / uses.sum()), uses
+
+    certain = jnp.zeros(weights.shape[1]).at[0].set(1)
+    flows = lax.scan(forward, certain, (weights, source, target))[1]
+    return lax.scan(backward, certain, (flows, source, target), reverse=True)[1]
