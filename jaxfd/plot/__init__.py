@@ -1,1 +1,5 @@
 """Pictures of results. Each function returns a matplotlib `Figure`, and opens no window."""
+
+from jaxfd.plot.counting import counts as counts
+from jaxfd.plot.counting import estimates as estimates
+from jaxfd.plot.counting import tradeoff as tradeoff
