@@ -39,6 +39,8 @@ def draw_graph(
     graph = graphviz.Digraph(graph_attr={"nodesep": "0.4"}, edge_attr={"fontsize": "11"})
     if not whole or len(shown) < len(nodes):
         graph.attr(label=f"Part only: {len(shown)} of {len(nodes):,} nodes, {len(drawn)} edges")
+    if len(drawn) > 50:
+        graph.attr(nslimit="2")  # settle for a rougher layout, in a quarter of the time
     ids = {name: f"n{i}" for i, name in enumerate(shown)}
     for name, node in ids.items():
         graph.node(node, _text(name), peripheries="2" if name in marked else "1")
