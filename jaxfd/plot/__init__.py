@@ -3,3 +3,4 @@
 from jaxfd.plot.counting import counts as counts
 from jaxfd.plot.counting import estimates as estimates
 from jaxfd.plot.counting import tradeoff as tradeoff
+from jaxfd.plot.selection import cost_front as cost_front

@@ -1,6 +1,7 @@
 """Choosing sensors: studies that score platforms, and searches among them."""
 
 from jaxfd.design.selection.counting import CountingStudy
+from jaxfd.design.selection.monitoring import Instrument, MonitoringStudy
 from jaxfd.design.selection.problem import InfeasibleError
 from jaxfd.design.selection.results import Candidate, Front, Selection
 from jaxfd.design.selection.search import select_sensors, sensor_front
@@ -12,7 +13,9 @@ __all__ = [
     "Estimates",
     "Front",
     "InfeasibleError",
+    "Instrument",
     "Module",
+    "MonitoringStudy",
     "Selection",
     "Study",
     "select_sensors",

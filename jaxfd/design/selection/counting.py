@@ -21,6 +21,7 @@ from jaxfd.design.selection.study import (
     Platform,
     RememberingStudy,
     check_occurrences,
+    check_score,
     jackknife,
     key_data,
     part,
@@ -81,19 +82,21 @@ class CountingStudy(RememberingStudy):
         events: int = 200_000,
         score: Literal["errors", "area"] = "errors",
     ):
-        if score not in _SCORES:
-            raise ValueError(f'score must be "errors" or "area", not {score!r}')
+        check_score(score)
         if not isinstance(events, Integral) or not 1 <= events <= MAX_EVENTS:
             raise ValueError(
                 f"events must be a whole number from 1 to {MAX_EVENTS:,}, not {events}"
             )
-        self.plant, self.sensors = plant, sensors_by_name(sensors, Sensor)
-        self.targets, self.events, self.score = as_names(special), int(events), score
+        self.plant: Automaton = plant
+        self.sensors: dict[str, Sensor] = sensors_by_name(sensors, Sensor)
+        self.events: int = int(events)
+        self.score: str = score
+        self.targets = as_names(special)
         if not 0 < len(self.targets) == len(set(self.targets)):
             raise ValueError("`special` must name at least one event, and each only once")
         plant.event_indices(self.targets, "the special event")
         self.costs = {name: sensor.cost for name, sensor in self.sensors.items()}
-        self._plants = self._find_modules()
+        self._plants: dict[Module, Automaton] = self._find_modules()
         self.modules = tuple(self._plants)
         self._simulate(np.random.SeedSequence(key_data(key)))
         for target, times in zip(self.targets, self.occurrences, strict=True):
@@ -224,10 +227,11 @@ class CountingStudy(RememberingStudy):
     def _judge(self, stretches: Windows) -> tuple[float, float, float]:
         """The score, its standard error and the tolerance of fewest errors."""
         score, whole = _SCORES[self.score], _summed(stretches)
-        error = jackknife(score(Windows(*(a - b for a, b in zip(whole, stretches, strict=True)))))
+        without = Windows(*(a - b for a, b in zip(whole, stretches, strict=True)))
+        error = float(jackknife(score(without)))
         if self.score == "errors" and whole.windows.any():
             error = max(error, 1 / max(whole.occurrences[0], 1))  # no error seen is not certainty
-        return score(whole), float(error), TOLERANCES[error_share(whole).argmin()]
+        return float(score(whole)), error, TOLERANCES[error_share(whole).argmin()]
 
     def _tallies(
         self, module: Module, platforms: Sequence[Platform], shares: ArrayLike = 1

@@ -44,6 +44,7 @@ def greedy(problem: Problem, ledger: Ledger) -> tuple[Platform, tuple[GreedyStep
     scores = ledger.estimates(path).scores[0]
     while additions := _additions(problem, ledger, path[-1]):
         pick = None
+        how: tuple[Literal["myopic", "projected"], int | None, float | None]
         if path[-1] and not goal.unbounded(scores).any():
             pick = _projected_pick(problem, scores, problem.cost(path[-1]), additions)
         if pick:

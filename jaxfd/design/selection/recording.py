@@ -12,12 +12,10 @@ import numpy as np
 import pandas as pd
 
 from jaxfd.design.selection.modules import Reading, installed, joint_symbol, sharing
+from jaxfd.design.selection.study import BATCHES
 from jaxfd.events.automaton import Automaton
 from jaxfd.events.scores import TOLERANCES, Windows
 from jaxfd.events.sensor import Platform, Sensor
-
-BATCHES = 32
-"""Standard errors come from leaving out each of this many stretches of the history in turn."""
 
 
 class Log(NamedTuple):
@@ -134,7 +132,7 @@ def _read(
         sums = np.column_stack([sensor.table, sensor.silence]).cumsum(axis=1)
         own, width = row[event[times]], len(sensor.symbols)
         level = random.random(len(times)) * sums[own, -1]
-        symbol = sum(column[own] <= level for column in sums.T[:width])
+        symbol = sum((column[own] <= level for column in sums.T[:width]), np.zeros_like(times))
         times, symbol = times[symbol < width], symbol[symbol < width]
         index, pairs = pd.factorize(reading[times] * width + symbol)
         reading[times] = len(readings) + index

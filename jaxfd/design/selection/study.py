@@ -12,6 +12,9 @@ import numpy as np
 Platform = tuple[str, ...]
 """The names of some sensors, in the order of the study's `costs`."""
 
+BATCHES = 32
+"""Standard errors come from leaving out each of this many parts of a simulation in turn."""
+
 FEWEST_OCCURRENCES, ENOUGH_OCCURRENCES = 10, 100
 
 
@@ -188,6 +191,12 @@ def key_data(key: jax.Array) -> list[int]:
         return np.ravel(jax.random.key_data(key)).tolist()
     except TypeError:
         raise ValueError(f"give a random key, such as jax.random.key(0), not {key!r}") from None
+
+
+def check_score(score: str) -> None:
+    """Refuse an unknown score."""
+    if score not in ("errors", "area"):
+        raise ValueError(f'score must be "errors" or "area", not {score!r}')
 
 
 def check_occurrences(times: int, finding: str, size: str) -> None:

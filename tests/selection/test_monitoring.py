@@ -1,0 +1,118 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from scipy.stats import norm
+
+import jaxfd as fd
+
+KEY = jax.random.key(0)
+BELOW = fd.Monitor([("ok", "x < 1", "ok")])
+NOISE = fd.System(
+    dist.Normal(0.0, 1.0), lambda x, u: dist.Normal(0.0, 1.0), lambda x, u: dist.Normal(x, 9.0)
+)
+POOL = [
+    fd.Instrument("rough", lambda x, u: dist.Normal(x, 1.0), cost=1),
+    fd.Instrument("pair", lambda x, u: dist.Normal(x * jnp.ones(2), 0.6), cost=3),
+    fd.Instrument("switch", lambda x, u: dist.Bernoulli(logits=2 * (x - 1)), cost=0.5),
+]
+OPTIONS = {"bounds": (-7, 7), "runs": 8000, "steps": 1}
+
+
+@pytest.fixture(scope="module")
+def study():
+    return fd.MonitoringStudy(KEY, NOISE, BELOW, POOL, **OPTIONS)
+
+
+def exact_rates(precision, thresholds):
+    """False alarms and misses, as shares of runs, for one normal reading of x ~ N(0, 1)."""
+    deviation = (1 + precision) ** -0.5
+    mean, weight = np.linspace(-6, 6, 20_001), norm.pdf(np.linspace(-6, 6, 20_001))
+    p_fault = norm.sf(1, mean * (1 - deviation**2) ** 0.5, deviation)
+    alarm, weight = p_fault > thresholds[:, None], weight / weight.sum()
+    return (alarm * (1 - p_fault)) @ weight, (~alarm * p_fault) @ weight
+
+
+def test_scores_agree_with_the_closed_form(study):
+    platforms = {("rough",): 1, ("pair",): 2 / 0.36, ("rough", "pair"): 1 + 2 / 0.36}
+    area = fd.MonitoringStudy(KEY, NOISE, BELOW, POOL[:2], **OPTIONS, score="area")
+    for platform, precision in platforms.items():
+        false_alarms, misses = exact_rates(precision, study.thresholds)
+        score, error, threshold = np.ravel(study.estimates([platform]))
+        assert abs(score - (false_alarms + misses).min() / norm.sf(1)) < 3 * error < 0.09
+        assert 0.3 < threshold < 0.7
+        curve = np.r_[1, misses[::-1] / norm.sf(1), 0], np.r_[0, false_alarms[::-1], 1]
+        score, error, _ = np.ravel(area.estimates([platform]))
+        assert abs(score - np.trapezoid(*curve)) < 3 * error < 0.02
+    assert study.scores([[]]) == 1
+
+
+def test_the_search_needs_no_further_compilation_and_resumes(study, tmp_path):
+    study.scores([["switch"]])
+    events = []
+    listen = lambda event, *_, **__: events.append(event)  # noqa: E731
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        best = fd.select_sensors(study, weights=20)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert not [event for event in events if "backend_compile" in event]
+    assert best.sensors == ("pair",) and best.ane is None and best.targets == ("fault",)
+    assert 0 < abs(best.fresh_scores - best.scores) < 4 * best.errors
+    fd.select_sensors(study, weights=20, cache=tmp_path / "cache")
+    other = [
+        *POOL[:2],
+        fd.Instrument("switch", lambda x, u: dist.Bernoulli(logits=2 * x - 2.001), 0.5),
+    ]
+    for changed in study.fresh(), fd.MonitoringStudy(KEY, NOISE, BELOW, other, **OPTIONS):
+        with pytest.raises(ValueError, match="another study"):
+            fd.select_sensors(changed, cache=tmp_path / "cache")
+
+
+def test_a_platform_scores_as_a_filter_of_its_own_sensor_does():
+    walk = NOISE.replace(transition=lambda x, u: dist.Normal(0.7 * x + u, 0.7))
+    requirements = {"low": fd.Monitor([("ok", "x > -1.5", "ok")]), "high": BELOW}
+    us, thresholds = np.cos(np.arange(8)) / 3, [0.3, 0.6]
+    options = {"runs": 600, "delay": 2, "thresholds": thresholds}
+    study = fd.MonitoringStudy(KEY, walk, requirements, POOL[:2], us, bounds=(-8, 8), **options)
+    alone = walk.replace(observation=POOL[0].observation)
+    runs = fd.simulate(KEY, alone, requirements, us, runs=600)
+    p_fault = fd.GridFilter(alone, requirements, (-8, 8)).run(runs.observations, us).p_fault
+    rates = fd.error_rates(p_fault, runs.fault, thresholds, 2)
+    expected = [
+        (rates[n].false_alarms + rates[n].misses).min() / rates[n].judged for n in requirements
+    ]
+    assert study.occurrences == tuple(rates[name].judged for name in requirements)
+    np.testing.assert_allclose(study.scores([["rough"]])[0], expected, atol=0.008)
+
+
+def test_particles_serve_too(study):
+    sampled = fd.MonitoringStudy(KEY, NOISE, BELOW, POOL, particles=300, runs=2000, steps=1)
+    score, error, _ = np.ravel(sampled.estimates([["rough"]]))
+    assert abs(score - study.scores([["rough"]])) < 4 * error
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"us": lambda y: y}, "feedback"),
+        ({"particles": 100}, "either"),
+        ({"requirement": None}, "no fault"),
+        ({"delay": -1}, "delay"),
+        ({"delay": 0.5}, "delay"),
+        ({"delay": 1}, "too few"),
+        ({"sensors": [fd.Sensor("s", ["a"])]}, "fd.Instrument"),
+    ],
+)
+def test_bad_studies_are_refused(change, message):
+    base = {"key": KEY, "system": NOISE, "requirement": BELOW, "sensors": POOL[:1]}
+    with pytest.raises(ValueError, match=message):
+        fd.MonitoringStudy(**base | OPTIONS | change)
+
+
+def test_bad_instruments_are_refused():
+    with pytest.raises(ValueError, match="function"):
+        fd.Instrument("s", dist.Normal(0, 1))
+    with pytest.raises(ValueError, match="cost"):
+        fd.Instrument("s", POOL[0].observation, cost=float("nan"))
