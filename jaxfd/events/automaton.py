@@ -49,7 +49,7 @@ def group_sums(values: Any, group: np.ndarray, groups: int) -> Any:
     """The sum of `values` in each group, in NumPy unless they are traced."""
     if is_traced(values):
         return jnp.zeros(groups, values.dtype).at[group].add(values)
-    return np.bincount(group, values, groups)
+    return np.bincount(group, values, groups).astype(np.float64, copy=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,17 +4,17 @@ After a symbol the belief lives only on the states that the symbol's events can 
 the symbol's slots, and only their columns of Φ(y) are kept.
 """
 
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import einsum, matmul
+from jaxfd.core.arrays import einsum, is_traced, matmul
+from jaxfd.events.automaton import group_sums
 from jaxfd.events.belief import ABSENT, STEEPEST, Belief, power_of_two
 from jaxfd.events.model import Model, round_up
-from jaxfd.events.silence import silent_paths, visits
+from jaxfd.events.silence import product, silent_paths, visits
 
 MAX_STATES = 1024
 MAX_SLOTS = 128
@@ -42,8 +42,7 @@ class DenseMatrices(NamedTuple):
 
     def advance(self, belief: Belief, symbol: jax.Array) -> tuple[jax.Array, jax.Array]:
         """φ Φ(y). Each new slot takes the highest exponent among those that lead to it."""
-        rows = jnp.asarray(self.support)[belief.last]
-        block = jnp.asarray(self.blocks).at[symbol, rows].get(mode="promise_in_bounds")
+        block = self.blocks.at[symbol, self.support[belief.last]].get(mode="promise_in_bounds")
         leads = (block[:, 0].sum(1) > 0) & (belief.mass[0, :, :1] > 0)
         exponent = jnp.where(leads, belief.exponent[:, None], ABSENT).max(0)
         exponent = jnp.where(exponent > ABSENT, exponent, 0)
@@ -54,7 +53,7 @@ class DenseMatrices(NamedTuple):
 
     def forecast(self, weights: jax.Array, last: jax.Array) -> jax.Array:
         """The probability that each symbol comes next."""
-        return matmul(self.blocks[:, jnp.asarray(self.support)[last], 0].sum((2, 3)), weights)
+        return matmul(self.blocks[:, self.support[last], 0].sum((2, 3)), weights)
 
 
 def dense_matrices(model: Model) -> DenseMatrices | None:
@@ -70,33 +69,36 @@ def dense_matrices(model: Model) -> DenseMatrices | None:
         return None
     support = np.argsort(~entered, axis=1, kind="stable")[:, :slots]
     support = np.vstack([support, np.full(slots, states)]).astype(np.int32)
-    return _build(model, support, np.where(entered, entered.cumsum(1) - 1, slots).astype(np.int32))
+    blocks = _blocks(model, transition, symbol, entered.cumsum(1) - 1, slots)
+    return jax.device_put(DenseMatrices(blocks, support, model.valid))
 
 
-@jax.jit
-def _build(model: Model, support: jax.Array, slot: jax.Array) -> DenseMatrices:
-    """Equation (9): Φ(y) = (I - E)⁻¹ Y(y), any silent events and then one reported as y."""
-    (symbols, states), slots = slot.shape, support.shape[1]
-    product = partial(einsum, "ij,jys->yis")
+def _blocks(
+    model: Model, transition: np.ndarray, symbol: np.ndarray, slot: np.ndarray, slots: int
+) -> Any:
+    """Equation (9): Φ(y) = (I - E)⁻¹ Y(y), any silent events and then one reported as y.
 
-    def silent(probability: jax.Array) -> jax.Array:
-        values = probability * model.silence[model.event]
-        return jnp.zeros((states, states)).at[model.source, model.target].add(values)
+    Each `transition` may be reported as its `symbol`, and `slot` is by symbol and state.
+    """
+    (symbols, states), xp = slot.shape, jnp if is_traced(model) else np
 
-    def reported(probability: jax.Array) -> jax.Array:
-        where = model.source[:, None], jnp.arange(symbols), slot[:, model.target].T
-        values = probability[:, None] * model.table[model.event]
-        return jnp.zeros((states, symbols, slots)).at[where].add(values, mode="drop")
+    def silent(probability: Any) -> Any:
+        values, place = (
+            probability * model.silence[model.event],
+            model.source * states + model.target,
+        )
+        return group_sums(values, place, states * states).reshape(states, states)
 
-    def halves(special: jax.Array) -> jax.Array:
-        moves = model.moves(special)
-        waiting = silent_paths(moves.map(silent), model.exits())
-        return jnp.stack(waiting.then(moves.map(reported), product), 2)
+    def reported(probability: Any) -> Any:
+        values = probability[transition] * model.table[model.event[transition], symbol]
+        place = (model.source[transition] * symbols + symbol) * slots
+        place += slot[symbol, model.target[transition]]
+        return group_sums(values, place, states * symbols * slots).reshape(states, -1)
 
-    if len(model.special):
-        blocks = jax.vmap(halves, out_axes=2)(model.special)
-    else:
-        waiting = visits(silent(model.probability), model.exits())
-        blocks = product(waiting, reported(model.probability))[:, :, None, None]
-    first = (model.initial[:, None, None, None] * blocks).sum(1, keepdims=True)
-    return DenseMatrices(jnp.concatenate([blocks, first], 1), support, model.valid)
+    blocks = [
+        list(silent_paths(moves.map(silent), model.exits()).then(moves.map(reported), product))
+        for moves in map(model.moves, model.special)
+    ] or [[product(visits(silent(model.probability), model.exits()), reported(model.probability))]]
+    stacked = xp.array(blocks).reshape(len(blocks), -1, states, symbols, slots)
+    first = (model.initial[:, None, None] * stacked).sum(2, keepdims=True)
+    return xp.concatenate([stacked, first], 2).transpose(3, 2, 0, 1, 4)

@@ -1,6 +1,6 @@
 """The sequential window diagnoser of Lin, Garcia and Yoo, section III-B."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
@@ -77,16 +77,19 @@ class WindowDiagnoser:
         listed = np.iterable(special) and not isinstance(special, str)
         self.special = self._names if listed else next(iter(self._names), None)
         self.tolerance = tolerance
-        self._tolerance = jax.device_put(_tolerances(tolerance, self._names, listed))
+        self._tolerance = _tolerances(tolerance, self._names, listed)
         self.matrices = self._build(self._names)
         self._plain = None if self._names else self.matrices
-        self._live = live_step(self.matrices, self._tolerance)
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the plant, the sensors, the special events and the tolerances."""
         names = repr((self.plant.fingerprint, self.symbols, self._names)).encode()
         return digest(names, self.platform.table, self._tolerance)
+
+    @cached_property
+    def _live(self) -> Callable | None:
+        return live_step(self.matrices, self._tolerance) if self._names else None
 
     def encode(self, logs: Any) -> jax.Array:
         """Names as indices of `symbols`. No report is -1, which also pads shorter logs."""

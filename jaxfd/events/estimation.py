@@ -63,7 +63,7 @@ def _read_logs(plant: Automaton, logs: Any) -> tuple[list, list]:
     if hasattr(logs, "columns"):
         if {"source", "event", "target"} <= set(logs.columns):
             return logs[["source", "event", "target"]].to_numpy().tolist(), []
-        logs = logs["event"] if "event" in logs else None
+        logs = logs.get("event")
     if isinstance(logs, str) or not np.iterable(logs):
         raise ValueError("give a list of events, or of rows (source, event, target)")
     logs = list(logs)

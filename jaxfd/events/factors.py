@@ -14,7 +14,7 @@ from jaxfd.events.elimination import BLOCK, Merge, Plan, make_plan
 from jaxfd.events.model import Model, round_up
 from jaxfd.events.silence import NEVER, Paths, silent_paths
 
-MAX_CORE = 5000
+MAX_CORE = 4000
 """The most states that are solved as one dense matrix."""
 
 MAX_TERMS = 2000
@@ -152,11 +152,12 @@ def _merged(weight: Paths, merge: Merge, states: int) -> tuple[Paths, Any]:
     return sums, group_sums(weight.faulty[loop], merge.source[loop], states)
 
 
-@jax.jit
-def _solve_core(moves: Moves, loops: jax.Array, exits: jax.Array) -> Paths:
-    empty = jnp.zeros((len(exits),) * 2)
-    normal, faulty = moves.weight.map(empty.at[moves.source, moves.target].set)
-    return silent_paths(Paths(normal, faulty + jnp.diag(loops)), exits).map(jnp.transpose)
+def _solve_core(moves: Moves, loops: Any, exits: Any) -> Paths:
+    size = len(exits)
+    place = np.append(moves.source * size + moves.target, np.arange(size) * (size + 1))
+    weight = Paths(*map(_join, zip(moves.weight, (0 * loops, loops), strict=True)))
+    dense = weight.map(lambda w: group_sums(w, place, size * size).reshape(size, size))
+    return silent_paths(dense, exits).map(lambda matrix: matrix.T)
 
 
 def _join(arrays: Any) -> Any:

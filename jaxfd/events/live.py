@@ -23,37 +23,34 @@ def live_step(matrices: Matrices, tolerance: Any) -> Callable | None:
     """
     if not isinstance(matrices, DenseMatrices) or is_traced(matrices, tolerance):
         return None
-    blocks = np.asarray(matrices.blocks)
-    if blocks.shape[3] == 1:
-        return None
-    blocks = blocks.reshape(*blocks.shape[:3], -1)
-    level = 1 - np.asarray(tolerance, np.float64)
-    return partial(_step, list(blocks), list(np.asarray(matrices.support)), level)
+    blocks = np.asarray(matrices.blocks, np.float64)
+    blocks = np.concatenate([blocks, blocks.sum(-1, keepdims=True)], -1)  # A last slot for the sum.
+    support, level = np.asarray(matrices.support, np.intp), 1 - np.asarray(tolerance, np.float64)
+    return partial(_step, list(blocks.reshape(*blocks.shape[:3], -1)), list(support), level)
 
 
 def _step(
     blocks: list, support: list, level: np.ndarray, state: CounterState, symbol: Any
 ) -> tuple[CounterState, CounterStep] | None:
     """Equations (10)-(13)."""
-    mass, exponent, last = state.belief
-    if type(mass) is not np.ndarray or type(symbol) is not int or symbol < 0 or state.failure:
+    (mass, exponent, last), count, _, failure = state
+    if type(mass) is not np.ndarray or type(symbol) is not int or symbol < 0 or failure:
         return None
     if min(exponent.tolist()) < _LOWEST_EXPONENT:
         return None
-    slots = len(exponent)
+    slots, dtype = len(exponent), mass.dtype
     block = blocks[symbol].take(support[last], 0).transpose(1, 2, 0)
-    moved = block @ np.ldexp(mass, exponent[:, None], dtype=np.float64)
-    phi = moved[:, :slots] + moved[:, slots:, :1]
-    sums = np.add.reduce(phi, 1)
-    if not (norm := sums.item(0)) > 0:
+    moved = block @ np.ldexp(mass.astype(np.float64), exponent[:, None])
+    phi = moved[:, : slots + 1] + moved[:, slots + 1 :, :1]
+    if not (norm := phi.item(0, slots, 0)) > 0:
         return None
-    p_fault = (sums[:, 1:] / sums[:, :1]).reshape(level.shape)
-    counted, count = p_fault > level, state.count
+    phi /= norm
+    p_fault = phi[:, slots, 1:].reshape(level.shape)
+    counted, p_fault = p_fault > level, p_fault.astype(dtype)
     if np.count_nonzero(counted):
         phi[..., 1:] *= ~counted.reshape(len(phi), 1, -1)
         count = count + counted
-    phi /= norm
-    exponent = np.frexp(phi[0, :, 0])[1]
-    mass = np.ldexp(phi, -exponent[:, None]).astype(mass.dtype)
+    exponent = np.frexp(phi[0, :slots, 0])[1]
+    mass = np.ldexp(phi[:, :slots], -exponent[:, None]).astype(dtype)
     state = CounterState(Belief(mass, exponent, np.int32(symbol)), count, _ZERO, _ZERO)
-    return state, CounterStep(p_fault.astype(mass.dtype), count.astype(mass.dtype), _ZERO)
+    return state, CounterStep(p_fault, count.astype(dtype), _ZERO)

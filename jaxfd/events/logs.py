@@ -1,6 +1,6 @@
 """Logs of symbols, from the forms that users have them in to an array of indices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -54,6 +54,7 @@ class Alphabet:
         return index if is_traced(index) else int(index)
 
     def _indices(self, logs: Any, run: int | None = None) -> Any:
+        logs = list(logs) if isinstance(logs, Iterator) else logs
         if is_traced(logs):
             indices = jnp.nan_to_num(jnp.asarray(logs), nan=NOTHING).astype(jnp.int32)
             return jnp.where(

@@ -197,9 +197,9 @@ def _follower(table: dict[str, np.ndarray], special: str) -> Automaton:
         Storage(
             states=(*map(str, range(locations)), "!", f"{special}!"),
             events=(*table, special),
-            source=np.append(source, locations + 1),
-            event=np.append(event, events),
-            target=np.append(index[after], 0),
+            source=np.append(source, locations + 1).astype(np.int32),
+            event=np.append(event, events).astype(np.int32),
+            target=np.append(index[after], 0).astype(np.int32),
             probability=np.append(np.full(after.size, 1 / events), 1),
             initial=(index == 0) * 1.0,
             unobservable=frozenset([special]),

@@ -1,7 +1,6 @@
 """Simulation of an event plant and of its sensors."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from jaxfd.core.arrays import is_traced
 from jaxfd.core.devices import chunk_size, map_chunks
 from jaxfd.events.automaton import Automaton
 from jaxfd.events.logs import NOTHING, Alphabet
+from jaxfd.events.model import round_up
 from jaxfd.events.sensor import Platform, Sensors
 
 
@@ -111,21 +111,12 @@ def simulate_events(
         if not isinstance(size, int | np.integer) or size < 1:
             raise ValueError(f"{name} must be a whole number, 1 or more, not {size!r}")
     platform = Platform(plant, sensors)
-    key = jax.random.key_data(key)
-    shared = key, _transition_tables(plant), _reading_tables(platform), plant.event, plant.target
+    tables = *_transition_tables(plant), _reading_tables(platform)
+    shared = jax.random.key_data(key), *tables, plant.event, plant.target
     numbers = first_run + np.arange(runs or 1)
-    result = map_chunks(_Runs(int(events)), shared, numbers, chunk_size(len(numbers), 1024))
-    return EventRuns(plant, platform, *(part if runs else part[0] for part in result))
-
-
-def walk(key: jax.Array, plant: Automaton, events: int) -> jax.Array:
-    """The indices of the transitions that one run takes."""
-    return _walk(key, _transition_tables(plant), events)
-
-
-def readings(key: jax.Array, platform: Platform, event: Any) -> jax.Array:
-    """The symbol that each event is reported as, or -1, drawn from b(σ, y) of equation (3)."""
-    return _readings(key, _reading_tables(platform), event)
+    length = round_up(int(events), 2 ** max(int(events).bit_length() - 2, 0))  # Few compilations.
+    result = map_chunks(_Runs(length), shared, numbers, chunk_size(len(numbers), 1024))
+    return EventRuns(plant, platform, *(x[slice(None) if runs else 0, :events] for x in result))
 
 
 @dataclass(frozen=True)
@@ -133,13 +124,17 @@ class _Runs:
     events: int
 
     def __call__(self, shared: tuple, numbers: jax.Array) -> tuple:
-        key, transitions, outputs, event, target = shared
+        key, start, transitions, outputs, event, target = jax.tree.map(jnp.asarray, shared)
+
+        def move(state: jax.Array, uniform: jax.Array) -> tuple:
+            row = _draw(transitions, state, uniform)
+            return target[row], row
 
         def run(number: jax.Array) -> tuple:
-            keys = jax.random.split(jax.random.fold_in(jax.random.wrap_key_data(key), number))
-            rows = _walk(keys[0], transitions, self.events)
-            labels = jnp.asarray(event)[rows]
-            return jnp.asarray(target)[rows], labels, _readings(keys[1], outputs, labels)
+            own = jax.random.fold_in(jax.random.wrap_key_data(key), number)
+            for_plant, for_sensors = _uniform(own, (self.events + 1, 2)).T
+            rows = lax.scan(move, _draw(start, 0, for_plant[0]), for_plant[1:])[1]
+            return target[rows], event[rows], _draw(outputs, event[rows], for_sensors[1:])
 
         return jax.vmap(run)(numbers)
 
@@ -157,53 +152,47 @@ def _choices(group: np.ndarray, probability: Any, value: np.ndarray) -> tuple:
     sums, halvings = probability[order], int(sizes.max() - 1).bit_length()
     for reach in 2 ** np.arange(halvings):
         sums = sums + xp.roll(sums, reach) * (place >= reach)
-    return first, sums, xp.asarray(value)[order], np.arange(halvings)
+    padding = 0, round_up(len(group), 8 * len(sizes)) - len(group)  # Platforms share a shape.
+    return (
+        first,
+        xp.pad(sums, padding),
+        xp.pad(xp.asarray(value, np.int32)[order], padding),
+        halvings,
+    )
 
 
-def _draw(choices: tuple, group: jax.Array, uniform: jax.Array) -> jax.Array:
+def _draw(choices: tuple, group: Any, uniform: jax.Array) -> jax.Array:
     """Invert a group's running sum by bisection."""
     first, sums, value, halvings = choices
-    low, high = first[group], first[group + 1] - 1
-    level = uniform * sums[high]
-    for _ in range(len(halvings)):
-        middle = (low + high) // 2
+    ends = first[group], first[group + 1] - 1
+    sums = lax.stop_gradient(sums)
+    level = uniform * sums[ends[1]]
+
+    def halve(_: int, ends: tuple) -> tuple:
+        low, high = ends
+        middle = (low + high) >> 1
         above = (sums[middle] <= level) & (middle < high)
-        low, high = jnp.where(above, middle + 1, low), jnp.where(above, high, middle)
-    return value[low]
+        return jnp.where(above, middle + 1, low), jnp.where(above, high, middle)
+
+    return value[lax.fori_loop(0, halvings, halve, ends)[0]]
 
 
 def _uniform(key: jax.Array, shape: tuple) -> jax.Array:
     """Uniform numbers from 64 bits, so that events rarer than 1e-7 come at their true rate."""
-    high, low = jax.random.bits(key, (2, *shape), jnp.uint32).astype(float)
-    return (high + low * 2.0**-32) * 2.0**-32
+    bits = lax.optimization_barrier(jax.random.bits(key, (*shape, 2), jnp.uint32)).astype(float)
+    return (bits[..., 0] + bits[..., 1] * 2.0**-32) * 2.0**-32
 
 
 def _transition_tables(plant: Automaton) -> tuple:
     states, rows = np.arange(len(plant.states)), np.arange(len(plant.source))
     start = _choices(0 * states, plant.initial, states)
-    return start, _choices(plant.source, plant.probability, rows), plant.target
+    return start, _choices(plant.source, plant.probability, rows)
 
 
 def _reading_tables(platform: Platform) -> tuple:
+    """For drawing from b(σ, y) of equation (3), silence included."""
     event, symbol = np.nonzero(platform.possible)
     every = np.arange(len(platform.silent))
     xp = jnp if is_traced(platform.table, platform.silence) else np
     probability = xp.append(platform.table[event, symbol], platform.silence)
     return _choices(np.append(event, every), probability, np.append(symbol, 0 * every + NOTHING))
-
-
-@partial(jax.jit, static_argnums=2)
-def _walk(key: jax.Array, tables: tuple, events: int) -> jax.Array:
-    start, transitions, target = tables
-
-    def move(state: jax.Array, uniform: jax.Array) -> tuple:
-        row = _draw(transitions, state, uniform).astype(jnp.int32)
-        return target[row], row
-
-    uniforms = _uniform(key, (events + 1,))
-    return lax.scan(move, _draw(start, 0, uniforms[0]).astype(jnp.int32), uniforms[1:])[1]
-
-
-@jax.jit
-def _readings(key: jax.Array, tables: tuple, event: jax.Array) -> jax.Array:
-    return _draw(tables, event, _uniform(key, event.shape)).astype(jnp.int32)

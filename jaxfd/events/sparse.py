@@ -97,7 +97,7 @@ def sparse_matrices(model: Model) -> SparseMatrices:
         ),
         event=model.event[order],
         window=window,
-        reach=jnp.zeros(reach, bool),
+        reach=np.zeros(reach, bool),
         table=model.table,
         start=model.initial,
         valid=model.valid,

@@ -68,8 +68,8 @@ def tradeoff(errors: Mapping[str, Any]) -> Figure:
             raise ValueError(f"{label!r} has several special events. Draw each from its own errors")
         x, y = np.atleast_1d(result.false_counts, result.misses)
         order = np.lexsort((-y, x))
-        label = f"{plain(label)} (area {result.area:.2g})"
-        panel.plot(x[order], y[order], "o-", markersize=4, label=label)
+        label = f"{plain(label)}, area {result.area:.2g}"
+        panel.plot(x[order], y[order], "o-", markersize=4, clip_on=False, label=label)
     panel.set(xlabel="false counts per window", ylabel="misses per window")
     panel.set(xlim=(0, None), ylim=(0, None))
     panel.legend(frameon=False)
