@@ -7,3 +7,4 @@ from jaxfd.design import *
 from jaxfd.events import *
 from jaxfd.io import *
 from jaxfd.logic import *
+from jaxfd.numpyro import *

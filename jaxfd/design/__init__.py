@@ -2,7 +2,9 @@
 
 from jaxfd.design.alarms import alarm, episodes
 from jaxfd.design.calibration import calibration
+from jaxfd.design.diagnosis import DetectorDesign, Diagnosability, design_detector, diagnosability
 from jaxfd.design.intervals import Estimate
+from jaxfd.design.montecarlo import simulate_error_rates
 from jaxfd.design.rates import ErrorRates, error_rates
 from jaxfd.design.selection import (
     Candidate,
@@ -18,10 +20,15 @@ from jaxfd.design.selection import (
     select_sensors,
     sensor_front,
 )
+from jaxfd.design.smooth import Objective, SmoothErrors, smooth_errors
+from jaxfd.design.tolerances import SmoothCounts, TunedCounter, smooth_counts, tune_tolerance
+from jaxfd.design.tuning import TunedAlarm, tune_design, tune_threshold
 
 __all__ = [
     "Candidate",
     "CountingStudy",
+    "DetectorDesign",
+    "Diagnosability",
     "ErrorRates",
     "Estimate",
     "Estimates",
@@ -30,12 +37,25 @@ __all__ = [
     "Instrument",
     "Module",
     "MonitoringStudy",
+    "Objective",
     "Selection",
+    "SmoothCounts",
+    "SmoothErrors",
     "Study",
+    "TunedAlarm",
+    "TunedCounter",
     "alarm",
     "calibration",
+    "design_detector",
+    "diagnosability",
     "episodes",
     "error_rates",
     "select_sensors",
     "sensor_front",
+    "simulate_error_rates",
+    "smooth_counts",
+    "smooth_errors",
+    "tune_design",
+    "tune_threshold",
+    "tune_tolerance",
 ]

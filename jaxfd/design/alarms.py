@@ -13,7 +13,7 @@ from jaxfd.core.arrays import is_traced
 
 def as_floats(values: Any) -> np.ndarray:
     """An array, a list or a pandas column as floats of its own width, with NaN for gaps."""
-    if isinstance(values, pd.Series | pd.DataFrame):
+    if isinstance(values, pd.Series | pd.DataFrame) and values.isna().any(axis=None):
         return values.to_numpy(float, na_value=np.nan)
     array = np.asarray(values)
     return array if array.dtype.kind == "f" else array.astype(float)
@@ -58,6 +58,16 @@ def alarm(p_fault: Any, threshold: Any = 0.5) -> Any:
     if is_traced(above):
         return jnp.cumsum(above, axis=-1) > 0
     return np.logical_or.accumulate(above, axis=-1) if above.ndim else above
+
+
+def named(values: Any) -> Mapping:
+    """Values by requirement. A lone requirement goes by the name None."""
+    return values if isinstance(values, Mapping) else {None: values}
+
+
+def unwrap(values: Mapping) -> Any:
+    """The inverse of `named`."""
+    return values.get(None, values)
 
 
 def for_requirement(setting: Any, name: str) -> Any:

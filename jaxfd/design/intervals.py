@@ -92,3 +92,16 @@ def mean(total: ArrayLike, squares: ArrayLike, count: ArrayLike, confidence: flo
     variance = ratio(np.maximum(ratio(squares, count) - value**2, 0), degrees)
     reach = special.stdtrit(degrees, (1 + confidence) / 2) * np.sqrt(variance)
     return Estimate(value, value - reach, value + reach)
+
+
+def sample_mean(values: ArrayLike, confidence: float = 0.95) -> Estimate:
+    """The mean of independent values along the last axis, with Student's interval."""
+    values = np.asarray(values, float)
+    return mean(values.sum(-1), (values**2).sum(-1), values.shape[-1], confidence)
+
+
+def clustered_ratio(tops: np.ndarray, bottoms: np.ndarray, confidence: float = 0.95) -> Estimate:
+    """The sum over rows of a ratio of totals over runs, which are the last axis (delta method)."""
+    scale = bottoms.mean(-1, keepdims=True)
+    ratios = tops.mean(-1, keepdims=True) / scale
+    return sample_mean((ratios + (tops - ratios * bottoms) / scale).sum(0), confidence)

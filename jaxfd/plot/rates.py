@@ -68,7 +68,9 @@ def calibration(table: pd.DataFrame) -> Figure:
     for consistent, rows in table.groupby("consistent"):
         colour, label = (BLUE, "within") if consistent else (RED, "outside")
         panel.vlines(rows.predicted, rows.observed_low, rows.observed_high, color=colour)
-        panel.plot(rows.predicted, rows.observed, "o", color=colour, label=f"{label} sampling error")
+        panel.plot(
+            rows.predicted, rows.observed, "o", color=colour, label=f"{label} sampling error"
+        )
     panel.set(xlabel="P(fault)", ylabel="share of steps that were faulty", title="Calibration")
     panel.legend(frameon=False)
     return figure
@@ -89,12 +91,16 @@ def band(band: Any, times: Any = None, *, label: str = "P(fault)") -> Figure:
         raise ValueError(f"a band of shape {np.shape(band.value)} is not one log's: index it")
     figure, (panel,) = panels(size=(8.0, 3.0))
     clock = np.arange(len(band.value)) if times is None else times
-    panel.fill_between(clock, band.low, band.high, color=BLUE, alpha=0.25, linewidth=0, label="credible band")
+    panel.fill_between(
+        clock, band.low, band.high, color=BLUE, alpha=0.25, linewidth=0, label="credible band"
+    )
     panel.plot(clock, band.value, color=BLUE, label="posterior mean")
     failed = np.isnan(band.value)
     if failed.any():
         whole = panel.get_xaxis_transform()
-        panel.fill_between(clock, 0, 1, failed, transform=whole, color=RED, alpha=0.2, label="failed")
+        panel.fill_between(
+            clock, 0, 1, failed, transform=whole, color=RED, alpha=0.2, label="failed"
+        )
     panel.set(xlabel="step" if times is None else "time", ylabel=plain(label))
     panel.legend(frameon=False)
     return figure

@@ -1,0 +1,119 @@
+"""Error rates by simulation, a chunk of runs at a time."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from tqdm.auto import tqdm
+
+from jaxfd.continuous import simulate
+from jaxfd.continuous.logs import as_inputs
+from jaxfd.core.status import StepError
+from jaxfd.design.alarms import named, unwrap
+from jaxfd.design.rates import Tally, check_sweep, labelled_runs, summarise, tally
+
+Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+CHUNK_RUNS, CHUNK_STEPS = 2**13, 2**21
+"""A chunk holds at most so many runs, and so many steps in all, for each device."""
+
+
+def simulate_error_rates(
+    key: jax.Array,
+    detector: Any,
+    us: Any = None,
+    *,
+    runs: int,
+    steps: int | None = None,
+    thresholds: ArrayLike = 0.5,
+    delays: ArrayLike = 0,
+    confidence: float = 0.95,
+    last_step: bool = False,
+    system: Any = None,
+    chunk: int | None = None,
+) -> Any:
+    """Simulate, filter and judge runs in chunks, so that memory does not grow with their number.
+
+    The result is that of `simulate`, `detector.run` and `error_rates` on all the runs at once.
+    A run that fails raises `StepError`. If the detector's `on_error` is "nan" or "skip", NaN
+    raises the alarm instead, and the run is counted in `failed`.
+
+    Args:
+        key: the source of randomness.
+        detector: a `GridFilter` or a `ParticleFilter` with a requirement.
+        us: the inputs, as for `simulate`.
+        runs: the number of runs.
+        steps: the length of a run, where the inputs do not give it.
+        thresholds, delays, confidence, last_step: as for `error_rates`.
+        system: the plant to simulate, where it differs from the detector's model of it.
+        chunk: the runs held at once. It changes no result.
+
+    Returns:
+        An `ErrorRates`, or a dict of them by requirement.
+
+    >>> drift = fd.System(dist.Normal(0, 1), lambda x, u: dist.Normal(x / 2, 1.0),
+    ...                   lambda x, u: dist.Normal(x, 0.5), lambda x, u: {"x": x})
+    >>> detector = fd.GridFilter(drift, fd.ltl("G(x < 2.5)"), bounds=(-9, 9))
+    >>> rates = fd.simulate_error_rates(jax.random.key(0), detector, runs=2000, steps=20, delays=5)
+    >>> bool(rates.false_alarm_rate.high < 0.1)
+    True
+    """
+    thresholds, delays = check_sweep(thresholds, delays, confidence)
+    chunks = simulated_runs(key, detector, us, runs, steps, system, chunk)
+    totals = add_up(chunks, lambda name, part: tally(*part, thresholds, last_step))
+    return unwrap({k: summarise(v, thresholds, delays, confidence) for k, v in totals.items()})
+
+
+def add_up(chunks: Iterator[dict], count: Callable[[Any, Labelled], Tally]) -> dict[Any, Tally]:
+    """Sum `count(requirement, runs)` over chunks, for each requirement."""
+    totals: dict[Any, Tally] = {}
+    for parts in chunks:
+        for name, part in parts.items():
+            counts = count(name, part)
+            totals[name] = totals[name].plus(counts) if name in totals else counts
+    return totals
+
+
+def simulated_runs(
+    key: jax.Array,
+    detector: Any,
+    us: Any,
+    runs: int,
+    steps: int | None,
+    system: Any = None,
+    chunk: int | None = None,
+) -> Iterator[dict[Any, Labelled]]:
+    """Chunks of simulated and filtered runs, by requirement."""
+    if detector.requirement is None:
+        raise ValueError("the detector has no requirement, so there is no fault to detect")
+    for name, count in (("runs", runs), ("chunk", 1 if chunk is None else chunk)):
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}")
+    system = detector.system if system is None else system
+    lead: tuple = (steps or 1,)
+    if us is not None and not any(map(callable, jax.tree.leaves(us, is_leaf=callable))):
+        us, lead = as_inputs(system, us)
+    if lead[:-1] not in ((), (runs,)) or not lead:
+        raise ValueError(f"inputs with the axes {lead} do not fit {runs} runs")
+    chunk = chunk or min(CHUNK_RUNS, CHUNK_STEPS // max(lead[-1], 1) + 1) * jax.device_count()
+    count = -(-runs // chunk)
+    edges = (runs * i // count for i in range(count + 1))
+    with tqdm(total=runs, unit="run", disable=None, delay=2, leave=False) as progress:
+        for first, end in pairwise(edges):
+            own = jax.tree.map(itemgetter(slice(first, end)), us) if lead[:-1] else us
+            try:
+                size: dict = dict(runs=end - first, steps=steps, first_run=first)
+                batch = simulate(key, system, detector.requirement, own, **size)
+                trace = detector.run(batch.observations, batch.inputs, record=(), first_run=first)
+            except StepError as error:
+                run = first + (error.run or 0)
+                raise StepError(error.status, error.step, run, error.detail) from None
+            yield {
+                name: labelled_runs(p_fault, named(batch.fault)[name], on_nan="alarm")
+                for name, p_fault in named(trace.p_fault).items()
+            }
+            progress.update(end - first)
