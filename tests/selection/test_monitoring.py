@@ -15,7 +15,7 @@ NOISE = fd.System(
 POOL = [
     fd.Instrument("rough", lambda x, u: dist.Normal(x, 1.0), cost=1),
     fd.Instrument("pair", lambda x, u: dist.Normal(x * jnp.ones(2), 0.6), cost=3),
-    fd.Instrument("switch", lambda x, u: dist.Bernoulli(logits=2 * (x - 1)), cost=0.5),
+    fd.Instrument("switch", lambda x, u: dist.Bernoulli(logits=2 * (x - 1)), cost=2),
 ]
 OPTIONS = {"bounds": (-7, 7), "runs": 8000, "steps": 1}
 
@@ -36,7 +36,8 @@ def exact_rates(precision, thresholds):
 
 def test_scores_agree_with_the_closed_form(study):
     platforms = {("rough",): 1, ("pair",): 2 / 0.36, ("rough", "pair"): 1 + 2 / 0.36}
-    area = fd.MonitoringStudy(KEY, NOISE, BELOW, POOL[:2], **OPTIONS, score="area")
+    area = study.fresh()
+    area.score = "area"
     for platform, precision in platforms.items():
         false_alarms, misses = exact_rates(precision, study.thresholds)
         score, error, threshold = np.ravel(study.estimates([platform]))
@@ -61,13 +62,18 @@ def test_the_search_needs_no_further_compilation_and_resumes(study, tmp_path):
     assert best.sensors == ("pair",) and best.ane is None and best.targets == ("fault",)
     assert 0 < abs(best.fresh_scores - best.scores) < 4 * best.errors
     fd.select_sensors(study, weights=20, cache=tmp_path / "cache")
-    other = [
-        *POOL[:2],
-        fd.Instrument("switch", lambda x, u: dist.Bernoulli(logits=2 * x - 2.001), 0.5),
-    ]
-    for changed in study.fresh(), fd.MonitoringStudy(KEY, NOISE, BELOW, other, **OPTIONS):
-        with pytest.raises(ValueError, match="another study"):
-            fd.select_sensors(changed, cache=tmp_path / "cache")
+    with pytest.raises(ValueError, match="another study"):
+        fd.select_sensors(study.fresh(), cache=tmp_path / "cache")
+
+
+def test_the_fingerprint_sees_a_change_that_no_simulated_reading_shows():
+    def build(shift):
+        switch = fd.Instrument("s", lambda x, u: dist.Bernoulli(logits=x + shift))
+        return fd.MonitoringStudy(KEY, NOISE, BELOW, [switch], particles=10, runs=800, steps=1)
+
+    first, second = build(0), build(1e-5)
+    np.testing.assert_array_equal(first._readings, second._readings)
+    assert first.fingerprint != second.fingerprint
 
 
 def test_a_platform_scores_as_a_filter_of_its_own_sensor_does():
@@ -87,10 +93,18 @@ def test_a_platform_scores_as_a_filter_of_its_own_sensor_does():
     np.testing.assert_allclose(study.scores([["rough"]])[0], expected, atol=0.008)
 
 
-def test_particles_serve_too(study):
-    sampled = fd.MonitoringStudy(KEY, NOISE, BELOW, POOL, particles=300, runs=2000, steps=1)
-    score, error, _ = np.ravel(sampled.estimates([["rough"]]))
-    assert abs(score - study.scores([["rough"]])) < 4 * error
+def test_particles_and_a_hybrid_plant_with_a_fault_mode():
+    modes = {
+        name: fd.Mode(lambda x, u, level=level: dist.Normal(level, 0.1), NOISE.observation)
+        for name, level in [("sound", 0.0), ("stuck", 8.0)]
+    }
+    edges = [fd.Edge("sound", "stuck", 0.1), fd.Edge("stuck", "stuck", 0.01, emit="alarm")]
+    plant = fd.HybridSystem(0.0, modes, edges, faults=["stuck"])
+    study = fd.MonitoringStudy(
+        KEY, plant, None, POOL[:1], particles=100, runs=400, steps=6, delay=1
+    )
+    blind, seeing = study.scores([[], ["rough"]])[:, 0]
+    assert seeing < 0.03 and 0.9 < blind <= 1
 
 
 @pytest.mark.parametrize(
