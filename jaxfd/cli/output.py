@@ -1,0 +1,81 @@
+"""What the commands print and write, and their exit statuses."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from jaxfd.core.files import atomic_path
+
+VERSION = 1
+"""Of the JSON that the commands print."""
+
+DONE, BAD_INPUT, USAGE, UNKNOWN, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def complain(kind: str, message: str) -> None:
+    """Print one line on standard error."""
+    print(f"jaxfd: {kind}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Text in which a name from a file cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON on one line, with null for NaN and infinity."""
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: plain(part) for key, part in item.items()}
+        if isinstance(item, list | tuple):
+            return [plain(part) for part in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(plain(value), allow_nan=False)
+
+
+def plural(number: int, noun: str) -> str:
+    """Such as "1 step" and "2,000 steps"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def protect(inputs: Iterable[str], **outputs: str | None) -> None:
+    """Refuse an output, named by its option, that is an input or another output by any path."""
+    taken = {_identity(path): f"the input {path}" for path in inputs}
+    with suppress(OSError, AttributeError):  # Standard input may be a file under another name.
+        taken[_identity(sys.stdin.fileno())] = "standard input"
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        if path in ("", "-"):
+            raise ValueError(f"--{option} needs the name of a file")
+        if (identity := _identity(path)) in taken:
+            raise ValueError(f"--{option} {path} would overwrite {taken[identity]}. Name another")
+        if not Path(path).resolve().parent.is_dir():
+            raise ValueError(f"cannot write {path}: its folder does not exist")
+        taken[identity] = f"--{option} {path}"
+
+
+@contextmanager
+def staged(out: str | None, plot: str | None) -> Iterator[tuple[TextIO | None, Path | None]]:
+    """An open table and a path for the picture, which take their places if all goes well."""
+    if plot and Path(plot).resolve().suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"--plot {plot} must end in .png, .svg or .pdf")
+    with ExitStack() as stack:
+        table, picture = (stack.enter_context(atomic_path(p)) if p else None for p in (out, plot))
+        file = stack.enter_context(table.open("w", encoding="utf-8", newline="")) if table else None
+        yield file, picture
+
+
+def _identity(path: str | int) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.normcase(os.path.realpath(str(path)))
+    return status.st_dev, status.st_ino

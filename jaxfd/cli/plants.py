@@ -1,0 +1,69 @@
+"""What `count` and `select` share: event plants and their sensors."""
+
+import argparse
+import csv
+import warnings
+from collections.abc import Mapping
+
+from jaxfd.events import Automaton, Sensor
+from jaxfd.io.automata import AssumedProbabilities, read_automaton
+from jaxfd.io.table import clean
+
+
+def configure_plant(parser: argparse.ArgumentParser) -> None:
+    """Add the options that describe an event plant."""
+    parser.add_argument("--sensors", required=True, metavar="SENSORS.csv", help="their table")
+    parser.add_argument(
+        "--special", required=True, type=names, metavar="f1,f2", help="the events to count"
+    )
+    parser.add_argument(
+        "--uniform",
+        action="store_true",
+        help="in a .fsm file with no probabilities, make each state's transitions equally likely",
+    )
+
+
+def names(text: str) -> list[str]:
+    """Names parted by commas. Double quotes keep a comma inside a name."""
+    found = [clean(name) for row in csv.reader([text], skipinitialspace=True) for name in row]
+    if not found or not all(found) or len(set(found)) < len(found):
+        raise argparse.ArgumentTypeError(f"give names parted by commas, each once, not {text!r}")
+    return found
+
+
+def numbers(text: str) -> list[float]:
+    """Numbers parted by commas."""
+    return [float(number) for number in text.split(",")]
+
+
+def for_each(values: list[float], special: list[str], option: str) -> list[float]:
+    """A value for each special event, from one for all or one for each."""
+    if len(values) not in (1, len(special)):
+        raise ValueError(
+            f"{option} has {len(values)} numbers. Give one, or one for each of "
+            f"{','.join(special)}, with decimal points"
+        )
+    return values * (len(special) // len(values))
+
+
+def read_plant(path: str, args: argparse.Namespace) -> Automaton:
+    """A plant from a file. Probabilities are made up only when the user asks for that."""
+    action = "ignore" if args.uniform else "error"
+    with warnings.catch_warnings():
+        warnings.simplefilter(action, AssumedProbabilities)  # type: ignore[arg-type]
+        try:
+            return read_automaton(path, decimal=args.decimal)
+        except AssumedProbabilities:
+            raise ValueError(
+                f"{path} has no probabilities. Add them, or pass --uniform to make each state's "
+                "transitions equally likely"
+            ) from None
+
+
+def on_plant(sensors: Mapping[str, Sensor], plant: Automaton) -> dict[str, Sensor]:
+    """The sensors that see any of the plant's events. One table may serve several plants."""
+    events = set(plant.events)
+    found = {name: sensor for name, sensor in sensors.items() if events & set(sensor.events)}
+    if not found:
+        raise ValueError("no sensor sees an event of the plant. Check the events' names")
+    return found

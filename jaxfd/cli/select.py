@@ -1,0 +1,78 @@
+"""`jaxfd select`."""
+
+import argparse
+
+import jax
+
+import jaxfd as fd
+from jaxfd.cli.output import DONE, VERSION, plural, printable, protect, staged, to_json
+from jaxfd.cli.plants import configure_plant, for_each, names, numbers, on_plant, read_plant
+from jaxfd.io.table import format_row
+
+HELP = "choose the sensors that count an event plant's special events best for their cost"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
+    add = parser.add_argument
+    add("plants", nargs="+", metavar="PLANT.csv", help="the automaton, or several to compose")
+    configure_plant(parser)
+    add("--decimal", choices=[".", ","], metavar="MARK", help="where 1,234 is in doubt: . or ,")
+    add = parser.add_argument_group("the problem").add_argument
+    add("--budget", type=float, metavar="COST", help="the most that the sensors may cost")
+    each = "one, or one for each special event"
+    add("--weights", type=numbers, metavar="W", help=f"of the scores in the loss: {each}")
+    add("--limits", type=numbers, metavar="L", help=f"the worst scores allowed: {each}")
+    add("--cost-weight", type=float, default=1.0, metavar="W", help="in the loss (default: 1)")
+    add("--require", type=names, default=[], metavar="s1,s2", help="sensors that must be used")
+    add("--forbid", type=names, default=[], metavar="s1,s2", help="sensors that must not")
+    add("--score", choices=["errors", "area"], default="errors", help="(default: errors)")
+    add = parser.add_argument_group("the search").add_argument
+    add("--method", choices=["exact", "greedy"], default="exact", help="(default: exact)")
+    add("--events", type=int, default=200_000, metavar="N", help="simulated (default: 200000)")
+    add("--seed", type=int, default=0, metavar="N", help="of the simulation (default: 0)")
+    add("--cache", metavar="FILE", help="keep scores here, so that a stopped search can go on")
+    add("--front", action="store_true", help="print and write the front of cost against score")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run the command, and give its exit status."""
+    protect([*args.plants, args.sensors], out=args.out, plot=args.plot, cache=args.cache)
+    plants = [read_plant(path, args) for path in args.plants]
+    plant = fd.compose(*plants) if len(plants) > 1 else plants[0]
+    pool = fd.read_sensors(args.sensors, decimal=args.decimal)
+    sensors = on_plant(pool, plant)
+    elsewhere = [name for name in pool if name not in sensors]
+    problem = {
+        "weights": args.weights and for_each(args.weights, args.special, "--weights"),
+        "limits": args.limits and for_each(args.limits, args.special, "--limits"),
+        "budget": args.budget,
+        "require": args.require,
+        "forbid": [name for name in args.forbid if name not in elsewhere],
+        "cache": args.cache,
+    }
+    with staged(args.out, args.plot) as (table, picture):
+        key = jax.random.key(args.seed)
+        study = fd.CountingStudy(
+            key, plant, sensors, special=args.special, events=args.events, score=args.score
+        )
+        best = fd.select_sensors(study, cost_weight=args.cost_weight, method=args.method, **problem)
+        if args.front or picture:
+            front = fd.sensor_front(study, **problem)
+        if picture:
+            from jaxfd import plot
+
+            plot.cost_front(front, best).savefig(picture)
+        if table:
+            frame = (front if args.front else best).table()
+            table.writelines(map(format_row, [frame.columns, *frame.itertuples(index=False)]))
+
+    result, text = best.to_dict() | {"ignored": elsewhere, "version": VERSION}, str(best)
+    if elsewhere:
+        text += f"\nleft out {plural(len(elsewhere), 'sensor')} on no event of the plant: "
+        text += ", ".join(elsewhere)
+    if args.front:
+        result["front"] = [platform.to_dict() for platform in front.platforms]
+        text += f"\n\n{front}"
+    print(to_json(result) if args.json else printable(text), flush=True)
+    return DONE

@@ -1,0 +1,143 @@
+"""Model files: Python that names a system, a requirement and the columns of its logs."""
+
+import os
+import runpy
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfd.continuous import GridFilter
+from jaxfd.continuous.filtering import Filter
+from jaxfd.continuous.system import Plant
+from jaxfd.io.readers import LogFormat
+from jaxfd.logic import Monitor, load_monitor, ltl
+
+VERSION = 1
+
+_listeners: list[set[str]] = []
+
+
+class ModelFile:
+    """A model file that has been run.
+
+    Attributes:
+        form: how to read its logs.
+        threshold, rearm: its settings for the alarm.
+        files: every file that its code has read, itself included.
+    """
+
+    def __init__(self, path: str):
+        if not Path(path).is_file():
+            raise ValueError(f"cannot read {path}: there is no such file")
+        self.path, self.files = path, {path}
+        with self._running():
+            self._names = names = runpy.run_path(path, run_name="jaxfd_model")
+        if names.get("model_version", VERSION) != VERSION:
+            raise ValueError(f"{path} is not a model file of version {VERSION}. Upgrade jaxfd")
+        parts = [name for name in ("system", "bounds") if name not in names]
+        if absent := ["readings"] * ("readings" not in names) + parts * ("detector" not in names):
+            raise ValueError(
+                f"{path} does not define {' or '.join(absent)}. A model file gives `readings`, "
+                "and either `system`, `requirement` and `bounds` or a `detector`"
+            )
+        given = {
+            field.name: names[field.name] for field in fields(LogFormat) if field.name in names
+        }
+        try:
+            self.form = LogFormat(**given)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+        self.threshold, self.rearm = names.get("threshold", 0.5), bool(names.get("rearm", False))
+
+    def detector(self, first: Mapping[str, float]) -> Filter:
+        """The filter, for a log whose first row has these readings and inputs."""
+
+        def get(name: str) -> Any:
+            value = self._names.get(name)
+            return value(_FirstRow(first)) if callable(value) else value
+
+        with self._running():
+            if "detector" in self._names:
+                detector = get("detector")
+            else:
+                system, requirement = get("system"), get("requirement")
+                if isinstance(requirement, Mapping):
+                    requirement = {name: self._monitor(each) for name, each in requirement.items()}
+                elif requirement is not None:
+                    requirement = self._monitor(requirement)
+                detector = GridFilter(system, requirement, get("bounds"), points=get("points"))
+        if not isinstance(detector, Filter):
+            raise ValueError(f"{self.path}: `detector` must be a GridFilter or a ParticleFilter")
+        if detector.requirement is None and not detector.system.fault_modes:
+            raise ValueError(f"{self.path} has no requirement, so no alarm could rise. Give one")
+        self._check_shapes(detector.system)
+        return detector
+
+    def _check_shapes(self, system: Plant) -> None:
+        """Refuse columns that a filter would take for a batch of runs, or would pass over."""
+        readings, inputs = self.form.arrange([[0.0] * len(self.form.columns)])
+        for name, given, wanted in (
+            ("readings", readings, np.zeros(system.reading_shape)),
+            ("inputs", inputs, system.input_template),
+        ):
+            shapes = (
+                jax.tree.map(lambda leaf: leaf.shape[1:], given),
+                jax.tree.map(np.shape, wanted),
+            )
+            if given is not None and shapes[0] != shapes[1]:
+                raise ValueError(
+                    f"{self.path}: `{name}` has the shape {shapes[0]}, and the system takes "
+                    f"{shapes[1]}. Give a name for a scalar and a list for a vector"
+                    + (", and set the system's `example_input`" if name == "inputs" else "")
+                )
+
+    def _monitor(self, requirement: Any) -> Monitor:
+        if isinstance(requirement, Monitor):
+            return requirement
+        if not isinstance(requirement, str | os.PathLike):
+            raise ValueError(
+                f"{self.path}: a requirement is a formula, a monitor or a saved monitor's path"
+            )
+        if isinstance(requirement, str) and not requirement.lower().endswith(".json"):
+            return ltl(requirement)
+        return load_monitor(Path(self.path).parent / requirement)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Let the file import its neighbours, keep its prints apart, and note what it reads."""
+        _listen_for_files()
+        folder = str(Path(self.path).resolve().parent)
+        sys.path.insert(0, folder)
+        _listeners.append(self.files)
+        try:
+            with redirect_stdout(sys.stderr):
+                yield
+        finally:
+            _listeners.pop()
+            sys.path.remove(folder)
+
+
+class _FirstRow(dict):
+    def __missing__(self, name: str) -> float:
+        raise ValueError(
+            f"the log's first row has no value for {name!r}, only for {list(self)}. Start the log "
+            "at a row that has one, and name the column among `readings` or `inputs`"
+        )
+
+
+@cache
+def _listen_for_files() -> None:
+    def hook(event: str, arguments: tuple) -> None:
+        if _listeners and event == "open" and not isinstance(arguments[0], int):
+            _listeners[-1].add(os.path.abspath(os.fsdecode(arguments[0])))
+        elif _listeners and event == "exec":  # A module may be loaded from its cached bytecode.
+            _listeners[-1].add(getattr(arguments[0], "co_filename", ""))
+
+    sys.addaudithook(hook)

@@ -1,0 +1,21 @@
+"""A small model, whose filter the tests share so that it is compiled once."""
+
+from functools import cache
+
+import numpyro.distributions as dist
+
+import jaxfd as fd
+
+system = fd.System(
+    initial=dist.Normal(0.0, 1.0),
+    transition=lambda x, u: dist.Normal(0.5 * x + u, 1.0),
+    observation=lambda x, u: dist.Normal(x, 0.5),
+    signals=lambda x, u: {"level": x},
+)
+requirement = fd.Monitor([("ok", "level < 3", "ok")])
+bounds = (-12, 12)
+
+
+@cache
+def grid_filter(start):
+    return fd.GridFilter(system.replace(initial=dist.Normal(start, 1.0)), requirement, bounds)
