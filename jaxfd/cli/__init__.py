@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import signal
 import sys
 import traceback
 import warnings
@@ -11,6 +12,7 @@ from typing import NoReturn
 
 from jaxfd.cli import count, monitor, select
 from jaxfd.cli.output import BAD_INPUT, INTERRUPTED, USAGE, complain
+from jaxfd.cli.stream import on_signals
 
 __all__ = ["main"]
 
@@ -40,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), on_signals(signal.default_int_handler):
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
             return args.run(args)
     except KeyboardInterrupt:

@@ -121,4 +121,4 @@ class _Count(Replay):
     def figure(self, entries: list[Entry]) -> Any:
         from jaxfd import plot
 
-        return plot.counts(self.trace)
+        return plot.counts(self.trace, labels=self.args.special)

@@ -130,13 +130,14 @@ class _Monitor(Replay):
     def summary(self) -> tuple[dict[str, Any], list[str]]:
         tally, period = self.tally, self.reader.place.clock.period
         watches = dict(zip(self.monitors, tally["watches"], strict=True))
-        results = {name: self._result(name, watch) for name, watch in watches.items()}
+        results = {item[0]: self._result(*item) for item in watches.items()}
         line = plural(tally["steps"], "step")
         if not self.reader.time:
             line += ", taken as evenly spaced since the log has no time column"
         elif period:
             unit = " s" if self.reader.place.timeline.dated else ""
-            line += f", {period:.6g}{unit} apart by column {self.reader.time_name!r}"
+            column = f"column {name!r}" if (name := self.reader.time_name) else "the unnamed column"
+            line += f", {period:.6g}{unit} apart by {column}"
         if tally["missing"]:
             line += f"; {tally['missing']:,} with a reading missing"
         if tally["filled"]:
@@ -144,7 +145,7 @@ class _Monitor(Replay):
         lines = [line, *(line for item in watches.items() for line in self._lines(*item))]
 
         result = results.get(None) or _overall(results) | {"requirements": results}
-        result |= {name: tally[name] for name in ("steps", "missing", "filled", "log_likelihood")}
+        result |= {key: tally[key] for key in ("steps", "missing", "filled", "log_likelihood")}
         return result | {"time_column": self.reader.time_name, "period": period}, lines
 
     def _result(self, name: str | None, watch: dict[str, Any]) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def plural(number: int, noun: str) -> str:
 
 
 def protect(inputs: Iterable[str], **outputs: str | None) -> None:
-    """Refuse an output, named by its option, that is an input or another output by any path."""
+    """Refuse an output that cannot be written, or is an input or another output by any path."""
     taken = {_identity(path): f"the input {path}" for path in inputs}
     with suppress(OSError, AttributeError):  # Standard input may be a file under another name.
         taken[_identity(sys.stdin.fileno())] = "standard input"
@@ -57,20 +57,24 @@ def protect(inputs: Iterable[str], **outputs: str | None) -> None:
             raise ValueError(f"--{option} needs the name of a file")
         if (identity := _identity(path)) in taken:
             raise ValueError(f"--{option} {path} would overwrite {taken[identity]}. Name another")
-        if not Path(path).resolve().parent.is_dir():
-            raise ValueError(f"cannot write {path}: its folder does not exist")
+        with suppress(_Tried), atomic_path(path) as scratch:  # Fail now, not after the work.
+            if option == "plot" and scratch.suffix.lower() not in (".png", ".svg", ".pdf"):
+                raise ValueError(f"--plot {path} must end in .png, .svg or .pdf")
+            raise _Tried
         taken[identity] = f"--{option} {path}"
 
 
 @contextmanager
 def staged(out: str | None, plot: str | None) -> Iterator[tuple[TextIO | None, Path | None]]:
     """An open table and a path for the picture, which take their places if all goes well."""
-    if plot and Path(plot).resolve().suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise ValueError(f"--plot {plot} must end in .png, .svg or .pdf")
     with ExitStack() as stack:
         table, picture = (stack.enter_context(atomic_path(p)) if p else None for p in (out, plot))
         file = stack.enter_context(table.open("w", encoding="utf-8", newline="")) if table else None
         yield file, picture
+
+
+class _Tried(Exception):
+    pass
 
 
 def _identity(path: str | int) -> object:

@@ -51,14 +51,14 @@ def run(args: argparse.Namespace) -> int:
         "forbid": [name for name in args.forbid if name not in elsewhere],
         "cache": args.cache,
     }
+    key = jax.random.key(args.seed)
+    study = fd.CountingStudy(
+        key, plant, sensors, args.special, events=args.events, score=args.score
+    )
+    best = fd.select_sensors(study, cost_weight=args.cost_weight, method=args.method, **problem)
+    if args.front or args.plot:
+        front = fd.sensor_front(study, **problem)
     with staged(args.out, args.plot) as (table, picture):
-        key = jax.random.key(args.seed)
-        study = fd.CountingStudy(
-            key, plant, sensors, special=args.special, events=args.events, score=args.score
-        )
-        best = fd.select_sensors(study, cost_weight=args.cost_weight, method=args.method, **problem)
-        if args.front or picture:
-            front = fd.sensor_front(study, **problem)
         if picture:
             from jaxfd import plot
 

@@ -3,6 +3,7 @@
 import io
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -51,10 +52,18 @@ class StandardInput(io.BufferedIOBase):
             if again:
                 raise KeyboardInterrupt
 
-        with ExitStack() as stack, suppress(_Stop):
-            for number in signal.SIGINT, signal.SIGTERM:
-                stack.callback(signal.signal, number, signal.signal(number, stop))
+        with on_signals(stop), suppress(_Stop):
             yield
+
+
+@contextmanager
+def on_signals(handler: Callable[..., object]) -> Iterator[None]:
+    """Handle SIGINT and SIGTERM during the block, which only the main thread can."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.SIGINT, signal.SIGTERM:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 class _Stop(BaseException):

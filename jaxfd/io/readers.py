@@ -142,7 +142,7 @@ class Reader:
         """What the time column is called, or None if there is none."""
         if not self.time:
             return None
-        return " ".join(self.table.header[place] for place in self.time) or "time"
+        return " ".join(self.table.header[place] for place in self.time)
 
     def __iter__(self) -> Iterator[list[Entry]]:
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """Pictures of one log under a requirement."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -60,9 +61,10 @@ def trace(
     _draw_probabilities(axes[-1], named(trace.p_fault), threshold, status, labels)
 
     axes[-1].set_xlabel("step" if labels is None else "time")
-    axes[-1].xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    axes[-1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
     if labels is not None:
         axes[-1].xaxis.set_major_formatter(FuncFormatter(lambda x, _: _tick(labels, round(x))))
+        axes[-1].tick_params("x", labelsize="small")
     figure.align_ylabels()
     return figure
 
@@ -72,7 +74,9 @@ def _components(values: Any, steps: int) -> np.ndarray:
 
 
 def _tick(labels: list[Any], step: int) -> str:
-    return plain(labels[step]).replace(" ", "\n", 1) if 0 <= step < len(labels) else ""
+    """A step's label, with the time of day under the date."""
+    text = plain(labels[step]) if 0 <= step < len(labels) else ""
+    return re.sub(r"[ T](?=\d\d?:)", "\n", text, count=1)
 
 
 def _draw_readings(panel: Axes, observations: Any, steps: int) -> None:
