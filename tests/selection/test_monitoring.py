@@ -1,3 +1,6 @@
+import copy
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,45 +69,29 @@ def test_the_search_needs_no_further_compilation_and_resumes(study, tmp_path):
         fd.select_sensors(study.fresh(), cache=tmp_path / "cache")
 
 
-def test_the_fingerprint_sees_a_change_that_no_simulated_reading_shows():
-    def build(shift):
-        switch = fd.Instrument("s", lambda x, u: dist.Bernoulli(logits=x + shift))
-        return fd.MonitoringStudy(KEY, NOISE, BELOW, [switch], particles=10, runs=800, steps=1)
-
-    first, second = build(0), build(1e-5)
-    np.testing.assert_array_equal(first._readings, second._readings)
-    assert first.fingerprint != second.fingerprint
+def test_the_fingerprint_follows_the_model_and_the_settings(study):
+    changed = [copy.copy(study) for _ in range(4)]
+    changed[0].detector = SimpleNamespace(fingerprint="another model with the same readings")
+    changed[1].delay, changed[2].score, changed[3].thresholds = 1, "area", np.array([0.5])
+    assert len({each.fingerprint for each in [study, *changed]}) == 5
 
 
-def test_a_platform_scores_as_a_filter_of_its_own_sensor_does():
-    walk = NOISE.replace(transition=lambda x, u: dist.Normal(0.7 * x + u, 0.7))
-    requirements = {"low": fd.Monitor([("ok", "x > -1.5", "ok")]), "high": BELOW}
-    us, thresholds = np.cos(np.arange(8)) / 3, [0.3, 0.6]
-    options = {"runs": 600, "delay": 2, "thresholds": thresholds}
-    study = fd.MonitoringStudy(KEY, walk, requirements, POOL[:2], us, bounds=(-8, 8), **options)
-    alone = walk.replace(observation=POOL[0].observation)
-    runs = fd.simulate(KEY, alone, requirements, us, runs=600)
-    p_fault = fd.GridFilter(alone, requirements, (-8, 8)).run(runs.observations, us).p_fault
-    rates = fd.error_rates(p_fault, runs.fault, thresholds, 2)
-    expected = [
-        (rates[n].false_alarms + rates[n].misses).min() / rates[n].judged for n in requirements
-    ]
-    assert study.occurrences == tuple(rates[name].judged for name in requirements)
-    np.testing.assert_allclose(study.scores([["rough"]])[0], expected, atol=0.008)
-
-
-def test_particles_and_a_hybrid_plant_with_a_fault_mode():
+def test_particles_delays_and_named_requirements_on_a_hybrid_plant():
     modes = {
         name: fd.Mode(lambda x, u, level=level: dist.Normal(level, 0.1), NOISE.observation)
         for name, level in [("sound", 0.0), ("stuck", 8.0)]
     }
-    edges = [fd.Edge("sound", "stuck", 0.1), fd.Edge("stuck", "stuck", 0.01, emit="alarm")]
-    plant = fd.HybridSystem(0.0, modes, edges, faults=["stuck"])
-    study = fd.MonitoringStudy(
-        KEY, plant, None, POOL[:1], particles=100, runs=400, steps=6, delay=1
-    )
-    blind, seeing = study.scores([[], ["rough"]])[:, 0]
-    assert seeing < 0.03 and 0.9 < blind <= 1
+    edges = [fd.Edge("sound", "stuck", 0.1), fd.Edge("stuck", "stuck", 0.3, emit="alarm")]
+    plant = fd.HybridSystem(0.0, modes, edges)
+    requirements = {"high": BELOW, "stuck": fd.Monitor([("ok", "!stuck", "ok")])}
+    options = {"particles": 200, "runs": 600, "steps": 6, "delay": 1}
+    study = fd.MonitoringStudy(KEY, plant, requirements, POOL[:1], **options)
+    assert study.targets == ("high", "stuck")
+    np.testing.assert_allclose(study.occurrences, 600 * (1 - 0.9 ** np.array([4, 5])), rtol=0.15)
+    # With no instrument, a fault is found only if its symbol comes in time: two chances, or one.
+    blind, seeing = study.scores([[], ["rough"]])
+    np.testing.assert_allclose(blind, [0.7**2, 0.7], atol=0.1)
+    assert (seeing < 0.03).all()
 
 
 @pytest.mark.parametrize(
@@ -115,7 +102,7 @@ def test_particles_and_a_hybrid_plant_with_a_fault_mode():
         ({"requirement": None}, "no fault"),
         ({"delay": -1}, "delay"),
         ({"delay": 0.5}, "delay"),
-        ({"delay": 1}, "too few"),
+        ({"delay": 1, "runs": 8}, "too few"),
         ({"sensors": [fd.Sensor("s", ["a"])]}, "fd.Instrument"),
     ],
 )

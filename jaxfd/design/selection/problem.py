@@ -155,7 +155,7 @@ def _per_target(values: Any, targets: Sequence[str], name: str, absent: float | 
 
 def _check_study(study: Study) -> None:
     members = ("costs", "targets", "modules", "fingerprint", "estimate", "fresh")
-    if lacking := [name for name in members if name not in dir(study)]:
+    if lacking := [name for name in members if name not in dir(study) and not hasattr(study, name)]:
         raise ValueError(f"the study has no `{lacking[0]}`: give it the members of fd.Study")
     for name, cost in study.costs.items():
         _amount(cost, f"the cost of {name}")

@@ -10,7 +10,6 @@ unlikely that it underflows. That spares the loop the guards that a `WindowDiagn
 """
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
@@ -33,9 +32,9 @@ from jaxfd.events.model import round_up
 from jaxfd.events.scores import TOLERANCES
 
 MAX_TABLE = 2**24
-"""A module whose table would have more entries is run by a `WindowDiagnoser`, which is sparse."""
+"""A module whose tables would have more entries is run by a `WindowDiagnoser`, which is sparse."""
 
-_BATCH_BYTES = 2**26
+_BATCH_LANES, _BATCH_BYTES = 8, 2**26
 """The tables and logs that are prepared at a time, unless the devices take more at once."""
 
 _WRITTEN_OUT = 40
@@ -138,7 +137,7 @@ class Replay:
         """
         logs = map(self.recording.log, platforms, np.broadcast_to(shares, len(platforms)))
         solved = self._halves.states * self.supports.size
-        if max(math.prod(self.shape), solved) > MAX_TABLE:
+        if max(math.prod(self.shape) * len(self.recording.special), solved) > MAX_TABLE:
             return map(self._diagnose, logs)
         return self._run(logs)
 
@@ -156,7 +155,7 @@ class Replay:
     def _run(self, logs: Iterator[Log]) -> Iterator[tuple[Log, np.ndarray]]:
         """While the devices run one batch, the host prepares the next."""
         special, tolerances = len(self.recording.special), np.array(TOLERANCES, default_float())
-        lanes = min(4 * (os.cpu_count() or 1), _BATCH_BYTES // self._lane_bytes)
+        lanes = min(_BATCH_LANES, _BATCH_BYTES // self._lane_bytes)
         size = max(max(lanes, self.lanes * jax.device_count()) // special, 1)
 
         def prepare() -> tuple[list[Log], Lane]:

@@ -15,7 +15,7 @@ from jaxfd.design.selection.greedy import GreedyStep, descend, greedy, spread
 from jaxfd.design.selection.ledger import Ledger
 from jaxfd.design.selection.problem import Goal, InfeasibleError, PerTarget, Problem
 from jaxfd.design.selection.results import Candidate, Front, Selection, candidates
-from jaxfd.design.selection.study import Module, Platform, Study, part
+from jaxfd.design.selection.study import Module, Platform, Study, across_modules, part
 
 MAX_PLATFORMS = 2**14
 MOST_RUNNERS_UP = 100
@@ -78,7 +78,7 @@ def select_sensors(
     with search.ledger.bar:
         winner, *others = search.greedy() if method == "greedy" else search.exact()
         fresh = study.fresh()
-        again = Ledger(fresh, None, False).estimates([winner.sensors])
+        again = across_modules(fresh, [winner.sensors], fresh.estimate)
     return Selection(
         **vars(winner),
         limits=problem.goal.limits,
@@ -143,7 +143,7 @@ class _Search:
             raise ValueError(f"max_platforms must be a positive whole number, not {self.most!r}")
 
     def greedy(self) -> list[Candidate]:
-        """The paper's answer, and then the platforms that it tried which are as good or near."""
+        """The paper's answer, and then the platforms that it tried which are within noise of it."""
         self.unproven = self.problem.modules
         platform, self.steps = greedy(self.problem, self.ledger)
         (winner,) = self._describe([platform])
@@ -237,7 +237,7 @@ class _Search:
         ranked = sorted(exact.combine(self.problem, parts, MOST_RUNNERS_UP + 1))
         others = [each.sensors for each in ranked if each.sensors != winner.sensors]
         near = self._describe(others[:MOST_RUNNERS_UP])
-        return [winner, *(each for each in near if each.loss <= winner.loss + margin)]
+        return [winner, *(each for each in near if abs(each.loss - winner.loss) <= margin)]
 
     def _describe(self, platforms: list[Platform]) -> list[Candidate]:
         return candidates(self.problem, self.ledger, platforms)

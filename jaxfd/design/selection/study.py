@@ -135,8 +135,8 @@ class RememberingStudy(ABC):
 
 
 def in_pool_order(names: Iterable[str], pool: Iterable[str]) -> Platform:
-    """The platform of these sensors, which must be in the pool."""
-    wanted = set(names)
+    """The platform of these sensors or names, which must be in the pool."""
+    wanted = {getattr(each, "name", each) for each in names}
     platform = tuple(name for name in pool if name in wanted)
     if unknown := wanted.difference(platform):
         raise ValueError(
