@@ -66,8 +66,9 @@ class Filter(ABC):
         """The tables of the distinct cues and each step's index among them, if that saves work."""
         return None
 
-    def _lookup(self, tables: Any, index: jax.Array) -> Any:
-        return jax.tree.map(lambda leaf: leaf[index], tables)
+    def _kept_table(self, cue: Cue) -> Any:
+        """The table of a cue that is not traced, if keeping it saves work."""
+        return None
 
     def _map_runs(self, function: Any, *batched: Any) -> Any:
         return jax.vmap(function)(*batched)
@@ -96,12 +97,16 @@ class Filter(ABC):
         u, given = (self.system.input_template, ()) if u is None else logs.as_inputs(self.system, u)
         if lead or given or state.time.shape:
             raise ValueError("step takes one state, one reading and one input: for more, use `run`")
-        return (
-            self._step(state, reading, u, True) if transforming() else self._live(state, reading, u)
-        )
+        if transforming():
+            return self._step(None, state, reading, u, True)
+        phase = np.int32(min(np.asarray(state.time), 2))
+        return self._live(self._kept_table(Cue(state.input, u, phase)), state, reading, u)
 
-    def _step(self, state: FilterState, reading: Any, u: Any, differentiable: bool = False) -> Any:
-        table = self._table(Cue(state.input, u, jnp.minimum(state.time, 2)))
+    def _step(
+        self, table: Any, state: FilterState, reading: Any, u: Any, differentiable: bool = False
+    ) -> Any:
+        if table is None:
+            table = self._table(Cue(state.input, u, jnp.minimum(state.time, 2)))
         state, reading = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (state, reading))
         result = _Step(self, RECORD, differentiable).advance(table, True, None, state, reading, u)
         return jax.tree.map(lambda leaf: leaf[0], result)
@@ -281,7 +286,12 @@ class _Step:
         readings, active, own = each
 
         def advance(state: FilterState, readings: jax.Array, cue: Cue, index: Any) -> Any:
-            table = self.filter._table(cue) if index is None else self.filter._lookup(tables, index)
+            if index is None:
+                table = self.filter._table(cue)
+            else:
+                table = jax.tree.map(lambda leaf: leaf[index], tables)
+            # Fused into the loops over nodes, the lookups would stop XLA from vectorising them.
+            table, readings = jax.lax.optimization_barrier((table, readings))
             return self.advance(table, skip, thresholds, state, readings, cue.input)
 
         def alone(state: FilterState, reading: jax.Array, series: Any) -> Any:

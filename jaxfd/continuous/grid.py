@@ -51,6 +51,12 @@ class Axis:
         """The number of nodes."""
         return (len(self.edges) - 1 + self.extra) * self.rule.order + 2
 
+    def fixed_places(self) -> np.ndarray:
+        """The places of the nodes when no edge is added, on the host."""
+        inner = self.edges[:-1, None] + np.diff(self.edges)[:, None] * self.rule.points[0]
+        low, high = self.edges[[0, -1]] + np.array([-1, 1]) * _hair(self.edges)
+        return np.concatenate([[low], inner.ravel(), [high]]).astype(default_float())
+
     def nodes(self, extra: jax.Array, squeeze: Any, low: jax.Array, high: jax.Array) -> Nodes:
         """The nodes with the `extra` edges added and, if `squeeze`, drawn into [low, high].
 
@@ -70,7 +76,7 @@ class Axis:
         widths = jnp.diff(edges)
         inner = (edges[:-1, None] + widths[:, None] * nodes).ravel()
         ends, length = edges[np.array([0, -1])], edges[-1] - edges[0]
-        hair = 1e-6 * length + 4 * np.finfo(dtype).eps * jnp.abs(ends)
+        hair = _hair(edges)
         beyond = ends + np.array([-1, 1], dtype) * hair
         inside = ends + np.array([1, -1], dtype) * jnp.minimum(hair, length)
         outer_weight = jnp.full(2, 1.5 * length / self.size)
@@ -85,6 +91,12 @@ class Axis:
             widths=jnp.pad(jnp.repeat(widths, self.rule.order), 1, "edge"),
             edges=edges,
         )
+
+
+def _hair(edges: Any) -> Any:
+    """How far beyond each end its outer node lies: just enough to survive rounding."""
+    ends = edges[np.array([0, -1])]
+    return 1e-6 * (ends[1] - ends[0]) + 4 * np.finfo(default_float()).eps * abs(ends)
 
 
 def mesh(lines: Any) -> jax.Array:

@@ -1,31 +1,30 @@
-"""Choosing a grid for a model: its rule, its panels and how its kernel is applied."""
+"""Choosing a grid for a model: its panels, and how its kernel is applied."""
 
 import math
-from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from scipy.stats import qmc
 
 from jaxfd.continuous import noise as shapes
+from jaxfd.continuous import panels
 from jaxfd.continuous.boundaries import Boundaries
+from jaxfd.continuous.families import Families
 from jaxfd.continuous.grid import Axis, Nodes, mesh
 from jaxfd.continuous.kernels import Model, Tiling
 from jaxfd.continuous.logs import as_inputs
-from jaxfd.continuous.quadrature import Rule
-from jaxfd.continuous.readings import parts
 from jaxfd.continuous.refinement import Refinement
 from jaxfd.continuous.sharpness import bulk, sharpness, value_sharpness
-from jaxfd.continuous.switches import TRACED, Program
+from jaxfd.continuous.switches import TRACED
 from jaxfd.continuous.system import Transition
 from jaxfd.core.arrays import default_float, is_traced
 
 MAX_DIMENSIONS = 3
 MAX_CHOSEN = 2**15
-"""The most nodes chosen for a single state variable. Past that, steps report a coarse grid."""
+"""The most nodes chosen for one axis. If the noise needs more, steps report a coarse grid."""
 
 MAX_DENSE = 512
 """The most nodes for which a kernel is formed whole."""
@@ -33,9 +32,8 @@ MAX_DENSE = 512
 BLIND_POINTS = {False: (192, 72, 36), True: (1024, 256, 96)}
 """Nodes on each axis when the model is traced, by roughness and number of dimensions."""
 
-ORDERS = (4, 6, 8, 10, 12, 14, 16)
-SLANT = 0.85
-"""A panel that a boundary cuts must interpolate, not only integrate, so it is narrower."""
+SLANTED, CREASED = 0.85, 0.5
+"""How much narrower panels are where a predicate cuts them, or a kink of the dynamics does."""
 
 BINS, PROBES = 64, 2**12
 OFFSETS = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0)
@@ -48,27 +46,28 @@ class Layout:
         axes: the panels along each state variable.
         cells: whether some noise has an edge or a kink, so that plain cells replace panels.
         floor: the mass under which the belief is no longer accurate.
+        forgets: whether the plant renews its tails so fast that one reading at a time shows if
+            they matter. Otherwise the mass under the floor must be followed.
         tiling: how the kernel is cut up, or None if it is formed whole.
     """
 
     def __init__(self, refinement: Refinement, bounds: Any, points: Any, inputs: Any) -> None:
         self.plant = plant = refinement.plant
         self.bounds = _read_bounds(bounds, plant.dimensions)
-        self._classify_noise()
+        self.families = Families(plant)
         self.boundaries = Boundaries(refinement, self.bounds)
-        traced = TRACED in refinement.noise_program.tags | refinement.guard_program.tags
-        wide = plant.dimensions == 1 and default_float() == np.float64
-        self.floor = 1e-280 if wide else 1e-30 if plant.dimensions == 1 else 1e-16
-        self._start_floor, self._inputs = self.floor, _probe_inputs(plant, inputs)
+        self.cells, self.forgets = self.families.rough, False
+        self._traced = TRACED in refinement.noise_program.tags | refinement.guard_program.tags
+        self._inputs = _probe_inputs(plant, inputs)
+        wide = default_float() == np.float64
+        self.floor = 1e-16 if plant.dimensions > 1 else 1e-280 if wide else 1e-30
+        self._start_floor = self.floor
+        slant = CREASED if self.boundaries.creased else SLANTED if self.boundaries.slanted else 1.0
+        self._narrowing = 1.0 if self.cells else slant
 
-        if points is None and traced:
+        if points is None and self._traced:
             points = BLIND_POINTS[self.cells][plant.dimensions - 1]
-        if points is None:
-            self.axes = [self._fitted(*axis) for axis in enumerate(self._densities())]
-        else:
-            self.axes = [
-                self._counted(*axis) for axis in enumerate(_read_points(points, self.bounds))
-            ]
+        self.axes = self._fitted() if points is None else self._counted(points)
         self.shape = tuple(axis.size for axis in self.axes)
         self.size = math.prod(self.shape)
         self.tiling: Tiling | None = None
@@ -76,45 +75,14 @@ class Layout:
             self.floor = max(self.floor, 1e-30)
             side = (64, 16, 8)[plant.dimensions - 1] * (1 + self.cells)
             self.tiling = Tiling(tuple(min(side, size) for size in self.shape), self.shape)
-        self._can_look = not traced
-
-    def _classify_noise(self) -> None:
-        plant, x = self.plant, np.zeros(self.plant.state_shape, default_float())
-        u, rough = plant.input_template, []
-        self._atoms: list[Transition] = []
-        self._diagonal: list[Transition] = []
-        self.joint = False
-        for transition in plant.transitions:
-            noise = jax.eval_shape(lambda x, u, f=transition: _Static(shapes.bare(f(x, u))), x, u)
-            if noise.delta and Program(transition, x, u).tags <= {TRACED}:
-                self._atoms.append(transition)
-            elif noise.atom:
-                raise ValueError(
-                    "a transition has no density, since part of the state moves without noise or "
-                    "in whole steps: use a ParticleFilter"
-                )
-            else:
-                rough.append(not noise.smooth)
-            if noise.normal and _has_diagonal_covariance(transition, x, u):
-                self._diagonal.append(transition)
-            else:
-                self.joint |= not noise.elementwise
-        sensors = jax.eval_shape(
-            lambda x, u: [_Static(p) for h in plant.observations for p in parts(h(x, u))], x, u
-        )
-        self.rough_sensor = not all(sensor.smooth_in_parameters for sensor in sensors)
-        self.point_start = isinstance(shapes.bare(plant.initial), dist.Delta)
-        if not self.point_start and shapes.has_atom(plant.initial):
-            raise ValueError("`initial` must be one point or have a density: use a ParticleFilter")
-        kinked = not (self.point_start or shapes.is_smooth_inside(plant.initial))
-        self.cells = any(rough) or self.rough_sensor or kinked
+        self.cutoff = self.floor * 1e-3
 
     def model(self, transition: Transition, u: Any) -> Model:
         """A transition as a function of a flat state, in the form that is quickest to apply."""
 
         def model(x: jax.Array) -> Any:
             noise = transition(x.reshape(self.plant.state_shape), u)
-            if transition not in self._diagonal:
+            if transition not in self.families.diagonal:
                 return noise
             return dist.Normal(shapes.centre(noise), shapes.spread(noise))
 
@@ -124,7 +92,7 @@ class Layout:
         """Each axis at a step with this input, and whether a moving switch found no slot."""
         lows, highs = self._start()
         middle = jnp.asarray(self.bounds.mean(1), default_float())
-        atoms = [jnp.ravel(shapes.centre(self.model(f, u)(middle))) for f in self._atoms]
+        atoms = [jnp.ravel(shapes.centre(self.model(f, u)(middle))) for f in self.families.atoms]
         nodes, crowded = [], jnp.array(False)
         for i, axis in enumerate(self.axes):
             moving, overflow = self.boundaries.moving(i, u)
@@ -134,169 +102,111 @@ class Layout:
             crowded |= overflow
         return nodes, crowded
 
-    def _start(self) -> Any:
-        """The box that the first step's grid covers."""
-        box = bulk(self.plant.initial, self._start_floor)
-        limits = self.bounds.T.astype(default_float())
-        return box if self.point_start else [jnp.clip(end, *limits) for end in box]
+    @cached_property
+    def fixed_nodes(self) -> list[np.ndarray]:
+        """The places of each axis's nodes, leaving out the panels that move."""
+        return [axis.fixed_places() for axis in self.axes]
 
     def limits(self) -> np.ndarray:
         """The widest panel on each axis that is accurate, in standard deviations."""
         return np.array([axis.rule.limit * self._narrowing for axis in self.axes], default_float())
 
-    @property
-    def _narrowing(self) -> float:
-        if self.cells:
-            return 1.0
-        return 0.5 if self.boundaries.creased else SLANT if self.boundaries.slanted else 1.0
-
-    def _rules(self, digits: float) -> list[Rule]:
-        if self.cells:
-            return [Rule(1)]
-        if self.boundaries.slanted:
-            return [Rule(order) for order in ORDERS if order <= 10]
-        return [Rule(order, digits) for order in ORDERS]
+    def _start(self) -> Any:
+        """The box that the first step's grid covers."""
+        box = bulk(self.plant.initial, self._start_floor)
+        limits = self.bounds.T.astype(default_float())
+        return box if self.families.point_start else [jnp.clip(end, *limits) for end in box]
 
     def _extra(self, axis: int) -> int:
-        return self.boundaries.slots[axis] + 2 * len(self._atoms)
+        return self.boundaries.slots[axis] + 2 * len(self.families.atoms)
+
+    def _counted(self, points: Any) -> list[Axis]:
+        axes = []
+        for i, count in enumerate(_read_points(points, self.bounds)):
+            # The map's own error shrinks as the nodes grow, so that refining converges.
+            digits = 4.5 * math.sqrt(max(count / 64, 1))
+            choices = panels.rules(self.cells, self.boundaries.slanted, digits)
+            axes.append(panels.counted(self.boundaries.breaks[i], count, self._extra(i), choices))
+        return axes
+
+    def _fitted(self) -> list[Axis]:
+        choices = panels.rules(self.cells, self.boundaries.slanted, 5.0)
+        lines = zip(self.boundaries.breaks, self._densities(), self._start_needs(), strict=True)
+        return [
+            panels.fitted(breaks, density / self._narrowing, least / self._narrowing, self._extra(i), MAX_CHOSEN, choices)
+            for i, (breaks, density, least) in enumerate(lines)
+        ]
 
     def _densities(self) -> np.ndarray:
         """The standard deviations to a unit of length that each bin of each axis must resolve."""
-        plant, dimensions = self.plant, self.plant.dimensions
-        unit = qmc.Sobol(dimensions, seed=0).random(PROBES)
-        xs = qmc.scale(unit, *self.bounds.T).reshape(PROBES, *plant.state_shape)
+        plant, lengths = self.plant, np.ptp(self.bounds, axis=1)
+        # An additive recurrence covers the box evenly, in every projection.
+        unit = (np.arange(0.5, PROBES)[:, None] * np.sqrt([2, 3, 5])[: plant.dimensions]) % 1
+        xs = (self.bounds[:, 0] + unit * lengths).reshape(PROBES, *plant.state_shape)
 
         def look(x: jax.Array, u: Any) -> tuple[jax.Array, ...]:
-            _, sharp, valid = sharpness(plant, x, u, OFFSETS)
-            moves = [
-                (shapes.centre(f(x, u)), value_sharpness(f(x, u), OFFSETS))
-                for f in plant.transitions
-            ]
-            targets, own = (jnp.stack([jnp.ravel(m[i]) for m in moves]) for i in (0, 1))
-            return jnp.where(valid.any(), sharp, 0.0), targets, own
+            blind, sharp, valid = sharpness(plant, x, u, OFFSETS)
+            moves = [transition(x, u) for transition in plant.transitions]
+            targets = jnp.stack([jnp.ravel(shapes.centre(move)) for move in moves])
+            own = jnp.stack([value_sharpness(move, OFFSETS) for move in moves])
+            return blind, jnp.where(valid.any(), sharp, 0.0), targets, own
 
         with jax.core.eval_context():
             everywhere = jax.jit(jax.vmap(jax.vmap(look, (0, None)), (None, 0)))
-            sharp, targets, own = map(
-                np.asarray, everywhere(xs.astype(default_float()), self._inputs)
-            )
-        needed = np.zeros((dimensions, BINS))
-        for axis, (low, high) in enumerate(self.bounds):
+            found = everywhere(xs.astype(default_float()), self._inputs)
+        blind, sharp, targets, own = map(np.asarray, found)
+        self.forgets = self.families.linear_gaussian and bool((sharp >= 1.25 * blind).all())
+        needed = np.tile((8 / lengths[:, None]) ** 2, BINS)
+        for axis, low in enumerate(self.bounds[:, 0]):
             sources = np.broadcast_to((unit[:, axis] * BINS).astype(int), sharp.shape[:2])
-            np.maximum.at(needed[axis], sources, sharp[..., axis])
+            np.fmax.at(needed[axis], sources, sharp[..., axis])
             # A narrow transition also needs nodes where it lands.
-            bins = (targets[..., axis] - low) / (high - low) * BINS
+            bins = (targets[..., axis] - low) / lengths[axis] * BINS
             lands = (bins >= 0) & (bins < BINS)
-            np.maximum.at(needed[axis], bins[lands].astype(int), 2 * own[..., axis][lands])
-        return np.sqrt(
-            np.clip(np.nan_to_num(needed), (8 / np.ptp(self.bounds, axis=1)[:, None]) ** 2, 1e30)
-        )
+            np.fmax.at(needed[axis], bins[lands].astype(int), 2 * own[..., axis][lands])
+        return np.sqrt(np.minimum(needed, 1e30))
 
-    def _start_needs(self, axis: int) -> np.ndarray:
-        """The standard deviations of the initial density between each two breaks."""
-        breaks, initial = self.boundaries.breaks[axis], self.plant.initial
-        if self.point_start:
-            return np.zeros(len(breaks) - 1)
-        if is_traced(initial):
-            return np.full(len(breaks) - 1, 2 * math.sqrt(-2 * math.log(self._start_floor)))
+    def _start_needs(self) -> list[np.ndarray]:
+        """The standard deviations of the initial density between each two breaks of each axis."""
+        initial, breaks = self.plant.initial, self.boundaries.breaks
+        if self.families.point_start or is_traced(initial):
+            across = 0 if self.families.point_start else math.sqrt(-8 * math.log(self._start_floor))
+            return [np.full(len(own) - 1, across) for own in breaks]
         with jax.core.eval_context():
-            look = jax.jit(lambda: (*self._start(), value_sharpness(initial, OFFSETS)))
-            low, high, sharp = (np.asarray(part)[axis] for part in look())
-        doubt = 1 if self.cells or shapes.is_smooth(initial) else 3
-        return np.diff(np.clip(breaks, low, high)) * np.sqrt(sharp) * doubt
-
-    def _fitted(self, axis: int, density: np.ndarray) -> Axis:
-        """The fewest nodes that resolve the density, in panels that each need as much."""
-        breaks, places = self.boundaries.breaks[axis], np.linspace(*self.bounds[axis], BINS + 1)
-        resolved = np.append(0, np.cumsum(density * np.diff(places)))
-        at_breaks = np.interp(breaks, places, resolved)
-        needs = np.maximum(np.diff(at_breaks), self._start_needs(axis) * 1.25)
-        most = MAX_CHOSEN if len(self.bounds) == 1 else 2**20
-
-        def panels(rule: Rule) -> np.ndarray:
-            counts = needs / (rule.planned * self._narrowing)
-            return np.ceil(counts * min(1, most / rule.order / counts.sum())).astype(int)
-
-        rule = min(self._rules(5.0), key=lambda r: (panels(r).sum() + self._extra(axis)) * r.order)
-        edges = np.interp(_divide(at_breaks, panels(rule)), resolved, places)
-        edges[np.append(0, np.cumsum(panels(rule)))] = breaks
-        return Axis(edges, breaks, rule, self._extra(axis))
-
-    def _counted(self, axis: int, points: int) -> Axis:
-        """About `points` nodes, in the panels that resolve the most."""
-        breaks = self.boundaries.breaks[axis]
-        lengths = np.diff(breaks)
-
-        def panels(rule: Rule) -> np.ndarray:
-            total = max(round(points / rule.order) - self._extra(axis), len(lengths))
-            counts = np.maximum((lengths / lengths.sum() * (total - len(lengths))).astype(int), 1)
-            for _ in range(total - counts.sum()):
-                counts[np.argmax(lengths / counts)] += 1
-            return counts
-
-        def coarseness(rule: Rule) -> tuple[bool, float]:
-            size = (panels(rule).sum() + self._extra(axis)) * rule.order
-            return size > 1.1 * points, (lengths / panels(rule)).max() / rule.planned
-
-        rule = min(self._rules(4.5 * math.sqrt(max(points / 64, 1))), key=coarseness)
-        return Axis(_divide(breaks, panels(rule)), breaks, rule, self._extra(axis))
+            found = jax.jit(lambda: (*self._start(), value_sharpness(initial, OFFSETS)))()
+        margin = 1.25 if self.cells or shapes.is_smooth(initial) else 3.0
+        return [
+            np.diff(np.clip(own, low, high)) * np.sqrt(sharp) * margin
+            for own, low, high, sharp in zip(breaks, *map(np.asarray, found), strict=True)
+        ]
 
     def fit_windows(self) -> None:
         """Shrink the tiling's window to what a tile can reach, if the model can be looked at."""
-        if self.tiling is None or not self._can_look:
+        if self.tiling is None or self._traced:
             return
-        tile = self.tiling.tile
-        lines = [_fixed_nodes(axis) for axis in self.axes]
-        padded = [
-            np.pad(line, (0, -len(line) % n), "edge") for line, n in zip(lines, tile, strict=True)
-        ]
-        split = np.ravel([[len(line) // n, n] for line, n in zip(padded, tile, strict=True)])
+        tile, padded, split = self.tiling.tile, [], []
+        for line, side in zip(self.fixed_nodes, tile, strict=True):
+            padded.append(np.pad(line, (0, -len(line) % side), "edge"))
+            split += [len(padded[-1]) // side, side]
         within = tuple(range(1, 2 * len(tile), 2))
 
-        def span(u: Any) -> jax.Array:
+        def span(u: Any, lines: list[jax.Array]) -> jax.Array:
             spans = []
             for transition in self.plant.transitions:
                 model = self.model(transition, u)
-                ends = jax.vmap(lambda x, model=model: bulk(model(x), self.floor))(mesh(padded))
+                ends = jax.vmap(lambda x, model=model: bulk(model(x), self.cutoff))(mesh(lines))
                 lows, highs = (end.reshape(*split, -1) for end in ends)
                 spans.append(jnp.nanmax(highs, within) - jnp.nanmin(lows, within))
             return jnp.nanmax(jnp.stack(spans).reshape(-1, len(tile)), 0)
 
         with jax.core.eval_context():
-            spans = np.nanmax(jax.jit(lambda us: jax.lax.map(span, us))(self._inputs), 0)
+            each = jax.jit(lambda us, lines: jax.lax.map(lambda u: span(u, lines), us))
+            spans = np.fmax.reduce(np.asarray(each(self._inputs, padded)))
         window = []
-        for axis, line, length in zip(self.axes, lines, spans, strict=True):
+        for axis, line, length in zip(self.axes, self.fixed_nodes, spans, strict=True):
             held = (np.searchsorted(line, line + length, "right") - np.arange(len(line))).max()
             window.append(min(int(held) + axis.extra * axis.rule.order + 2, axis.size))
         self.tiling = Tiling(tile, tuple(window))
-
-
-@jax.tree_util.register_static
-class _Static:
-    """What a distribution's family says, which holds for traced parameters too."""
-
-    def __init__(self, noise: Any) -> None:
-        self.delta, self.atom = isinstance(noise, dist.Delta), shapes.has_atom(noise)
-        self.normal = isinstance(noise, dist.MultivariateNormal)
-        self.elementwise, self.smooth = shapes.is_elementwise(noise), shapes.is_smooth(noise)
-        self.smooth_in_parameters = shapes.is_smooth_in_parameters(noise)
-
-
-def _has_diagonal_covariance(transition: Transition, x: np.ndarray, u: Any) -> bool:
-    def factor(x: jax.Array, u: Any) -> jax.Array:
-        return shapes.bare(transition(x, u)).scale_tril
-
-    program = Program(factor, x, u)
-    return not (program.tags or np.tril(program.constant_results(x, u)[0], -1).any())
-
-
-def _fixed_nodes(axis: Axis) -> np.ndarray:
-    inner = axis.edges[:-1, None] + np.diff(axis.edges)[:, None] * axis.rule.points[0]
-    return np.pad(inner.ravel(), 1, "edge").astype(default_float())
-
-
-def _divide(ends: np.ndarray, counts: Sequence[int] | np.ndarray) -> np.ndarray:
-    return np.interp(np.arange(np.sum(counts) + 1), np.append(0, np.cumsum(counts)), ends)
 
 
 def _probe_inputs(plant: Any, inputs: Any) -> Any:

@@ -43,7 +43,7 @@ _RULES: dict[str, tuple[bool, Callable[..., tuple[jax.Array, jax.Array]]]] = {
 _SEARCHES = {"scan", "while", "argmax", "argmin"}
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _SMOOTH_CALLS = {"logaddexp", "softplus", "log_sigmoid", "sinc", "log_ndtr", "ndtr"}
-_LINEAR = {"add", "sub", "neg", "mul", "convert_element_type", "broadcast_in_dim", "reshape"}
+_LINEAR = {"add", "sub", "neg", "convert_element_type", "broadcast_in_dim", "reshape"}
 _LINEAR |= {"slice", "squeeze", "dynamic_slice", "concatenate", "stack", "unstack", "split"}
 
 
@@ -91,8 +91,8 @@ class Program:
         )
         return jnp.nan_to_num(labels), margins
 
-    def constant_results(self, x: Any, u: Any) -> list[jax.Array]:
-        """The results of a function that has no `tags`, even if it closes over traced values."""
+    def untraced_results(self, x: Any, u: Any) -> list[jax.Array]:
+        """The results, as far as they do not depend on the traced values that it closes over."""
         constants = [rows[0] for rows in self.stand_ins(np.random.default_rng(0), 1)]
         with jax.core.eval_context():
             evaluate = jax.jit(partial(jax.core.eval_jaxpr, self._jaxpr))
@@ -122,7 +122,8 @@ def _propagate(jaxpr: Any, given: list[Tags]) -> dict:
     for eqn in jaxpr.eqns:
         operands = [_get(tags, var) for var in eqn.invars]
         name, varying = eqn.primitive.name, sum(STATE in operand for operand in operands)
-        linear = name in _LINEAR and not (name == "mul" and varying > 1)
+        linear = name in _LINEAR or (name in ("mul", "dot_general") and varying == 1)
+        linear |= name == "div" and STATE not in operands[1]
         merged = frozenset([CURVED] * bool(varying and not linear)).union(*operands)
         tags.update(dict.fromkeys(eqn.outvars, merged))
     return tags
