@@ -38,7 +38,7 @@ class Boundaries:
         switches = [switch for program in self._programs for switch in program.switches]
         in_gates = np.arange(len(switches)) >= len(self._programs[0].switches)
         moves = np.array([bool(switch.tags & {INPUT, TRACED}) for switch in switches], bool)
-        axes, distinct = np.ones((len(switches), 1), bool), np.ones(len(switches), bool)
+        axes, distinct = np.ones((len(switches), len(bounds)), bool), np.ones(len(switches), bool)
         if moves.any() or (switches and len(bounds) > 1):
             axes, distinct = self._probe()
         aligned = axes.sum(1) == 1

@@ -18,7 +18,7 @@ from jaxfd.continuous.identity import fingerprint
 from jaxfd.continuous.refinement import Refinement, Requirement
 from jaxfd.continuous.results import FilterState, Trace, Update
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import default_float, is_traced, transforming
+from jaxfd.core.arrays import default_float, full_precision, is_traced, transforming
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.status import OnError, Status, check_on_error, raise_first_failure, track_failures
 from jaxfd.core.stepping import scan_runs
@@ -102,6 +102,7 @@ class Filter(ABC):
         phase = np.int32(min(np.asarray(state.time), 2))
         return self._live(self._kept_table(Cue(state.input, u, phase)), state, reading, u)
 
+    @full_precision
     def _step(
         self, table: Any, state: FilterState, reading: Any, u: Any, differentiable: bool = False
     ) -> Any:
@@ -281,6 +282,7 @@ class _Step:
     record: tuple[str, ...]
     differentiable: bool = False
 
+    @full_precision
     def __call__(self, shared: Any, state: FilterState, common: Any, each: Any) -> Any:
         tables, skip, thresholds = shared
         readings, active, own = each

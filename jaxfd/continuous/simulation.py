@@ -14,7 +14,7 @@ from jaxfd.continuous.noise import Noise
 from jaxfd.continuous.readings import sample_reading
 from jaxfd.continuous.refinement import Refinement, Requirement
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import default_float, transforming
+from jaxfd.core.arrays import default_float, full_precision, transforming
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.random import key_data, run_keys
 from jaxfd.core.status import Status, raise_first_failure
@@ -187,6 +187,7 @@ class _Step:
     policy: Any
     refinement: Refinement = field(compare=False)
 
+    @full_precision
     def __call__(self, shared: Any, state: Any, common: Any, each: Any) -> Any:
         time, u = common
         return jax.vmap(self._advance, (None, 0, None if each is None else 0))(

@@ -4,6 +4,8 @@ Within a panel the belief is the polynomial through its nodes. A node's share of
 the integral of its Lagrange polynomial over that region, which may lie a little outside [0, 1].
 """
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -28,27 +30,37 @@ def _projections(order: int) -> np.ndarray:
     return np.stack([integrals, rises]) / weights[:, None]
 
 
+def _volume_below(slopes: jax.Array, places: jax.Array) -> jax.Array:
+    """The share of a box that lies below planes across its diagonal, at places in [-1/2, 1/2]."""
+    sides = jnp.maximum(jnp.abs(slopes) / jnp.abs(slopes).sum(), 0.01)  # or the sum would cancel
+    sides = sides / sides.sum()
+    corners = np.array(list(itertools.product((0, 1), repeat=len(sides))), sides.dtype)
+    depths = 0.5 - jnp.where(places > 0, places, -places)[:, None] - (corners * sides).sum(-1)
+    terms = (-1) ** corners.sum(-1) * jnp.maximum(depths, 0) ** len(sides)
+    smaller = terms.sum(-1) / (math.factorial(len(sides)) * sides.prod())
+    return jnp.where(places > 0, 1 - smaller, smaller)
+
+
 def _moments(gates: Callable, margins: Callable, middle: jax.Array, size: jax.Array) -> jax.Array:
     """The mean of `gates` over one subcell, then its first moment along each axis.
 
-    The subcell is taken as a segment across the nearest boundary, of the length that gives the
-    same variance in that direction, and is cut wherever a margin's tangent is zero.
+    The diagonal that crosses the nearest boundary is cut wherever a margin's tangent is zero,
+    and each piece of it stands for a slab of the subcell.
     """
     margin, slopes = margins(middle), jax.jacfwd(margins)(middle) * size
     known = jnp.isfinite(margin) & jnp.isfinite(slopes).all(-1) & (slopes != 0).any(-1)
     margin, slopes = jnp.where(known, margin, 1.0), jnp.where(known[:, None], slopes, 1e-3)
-    steepness = jnp.linalg.norm(slopes, axis=-1)
-    nearest = jnp.argmin(jnp.abs(margin) / steepness)
-    normal = slopes[nearest] / steepness[nearest]
-    rise = (slopes * normal).sum(-1)
+    normal = slopes[jnp.argmin(jnp.abs(margin) / jnp.abs(slopes).sum(-1))]
+    normal, diagonal = normal / jnp.linalg.norm(normal), jnp.sign(normal)
+    rise = (slopes * diagonal).sum(-1)
     cut = jnp.abs(margin) < jnp.abs(rise) / 2
     cuts = jnp.sort(jnp.where(cut, -margin / jnp.where(cut, rise, 1.0), 0.5))
-    ends = jnp.concatenate([jnp.array([-0.5]), cuts, jnp.array([0.5])])
-    lengths, offsets = jnp.diff(ends), (ends[1:] + ends[:-1])[:, None] / 2 * normal
-    pieces = lengths[:, None] * jax.vmap(gates)(middle + offsets * size)
-    return (jnp.pad(offsets, ((0, 0), (1, 0)), constant_values=1)[..., None] * pieces[:, None]).sum(
-        0
-    )
+    ends = jnp.pad(cuts, 1, constant_values=(-0.5, 0.5))
+    below = jnp.pad(_volume_below(normal, cuts), 1, constant_values=(0, 1))
+    values = jax.vmap(gates)(middle + (ends[1:] + ends[:-1])[:, None] / 2 * diagonal * size)
+    centroids = (below[1:] + below[:-1] - 1)[:, None] / 2 * normal
+    weights = jnp.diff(below)[:, None] * jnp.pad(centroids, ((0, 0), (1, 0)), constant_values=1)
+    return (weights[..., None] * values[:, None]).sum(0)
 
 
 def sliced(

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxfd.core.arrays import default_float, is_traced
+from jaxfd.core.arrays import default_float, full_precision, is_traced
 
 STATE, INPUT, TRACED, CURVED = "state", "input", "traced", "curved"
 Tags = frozenset[str]
@@ -62,6 +62,7 @@ class Program:
         switches: the comparisons on the state that its result depends on.
     """
 
+    @full_precision
     def __init__(self, function: Callable[[jax.Array, Any], Any], x: Any, u: Any) -> None:
         closed = jax.make_jaxpr(lambda x, u: jax.tree.leaves(function(x, u)))(x, u)
         self._jaxpr, self.constants = closed.jaxpr, list(closed.consts)

@@ -14,7 +14,7 @@ from jaxfd.continuous.grid import Nodes, mesh, outer_nodes
 from jaxfd.continuous.planning import Layout
 from jaxfd.continuous.sharpness import sharpness
 from jaxfd.continuous.slicing import sliced
-from jaxfd.core.arrays import default_float, transforming
+from jaxfd.core.arrays import default_float, full_precision, transforming
 
 MAX_KEPT_BYTES = 2**22
 """A table is kept for reuse if it is no larger."""
@@ -65,6 +65,7 @@ class Tables:
         self._compiled = jax.jit(self.build)
         self._kept = lru_cache(2 * MAX_DISTINCT)(self._from_bytes)
 
+    @full_precision
     def build(self, cue: Cue) -> Table:
         """The table of one step."""
         layout, arcs, plant = self._layout, self._arcs, self._layout.plant

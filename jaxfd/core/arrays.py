@@ -1,7 +1,8 @@
 """Small array tools that every layer uses."""
 
 import hashlib
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import jax
@@ -12,6 +13,17 @@ import numpy as np
 # Recent NVIDIA cards multiply float32 in TF32, with 10 bits, unless each product asks for more.
 matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 einsum = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+
+
+def full_precision(function: Callable) -> Callable:
+    """Wrap a function that calls a user's model, so that its products ask for the most too."""
+
+    @wraps(function)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
 
 
 def is_traced(*trees: Any) -> bool:

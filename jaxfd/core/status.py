@@ -39,15 +39,16 @@ class Status(IntEnum):
 _MESSAGES = {
     Status.OK: "all is well",
     Status.IMPOSSIBLE_READING: (
-        "the model rules this reading out. Check the log and the sensor model, or skip such "
-        'readings with on_error="skip"'
+        "the model rules this reading out, or all but does. Check the log, the sensor model and "
+        'any `bounds`, or skip such readings with on_error="skip"'
     ),
     Status.OUT_OF_BOUNDS: (
         "the state may have left the grid's bounds. Widen `bounds`, or use a ParticleFilter"
     ),
     Status.GRID_TOO_COARSE: (
         "the grid is too coarse for the noise or for a predicate's boundary. Raise `points`, "
-        "narrow `bounds`, or use a ParticleFilter"
+        "narrow `bounds`, give typical `inputs` if the noise depends on them, or switch JAX to "
+        "float64 if the noise is tiny beside the state"
     ),
     Status.PARTICLES_COLLAPSED: (
         "the particles collapsed, with too few left to explain the reading. Check the reading "
