@@ -80,32 +80,38 @@ class Boundaries:
         return axes, np.isin(np.arange(len(axes)), firsts)
 
     def _line(self, axis: int, chosen: np.ndarray, u: Any, *constants: Any) -> Callable:
-        middle = jnp.asarray(self._bounds.mean(1), default_float())
+        middle = self._bounds.mean(1).astype(default_float())
 
         def along(place: jax.Array) -> tuple[jax.Array, jax.Array]:
-            labels, margins = self._evaluate(middle.at[axis].set(place), u, *constants)
+            labels, margins = self._evaluate(jnp.asarray(middle).at[axis].set(place), u, *constants)
             return labels[chosen], margins[chosen]
 
         return along
 
     def _fixed(self, axis: int, chosen: np.ndarray) -> np.ndarray:
+        """The bounds and the switches between them, by scanning ever finer where labels change."""
         low, high = self._bounds[axis]
         if not len(chosen):
             return np.array([low, high])
         rng = np.random.default_rng(0)
         constants = [[c[0] for c in program.stand_ins(rng, 1)] for program in self._programs]
-        with jax.core.eval_context():
-            along = self._line(axis, chosen, self._input, constants)
-            found, count = jax.jit(lambda: crossings(along, low, high, FIXED_SCAN, MAX_BREAKS))()
-        if int(count) > MAX_BREAKS:
-            raise ValueError(
-                f"the model or the requirement switches more than {MAX_BREAKS} times along axis "
-                f"{axis}, which is too often for a grid: use a ParticleFilter"
-            )
-        places = np.sort(np.append(np.asarray(found, float), [low, high]))
+        along = self._line(axis, chosen, self._input, constants)
+        labels_at = jax.jit(jax.vmap(lambda place: along(place)[0]))
         hair = 4 * np.finfo(default_float()).eps * max(abs(low), abs(high))
-        places = places[np.append(True, np.diff(places) > hair)]
-        return np.append(places[:-1], high)
+        gaps = np.array([[low, high]])
+        while len(gaps) and np.ptp(gaps, axis=1).max() > hair:
+            places = np.linspace(*gaps.T, FIXED_SCAN // len(gaps), axis=1).astype(default_float())
+            with jax.core.eval_context():
+                labels = np.asarray(labels_at(np.resize(places, FIXED_SCAN)))[: places.size]
+            run, at = np.nonzero(np.diff(labels.reshape(*places.shape, -1), axis=1).any(-1))
+            gaps = np.column_stack([places[run, at], places[run, at + 1]]).astype(float)
+            if len(gaps) > MAX_BREAKS:
+                raise ValueError(
+                    f"the model or the requirement switches more than {MAX_BREAKS} times along "
+                    f"axis {axis}, which is too often for a grid: use a ParticleFilter"
+                )
+        places = np.concatenate([[low], gaps.mean(1), [high]])
+        return np.append(places[np.append(True, np.diff(places) > 2 * hair)][:-1], high)
 
     def moving(self, axis: int, u: Any) -> tuple[jax.Array, jax.Array]:
         """Where the moving switches of an axis lie for this input, and if there are too many."""

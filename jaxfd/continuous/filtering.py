@@ -18,7 +18,7 @@ from jaxfd.continuous.identity import fingerprint
 from jaxfd.continuous.refinement import Refinement, Requirement
 from jaxfd.continuous.results import FilterState, Trace, Update
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import default_float, full_precision, is_traced, transforming
+from jaxfd.core.arrays import default_float, full_precision, is_traced, on_device, transforming
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.status import OnError, Status, check_on_error, raise_first_failure, track_failures
 from jaxfd.core.stepping import scan_runs
@@ -80,7 +80,7 @@ class Filter(ABC):
 
     def init(self) -> FilterState:
         """The live state before the first reading."""
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf[0]), self._initial(np.arange(1)))
+        return on_device(_reshape(self._initial(np.arange(1)), (1,), ()))
 
     def _initial(self, runs: np.ndarray) -> FilterState:
         counts = [np.zeros(len(runs), np.int32)] * 3
@@ -187,7 +187,7 @@ class Filter(ABC):
             chunk=chunk_size(runs, self._bytes_per_run(shared_inputs)),
         )
         trace = _finish(trace, log.active)._replace(state=end)
-        trace = jax.tree.map(jnp.asarray, _reshape(trace, (runs,), log.batch))
+        trace = on_device(_reshape(trace, (runs,), log.batch))
         if on_error == "raise" and not transforming():
             status = np.asarray(trace.status)
             raise_first_failure(status.reshape(runs, -1) if log.batch and status.size else status)

@@ -152,14 +152,15 @@ class ParticleFilter(Filter):
         key, moving, drawing = jax.random.split(jax.random.wrap_key_data(swarm.key), 3)
         states = self._predict(moving, cue, swarm)
         targets = jnp.array([branch.target for branch in plant.branches], jnp.int32)
-        guards, logs, rows, valid = jax.vmap(self._branch_out, (0, 0, 0, None, None))(
+        # Branch by branch: in the other order, systematic resampling would beat with the pattern.
+        guards, logs, rows, valid = jax.vmap(self._branch_out, (0, 0, 0, None, None), (1, 1, 1, 0))(
             states, targets[swarm.branches], swarm.rows, cue.input, reading
         )
-        prior = swarm.log_weights[:, None] + _log(guards)
+        prior = swarm.log_weights + _log(guards)
         evidence = jax.nn.logsumexp(prior + logs)
         possible = jnp.isfinite(evidence)
         weights = jnp.exp(prior + logs - jnp.where(possible, evidence, 0.0))
-        effective = jnp.where(possible, 1 / jnp.maximum((weights.sum(1) ** 2).sum(), 1e-30), 0.0)
+        effective = jnp.where(possible, 1 / jnp.maximum((weights.sum(0) ** 2).sum(), 1e-30), 0.0)
         missing = jnp.isnan(reading).all()
         collapsed = jnp.where(effective < MIN_EFFECTIVE, int(Status.PARTICLES_COLLAPSED), 0)
         unusable = jnp.where(
@@ -172,11 +173,11 @@ class ParticleFilter(Filter):
             (~valid & jnp.isfinite(swarm.log_weights)).any(), int(Status.INVALID_MODEL), 0
         )
 
-        rows, modes = rows.reshape(len(weights), -1), jnp.tile(targets, self.particles)
+        rows, modes = rows.reshape(len(weights), -1), jnp.repeat(targets, self.particles)
         strata = modes[:, None] * refinement.rows + rows
         shape = len(plant.mode_probabilities), refinement.rows
         masses = sum(_totals(weights, column, np.prod(shape)) for column in strata.T).reshape(shape)  # type: ignore[attr-defined]
-        own = weights.reshape(self.particles, -1).sum(1).reshape(-1, *[1] * len(plant.state_shape))
+        own = weights.reshape(-1, self.particles).sum(0).reshape(-1, *[1] * len(plant.state_shape))
         mean = (own * states).sum(0)
         summaries = {
             "mean": mean,
@@ -187,7 +188,7 @@ class ParticleFilter(Filter):
             summaries["p_mode"] = masses[:, : refinement.blocks[0].rows.stop].sum(1)
 
         chosen, log_weights = resample(drawing, log_weights, strata, np.prod(shape), self.particles)
-        parents, branches = jnp.divmod(chosen, len(plant.branches))
+        branches, parents = jnp.divmod(chosen, self.particles)
         swarm = Swarm(
             states[parents], log_weights, branches, rows[chosen], jax.random.key_data(key)
         )

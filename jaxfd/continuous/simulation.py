@@ -14,7 +14,7 @@ from jaxfd.continuous.noise import Noise
 from jaxfd.continuous.readings import sample_reading
 from jaxfd.continuous.refinement import Refinement, Requirement
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import default_float, full_precision, transforming
+from jaxfd.core.arrays import default_float, full_precision, on_device, transforming
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.random import key_data, run_keys
 from jaxfd.core.status import Status, raise_first_failure
@@ -151,7 +151,7 @@ def simulate(
         modes if system.mode_names else None,
     )
     result = jax.tree.map(lambda leaf: leaf.reshape(batch + leaf.shape[1:]), result)
-    return jax.tree.map(jnp.asarray, result if inputs is None else result._replace(inputs=inputs))
+    return on_device(result if inputs is None else result._replace(inputs=inputs))
 
 
 @dataclass(frozen=True)

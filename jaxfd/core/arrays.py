@@ -31,6 +31,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def on_device(tree: Any) -> Any:
+    """A result as JAX arrays. Unlike `jnp.asarray`, this compiles nothing for a new shape."""
+    return jax.tree.map(jnp.asarray, tree) if transforming() else jax.device_put(tree)
+
+
 def default_float() -> np.dtype:
     """float32, or float64 where the user has switched JAX to it."""
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))

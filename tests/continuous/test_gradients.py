@@ -34,7 +34,14 @@ def test_the_likelihood_and_its_gradient_over_400_steps_with_gaps(inputs):
         return fd.GridFilter(room(*p), room_monitor(), (65, 105), points=128).likelihood(ys, us)[0]
 
     def kalman(p):
-        return Linear(1 - p[0], 70 * p[0] + 3 * us, p[1] ** 2, 1, p[2] ** 2, p[3], 0.0).path(ys)[2]
+        mean, variance, total = p[3], 0.0, 0.0
+        for y, u in zip(ys, us, strict=True):
+            if not np.isnan(y):
+                both = variance + p[2] ** 2
+                total -= ((y - mean) ** 2 / both + np.log(2 * np.pi * both)) / 2
+                mean, variance = mean + variance / both * (y - mean), variance * p[2] ** 2 / both
+            mean, variance = mean + p[0] * (70 - mean) + 3 * u, (1 - p[0]) ** 2 * variance + p[1] ** 2
+        return total
 
     at = np.array([0.11, 0.7, 0.55, 80.5])
     traced = jax.jit(jax.value_and_grad(ours)).trace(at)
@@ -89,7 +96,7 @@ def test_gradients_stay_finite_beside_edges_and_padding():
         return fd.GridFilter(system, None, (70, 92), points=500).likelihood(ys, us, lengths=[12, 6])[0].sum()
 
     both = jax.jit(jax.value_and_grad(log_likelihood))
-    assert both(1.5)[1] == pytest.approx((both(1.53)[0] - both(1.47)[0]) / 0.06, rel=0.03)
+    assert both(1.5)[1] == pytest.approx(float(both(1.53)[0] - both(1.47)[0]) / 0.06, rel=0.03)
 
 
 @pytest.mark.parametrize("kind", ["dense", "tiled", "particles"])

@@ -134,7 +134,8 @@ def test_each_named_requirement_has_its_own_p_fault(kind):
     np.testing.assert_allclose(trace.p_fault["paper"], EXACT[0, :6], atol=accuracy)
     np.testing.assert_allclose(trace.p_fault["cool"], kalman.p_fault(YS[0, :6], 1, 0, 82.5), atol=accuracy)
     after = detector.run(YS[0, 6:7], US[6:7], state=detector.reset(trace.state, "paper"))
-    assert after.p_fault["paper"][0] < 1e-3 and after.p_fault["cool"][0] > 0.1
+    assert after.p_fault["paper"][0] < 1e-3 < 0.5 < trace.p_fault["paper"][-1]
+    assert after.p_fault["cool"][0] == pytest.approx(float(trace.p_fault["cool"][-1]), rel=0.5)
 
 
 @pytest.mark.parametrize("kind", ["grid", "particles"])

@@ -46,7 +46,7 @@ def test_a_controller_sees_only_earlier_readings():
 
     runs = fd.simulate(KEY, room(), None, fd.Controller(hysteresis, False), steps=60)
     on, expected = False, []
-    for y in np.append(np.nan, runs.observations[:-1]):
+    for y in [np.nan, *runs.observations[:-1].tolist()]:
         on = y < 79 or (on and not y > 83)
         expected.append(on)
     np.testing.assert_array_equal(runs.inputs, expected)
