@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import Any
 
 import graphviz
+import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from jaxfd.core.arrays import digest, is_traced
 from jaxfd.core.drawing import draw_graph
@@ -240,7 +242,8 @@ def _store(
 def _read_row(row: Any, number: int) -> tuple[str, str, str, Any]:
     try:
         source, event, target, probability = row
-        if not isinstance(probability, float) and is_traced(probability):
+        names = source, event, target
+        if isinstance(probability, jax.core.Tracer):
             probability = probability.reshape(())
         else:
             probability = float(probability)
@@ -248,7 +251,7 @@ def _read_row(row: Any, number: int) -> tuple[str, str, str, Any]:
         raise AutomatonError(
             f"a transition is (source, event, target, probability), not {row!r}", number
         ) from None
-    if any(name is None or name != name or name == "" for name in (source, event, target)):
+    if not all(name if isinstance(name, str) else pd.notna(name) is not False for name in names):
         raise AutomatonError(f"the transition {tuple(row)!r} lacks a name. Fill it in", number)
     return str(source), str(event), str(target), probability
 

@@ -24,6 +24,7 @@ from jaxfd.events.automaton import (
 MAX_STATES = 1_000_000
 MAX_TRANSITIONS = 10_000_000
 MAX_COMPONENTS = 100
+MAX_DEPTH = 20_000
 _BATCH = 1024
 
 
@@ -122,7 +123,7 @@ class _Mover:
         self.alphabet = np.isin(np.arange(len(events)), own)
         self.key = plant.source.astype(np.int64) * len(events) + self.event
         possible = np.flatnonzero(can_happen(plant.probability))
-        self.rows = possible[np.argsort(self.key[possible], kind="stable")]
+        self.rows = possible[np.argsort(self.key[possible], kind="stable")].astype(np.int32)
         self.sorted_key = self.key[self.rows]
 
     def leaving(self, state: np.ndarray, event: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -181,6 +182,10 @@ def _explore(movers: list[_Mover], starts: list[tuple]) -> tuple:
         The tuples; each move's source, event and target; and for each component the moves that
         it takes part in, with its transition in each.
     """
+
+    def unpack(states: list[bytes]) -> np.ndarray:
+        return np.frombuffer(b"".join(states), np.int32).reshape(-1, len(movers))
+
     row = np.dtype((np.void, 4 * len(movers)))
     queue = np.array(starts, np.int32).view(row).ravel().tolist()
     number = {state: i for i, state in enumerate(queue)}
@@ -188,8 +193,12 @@ def _explore(movers: list[_Mover], starts: list[tuple]) -> tuple:
     taken: list[list[np.ndarray]] = [[] for _ in movers]
     done = moves = 0
     while done < len(queue):
-        batch = np.frombuffer(b"".join(queue[done : done + _BATCH]), np.int32)
-        batch = batch.reshape(-1, len(movers))
+        batch = unpack(queue[done : done + _BATCH])
+        if len(found) > MAX_DEPTH * len(movers):
+            raise AutomatonError(
+                f"the result would pass the limit of {MAX_DEPTH:,} events from the start to its "
+                "furthest state. Use shorter cycles and counters"
+            )
         for position, event, rows in _moves(movers, batch):
             after = batch[position]
             for j, chosen in rows.items():
@@ -204,8 +213,7 @@ def _explore(movers: list[_Mover], starts: list[tuple]) -> tuple:
             moves += len(keys)
             check_size(len(queue), moves)
         done += len(batch)
-    tuples = np.frombuffer(b"".join(queue), np.int32).reshape(-1, len(movers))
-    return tuples, *np.hstack(found), [np.hstack(pairs) for pairs in taken]
+    return unpack(queue), *np.hstack(found), [np.hstack(pairs) for pairs in taken]
 
 
 def _moves(movers: list[_Mover], batch: np.ndarray) -> Any:
@@ -228,7 +236,7 @@ def _moves(movers: list[_Mover], batch: np.ndarray) -> Any:
                 move, row = other.leaving(batch[position[joint], j], event[joint], 1)
                 keep = np.concatenate([alone, joint[move]])
                 position, rows = position[keep], {k: chosen[keep] for k, chosen in rows.items()}
-                rows[j] = np.concatenate([np.full(len(alone), -1), row])
+                rows[j] = np.concatenate([np.full(len(alone), -1, np.int32), row])
         led = led | leader.alphabet
         keep = must_move[position] < 0
         for j, chosen in rows.items():

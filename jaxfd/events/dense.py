@@ -32,7 +32,7 @@ class DenseMatrices(NamedTuple):
     """
 
     blocks: jax.Array
-    support: jax.Array
+    support: Any
     valid: jax.Array
 
     def initial(self) -> tuple[jax.Array, int]:

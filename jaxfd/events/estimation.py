@@ -101,7 +101,9 @@ def _trellis(plant: Automaton, logs: list) -> np.ndarray:
         leaving[state, event].append(row)
     starts = tuple(np.flatnonzero(plant.initial))
     one = len(plant.source) + len(plant.states)
-    kinds = [[(len(plant.source) + state, 0, place) for place, state in enumerate(starts)]]
+    kinds: list[list[tuple]] = [
+        [(len(plant.source) + state, 0, place) for place, state in enumerate(starts)]
+    ]
     known: dict[tuple, tuple[int, tuple]] = {}
     steps = []
     for number, log in enumerate(logs):
@@ -149,5 +151,5 @@ def _expected_uses(weights: jax.Array, source: jax.Array, target: jax.Array) -> 
         return jnp.zeros_like(after).at[source].add(uses / uses.sum()), uses
 
     certain = jnp.zeros(weights.shape[1]).at[0].set(1)
-    flows = lax.scan(forward, certain, (weights, source, target))[1]
+    flows: jax.Array = lax.scan(forward, certain, (weights, source, target))[1]
     return lax.scan(backward, certain, (flows, source, target), reverse=True)[1]

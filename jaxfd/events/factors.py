@@ -31,12 +31,27 @@ class Moves(NamedTuple):
     target: Any
     weight: Paths
 
-    def add(self, mass: jax.Array, into: jax.Array) -> jax.Array:
-        """Move a belief's mass. A faulty move takes the first column, pᴺ + pᶠ, into them all."""
-        moved = mass.at[self.source].get(**_UNCHECKED)
-        whole = mass.at[self.source, 0].get(**_UNCHECKED)
-        moved = self.weight.normal[:, None] * moved + (self.weight.faulty * whole)[:, None]
-        return into.at[self.target].add(moved, **_UNCHECKED)
+    def pick(self, index: Any) -> "Moves":
+        """Some of the moves."""
+        return Moves(self.source[index], self.target[index], self.weight.pick(index))
+
+    def blocks(self) -> "Moves":
+        """Cut into blocks that stay in cache, filled up with moves of weight 0."""
+        return _blocks([self])
+
+    def sweep(self, into: jax.Array, mass: jax.Array | None = None) -> jax.Array:
+        """Add what these blocks move out of `mass`, or else out of the sum so far.
+
+        A faulty move takes the first column, pᴺ + pᶠ, into all the columns.
+        """
+
+        def add(into: jax.Array, block: Moves) -> tuple:
+            origin, (normal, faulty) = into if mass is None else mass, block.weight
+            whole = origin.at[block.source, 0].get(**_UNCHECKED)
+            moved = normal[:, None] * origin.at[block.source].get(**_UNCHECKED)
+            return into.at[block.target].add(moved + (faulty * whole)[:, None], **_UNCHECKED), None
+
+        return lax.scan(add, into, self)[0]
 
 
 class Factors(NamedTuple):
@@ -49,11 +64,11 @@ class Factors(NamedTuple):
 
     def wait(self, mass: jax.Array) -> jax.Array:
         """Multiply, but for the loops back to each eliminated state, which its moves carry."""
-        mass = _sweep(mass, self.inward)
+        mass = self.inward.sweep(mass)
         inside = mass[self.core]
         becoming = (self.transposed.faulty * inside[:, 0]).sum(1)  # Faster in XLA than a dot.
         inside = matmul(self.transposed.normal, inside) + becoming[:, None]
-        return _sweep(mass.at[self.core].set(inside), self.outward)
+        return self.outward.sweep(mass.at[self.core].set(inside))
 
 
 class Series(NamedTuple):
@@ -64,11 +79,7 @@ class Series(NamedTuple):
 
     def wait(self, mass: jax.Array) -> jax.Array:
         """Multiply by Horner's rule."""
-        return lax.scan(lambda sums, _: (self.silent.add(sums, mass), None), mass, self.terms)[0]
-
-
-def _sweep(mass: jax.Array, blocks: Moves) -> jax.Array:
-    return lax.scan(lambda mass, block: (block.add(mass, mass), None), mass, blocks)[0]
+        return lax.scan(lambda sums, _: (self.silent.sweep(mass, sums), None), mass, self.terms)[0]
 
 
 def solve_silence(model: Model, special: np.ndarray) -> tuple[Factors | Series, Paths]:
@@ -79,7 +90,8 @@ def solve_silence(model: Model, special: np.ndarray) -> tuple[Factors | Series, 
     moves = model.moves(special)
     weight = moves.map(lambda p: (p * model.silence[model.event])[rows])
     silent = Moves(model.source[rows], model.target[rows], weight)
-    return Series(silent, np.zeros(_longest_silence(silent, len(model.initial)), bool)), moves
+    terms = _longest_silence(silent, len(model.initial))
+    return Series(silent.blocks(), np.zeros(terms, bool)), moves
 
 
 def _longest_silence(silent: Moves, states: int) -> int:
@@ -129,8 +141,8 @@ def _factorise(
         own = loops * step.states
         stay = stay.then(Paths(1 / (out + own), own / (out + own) / out))
         onward = stay.pick(graph.source).then(weight)
-        inward.append(Moves(*(end[step.leaving] for end in graph), onward.pick(step.leaving)))
-        outward.append(Moves(*(end[step.entering] for end in graph), weight.pick(step.entering)))
+        inward.append(Moves(*graph, onward).pick(step.leaving))
+        outward.append(Moves(*graph, weight).pick(step.entering))
         lost = outward[-1].weight.total * (exits / out)[outward[-1].target]
         exits = exits + group_sums(lost, outward[-1].source, states)
         fill = weight.pick(step.first).then(onward.pick(step.second))
@@ -138,8 +150,8 @@ def _factorise(
         weight, more = _merged(joined, step.merge, states)
         graph, loops = step.merge.graph, loops + more
     outward = [m._replace(weight=stay.pick(m.source).then(m.weight)) for m in outward[::-1]]
-    ends = (np.searchsorted(plan.core, end) for end in graph)
-    through = _solve_core(Moves(*ends, weight), loops[plan.core], exits[plan.core])
+    source, target = np.searchsorted(plan.core, graph)
+    through = _solve_core(Moves(source, target, weight), loops[plan.core], exits[plan.core])
     factors = Factors(_blocks(inward), plan.core, through, _blocks(outward))
     return factors, stay.pick(model.source).then(all_moves)
 
@@ -165,7 +177,7 @@ def _join(arrays: Any) -> Any:
 
 
 def _blocks(rounds: list[Moves]) -> Moves:
-    """Cut each round's moves into blocks, filled up with moves of weight 0."""
+    """Cut each round's moves into blocks of their own."""
 
     def cut(*arrays: Any) -> Any:
         filled = [part for a in arrays for part in (a, np.zeros(-len(a) % BLOCK, a.dtype))]

@@ -1,6 +1,6 @@
 """Logs of symbols, from the forms that users have them in to an array of indices."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -32,6 +32,8 @@ class Alphabet:
         indices = self._indices(logs)
         if indices.ndim not in (1, 2):
             raise ValueError("give a log of symbols or a batch of logs. For one symbol, use step")
+        if indices.ndim == 2 and not len(indices):
+            raise ValueError("the batch is empty: give at least one log")
         if lengths is None:
             return indices
         xp = jnp if is_traced(indices, lengths) else np
@@ -64,13 +66,13 @@ class Alphabet:
             if "symbol" not in logs and logs.shape[1] != 1:
                 raise ValueError("this frame has no column 'symbol'. Pass the column of symbols")
             logs = logs["symbol"] if "symbol" in logs else logs.iloc[:, 0]
-        if isinstance(logs, str | set) or not isinstance(logs, Iterable):
+        if isinstance(logs, str | set | dict) or not np.iterable(logs):
             raise ValueError("give a log of symbols or a batch of logs. For one symbol, use step")
-        if not hasattr(logs, "dtype"):
-            logs = list(logs)
-            if logs and run is None and np.ndim(logs[0]):
-                return _pad([self._indices(log, i) for i, log in enumerate(logs)])
-        values = np.asarray(logs, None if hasattr(logs, "dtype") else object)
+        typed = hasattr(logs, "dtype")
+        ragged = not typed or (logs.dtype == object and logs.ndim == 1)
+        if ragged and run is None and np.ndim(next(iter(logs), None)):
+            return _pad([self._indices(log, i) for i, log in enumerate(logs)])
+        values = np.asarray(logs) if typed else np.array(list(logs), object)
         if values.dtype.kind in "iuf":
             return self._numbers(values, trusted=isinstance(logs, jax.Array))
         return self._names(values, run)
@@ -106,7 +108,7 @@ class Alphabet:
                 indices[i] = self.index[name]
             elif name:
                 *batch, step = np.unravel_index(np.argmax(place == i), values.shape)
-                run = batch[0] if batch else run
+                run = int(batch[0]) if batch else run
                 raise ValueError(
                     f"{'' if run is None else f'run {run}, '}step {step}: {name!r} is neither a "
                     "symbol of the sensors nor an event of the plant. "

@@ -103,7 +103,7 @@ class Sensor:
 
     def replace(self, **changes: Any) -> "Sensor":
         """A copy with another `name`, `cost`, `miss` or `confuse`. The last two may be traced."""
-        fields = {"name": self.name, "cost": self.cost}
+        fields: dict[str, Any] = {"name": self.name, "cost": self.cost}
         if self.miss is not None:
             fields |= {"events": self.events, "miss": self.miss, "confuse": self.confuse}
             return Sensor(**fields | changes)

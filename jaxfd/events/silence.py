@@ -117,5 +117,6 @@ def _invert_in_loops(moves: jax.Array, exits: jax.Array) -> tuple[jax.Array, jax
         return (matrix, exits + times(entering, (own_exits + added)[:, None])[:, 0]), added
 
     padded = jnp.pad(moves, (0, padding)), jnp.pad(exits, (0, padding), constant_values=1)
+    added: jax.Array
     (matrix, _), added = lax.scan(eliminate, padded, index[::width])
     return matrix[:size, :size], added.ravel()[:size]

@@ -133,7 +133,7 @@ class _Runs:
         def run(number: jax.Array) -> tuple:
             own = jax.random.fold_in(jax.random.wrap_key_data(key), number)
             for_plant, for_sensors = _uniform(own, (self.events + 1, 2)).T
-            rows = lax.scan(move, _draw(start, 0, for_plant[0]), for_plant[1:])[1]
+            rows: jax.Array = lax.scan(move, _draw(start, 0, for_plant[0]), for_plant[1:])[1]
             return target[rows], event[rows], _draw(outputs, event[rows], for_sensors[1:])
 
         return jax.vmap(run)(numbers)

@@ -1,6 +1,6 @@
 """The matrices Φ(y) = (I - E)⁻¹ Y(y) of equation (9) as sparse factors, for large plants."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ from jaxfd.events.belief import ABSENT, Belief, power_of_two
 from jaxfd.events.factors import Factors, Moves, Series, solve_silence
 from jaxfd.events.model import Model, round_up
 
-_BANDS = 8  # In float32, together they span more than float64 does.
+_BANDS = {32: 8, 64: 2}
+"""The bands of exponents that are followed, by float width. They span more than float64 does."""
 
 
 class SparseMatrices(NamedTuple):
@@ -29,8 +30,8 @@ class SparseMatrices(NamedTuple):
     silences: tuple[Factors | Series, ...]
     reported: tuple[Moves, ...]
     event: jax.Array
-    window: jax.Array
-    reach: jax.Array
+    window: Any
+    reach: Any
     table: jax.Array
     start: jax.Array
     valid: jax.Array
@@ -40,30 +41,31 @@ class SparseMatrices(NamedTuple):
         return jnp.tile(self.start, (len(self.silences), 1)), 0
 
     def advance(self, belief: Belief, symbol: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """φ Φ(y), one band of exponents at a time. Nearly always the first band holds them all."""
+        """φ Φ(y), one band of exponents at a time. Often the first band holds them all."""
         info = jnp.finfo(belief.mass.dtype)
         lift, width = info.maxexp // 2, info.maxexp * 7 // 6
-        held, columns = belief.mass[0, :, 0] > 0, belief.mass.shape[2]
+        columns = belief.mass.shape[2]
         # XLA vectorises a scatter only when its rows are a power of two long.
         padding = 2 ** (columns - 1).bit_length() - columns
         wide = jnp.pad(belief.mass, ((0, 0), (0, 0), (0, padding)))
 
-        def band(mass: jax.Array, exponent: jax.Array, waiting: jax.Array) -> tuple:
-            top = jnp.where(waiting, belief.exponent, ABSENT).max()
-            inside = waiting & (belief.exponent > top - width)
+        def band(mass: jax.Array, exponent: jax.Array, top: jax.Array) -> tuple:
+            below = belief.exponent <= top - width
+            inside = (belief.exponent <= top) & ~below
             scale = jnp.where(inside, power_of_two(belief.exponent - top + lift), 0)
             more = self._multiply(wide * scale[:, None], symbol)
-            # An earlier band that reached a state sets its exponent.
-            fresh = (mass[0, :, 0] == 0) & ((more[0, :, 0] > 0) | (top == 0))
+            # The first band to reach a state sets its exponent.
+            fresh = (mass[0, :, 0] == 0) & (more[0, :, 0] > 0)
             exponent = jnp.where(fresh, top - lift, exponent)
             mass = mass + more * power_of_two(top - lift - exponent)[:, None]
-            return mass, exponent, waiting & ~inside & held
+            return mass, exponent, jnp.where(below, belief.exponent, ABSENT).max()
 
         def next_band(carry: tuple, _: None) -> tuple:
-            return lax.cond(carry[2].any(), band, lambda *same: same, *carry), None
+            return lax.cond(carry[2] > ABSENT, band, lambda *same: same, *carry), None
 
-        empty = jnp.zeros_like(wide), belief.exponent, jnp.ones_like(held)
-        mass, exponent, _ = lax.scan(next_band, empty, length=_BANDS)[0]
+        top = belief.exponent.max()
+        empty = jnp.zeros_like(wide), jnp.full_like(belief.exponent, top - lift), top
+        mass, exponent, _ = lax.scan(next_band, empty, length=_BANDS[info.bits])[0]
         return mass[..., :columns], exponent
 
     def forecast(self, weights: jax.Array, last: jax.Array) -> jax.Array:
@@ -81,7 +83,7 @@ class SparseMatrices(NamedTuple):
         for values, silence, moves in zip(mass, self.silences, self.reported, strict=True):
             moves = jax.tree.map(needed, moves)
             moves = moves._replace(weight=moves.weight.map(lambda weight: weight * chance))
-            results.append(moves.add(silence.wait(values), jnp.zeros_like(values)))
+            results.append(moves.blocks().sweep(jnp.zeros_like(values), silence.wait(values)))
         return jnp.stack(results)
 
 

@@ -82,6 +82,9 @@ def test_too_many_states_are_refused(monkeypatch):
     monkeypatch.setattr(composition, "MAX_STATES", 100)
     with pytest.raises(ValueError, match="limit"):
         fd.compose(ring(11, "tick"), ring(13, "tick"))
+    monkeypatch.setattr(composition, "MAX_DEPTH", 20)
+    with pytest.raises(ValueError, match="furthest state"):
+        fd.compose(ring(5, "tick"), ring(7, "tick"))
 
 
 def test_composition_is_differentiable():

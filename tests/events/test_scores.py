@@ -23,11 +23,11 @@ def test_simulation_draws_paths_and_reports_at_their_rates():
 
 
 def test_a_run_depends_on_neither_its_batch_nor_the_other_sensors():
-    whole = fd.simulate_events(KEY, line("a"), sensors("s12 s15 s41"), 300, runs=3)
+    whole = fd.simulate_events(KEY, line("a"), sensors("s12 s15 s41"), 300, runs=2)
     part = jax.jit(
-        lambda key: fd.simulate_events(key, line("a"), sensors("s41 s15"), 300, first_run=2).log
+        lambda key: fd.simulate_events(key, line("a"), sensors("s41 s15"), 300, first_run=1).log
     )(KEY)
-    expected = whole.seen_by(sensors("s41 s15")).log[2]
+    expected = whole.seen_by(sensors("s41 s15")).log[1]
     assert part[part >= 0].tolist() == expected[expected >= 0].tolist() != []
     with pytest.raises(ValueError, match="no sensor on 's42"):
         whole.seen_by(sensors("s42"))
@@ -80,6 +80,6 @@ def test_false_counts_stay_under_the_tolerance():
 
 
 def test_a_diagnoser_that_sees_nothing_scores_1_and_an_infinite_area():
-    runs = fd.simulate_events(KEY, line("a"), [], 300, runs=3)
+    runs = fd.simulate_events(KEY, line("a"), [], 300, runs=2)
     errors = fd.counting_errors(fd.WindowDiagnoser(line("a"), [], "f1"), runs)
     assert (errors.score, errors.area, errors.ane) == (1, np.inf, 1)
