@@ -57,8 +57,10 @@ class _Monitor(Replay):
         super().__init__(args, model.form, {"threshold": self.threshold, "rearm": self.rearm})
         self.tally |= {"missing": 0, "filled": 0, "log_likelihood": 0.0, "watches": []}
 
-    def begin(self, first: Entry) -> None:
-        values = zip(self.form.columns, first.value, strict=True)
+    def begin(self, entries: list[Entry]) -> None:
+        if not self.live and np.isnan(self.form.arrange([each.value for each in entries])[0]).all():
+            raise ValueError(f"{self.args.log} has no value at all for {self.form.readings!r}")
+        values = zip(self.form.columns, entries[0].value, strict=True)
         self.tally["first_row"] = {name: value for name, value in values if not math.isnan(value)}
 
     def build(self) -> Any:
@@ -74,8 +76,6 @@ class _Monitor(Replay):
     def advance(self, entries: list[Entry]) -> Columns:
         readings, inputs = self.form.arrange([entry.value for entry in entries])
         missing = np.isnan(readings).reshape(len(entries), -1)
-        if missing.all() and not self.live and not self.tally["steps"]:
-            raise ValueError(f"{self.args.log} has no value at all for {self.form.readings!r}")
         trace = self.detector.run(
             readings,
             inputs,

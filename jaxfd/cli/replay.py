@@ -94,15 +94,15 @@ class Replay:
         self.state: Any = None
 
     def build(self) -> Any:
-        """Make the detector, once there is a first entry or a saved tally."""
+        """Make the detector, once there is a first batch or a saved tally."""
         raise NotImplementedError
 
     def inputs(self) -> Iterable[str]:
         """The files that have been read, apart from the log."""
         raise NotImplementedError
 
-    def begin(self, first: Entry) -> None:
-        """Take note of the very first entry."""
+    def begin(self, entries: list[Entry]) -> None:
+        """Take note of the very first batch."""
 
     def advance(self, entries: list[Entry]) -> Columns:
         """Move `state` and `tally` on, and give the table's columns for these entries."""
@@ -234,7 +234,7 @@ class Replay:
     def _answer(self, entries: list[Entry], place: dict[str, Any]) -> None:
         start = self.tally["steps"]
         if self.detector is None:
-            self.begin(entries[0])
+            self.begin(entries)
             self.detector = self.build()
         if start == self._first_step:
             self._protect()  # Building the detector may have read more files.
