@@ -1,11 +1,11 @@
 """Judging and designing detectors: error rates, sensor search and tuning."""
 
 from jaxfd.design.alarms import alarm, episodes
-from jaxfd.design.calibration import calibration
 from jaxfd.design.diagnosis import DetectorDesign, Diagnosability, design_detector, diagnosability
 from jaxfd.design.intervals import Estimate
 from jaxfd.design.montecarlo import simulate_error_rates
 from jaxfd.design.rates import ErrorRates, error_rates
+from jaxfd.design.reliability import calibration
 from jaxfd.design.selection import (
     Candidate,
     CountingStudy,

@@ -60,7 +60,8 @@ def smooth_counts(
         temperature: the width of the decision, in log-odds. At 0 these are the hard totals.
 
     >>> coin = fd.Automaton([("up", "heads", "up", 0.5), ("up", "tails", "up", 0.5)])
-    >>> counter = fd.WindowDiagnoser(coin, [fd.Sensor("eye", ["heads", "tails"], confuse=0.2)], "heads")
+    >>> eye = fd.Sensor("eye", ["heads", "tails"], confuse=0.2)
+    >>> counter = fd.WindowDiagnoser(coin, [eye], "heads")
     >>> totals = fd.smooth_counts(counter, ["heads", "heads"], [1, 1], 0.2)
     >>> print(f"{totals.count:.2f} {totals.false_counts:.2f}")
     1.25 0.25
@@ -272,11 +273,12 @@ def _within_limit(
         windows = _windows(_with_odds(counter, tried), runs)
         share = clustered_proportion(windows.false_counts.T, windows.windows.T, 0.9)
         # Equation (11) keeps the share under the tolerance, unless the runs belie the model.
-        proven = (tried <= special.logit(limit)) & ~(share.value.T > limit)
-        best = np.where(proven | (share.high.T <= limit), np.arange(17), -1).max(1, keepdims=True)
+        proven = (tried <= special.logit(limit)) & ~(share.value > limit).T
+        best = np.where(proven | (share.high <= limit).T, np.arange(17), -1).max(1, keepdims=True)
         if (best < 0).any():
             raise ValueError(
-                f"no tolerance keeps false counts under {limit:g}: the diagnoser's model does not fit these runs"
+                f"no tolerance keeps false counts under {limit:g}: "
+                "the diagnoser's model does not fit these runs"
             )
         low, high = (np.take_along_axis(tried, (best + i).clip(0, 16), 1)[:, 0] for i in (0, 1))
     return low

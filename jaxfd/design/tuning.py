@@ -175,9 +175,10 @@ def tune_design(
     free = path[-1][0]
     parameters = {name: np.asarray(value)[()] for name, value in design(free).items()}
     if np.isnan(losses[-1]):
+        place = {name: value.tolist() for name, value in parameters.items()}
         raise ValueError(
-            f"the cost or its gradient is not finite at {jax.tree.map(lambda v: v.tolist(), parameters)}. "
-            "Most often the filter failed there: narrow the ranges, raise `points` or widen `bounds`"
+            f"the cost or its gradient is not finite at {place}. Most often the filter failed "
+            "there: narrow the ranges, raise `points` or widen `bounds`"
         )
     tuned = tune_threshold(*judge(free, final_key, 2 * runs), objective, knots=knots)
     paid, cost = float(price(parameters)), tuned.cost
@@ -241,9 +242,10 @@ def _hard_lift(peaks: jax.Array, limit: float) -> float:
     runs = peaks.shape[1]
     allowed = int(stats.binom.ppf(0.05, runs, limit)) - 1
     if allowed < 0:
+        needed = np.ceil(np.log(0.05) / np.log1p(-limit))
         raise ValueError(
             f"{runs} runs to tune on cannot confirm a false alarm rate of {limit:g}: it takes at "
-            f"least {np.ceil(np.log(0.05) / np.log1p(-limit)):.0f}, and ten times that to do it well"
+            f"least {needed:.0f}, and ten times that to do it well"
         )
     return max(float(np.sort(peaks, axis=None)[-allowed - 1]) + 1e-4, 0.0)
 

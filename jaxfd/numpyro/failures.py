@@ -55,7 +55,7 @@ def report_failures(status: Any) -> None:
 
 def _message(status: Status, step: int, count: int) -> str:
     if count > 1:
-        return f"the likelihood has now failed {count} times ({status.name}): the posterior may be cut off"
+        return f"the likelihood has now failed {count} times ({status.name}): {status.message}"
     return (
         f"the likelihood failed at step {step} for parameters that were tried ({status.name}): "
         f"{status.message}. Such parameters are rejected, so the posterior may be cut off. "

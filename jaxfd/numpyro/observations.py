@@ -105,9 +105,7 @@ class Observations(dist.Distribution):
         """The log-likelihood of each log."""
         logs, lead = self._kind.logs(value)
         if not lead or self._steps not in (None, lead[-1]):
-            raise ValueError(
-                f"the logs have the axes {lead}, and need a last one of {self._steps or 'some'} steps"
-            )
+            raise ValueError(f"logs with the axes {lead} do not have {self._steps or 'any'} steps")
         batch = _broadcast(lead[:-1], self.batch_shape)
         logs = _flatten(logs, batch, self.event_dim)
         total, status = self._over_runs(self._kind.likelihood, logs, batch)

@@ -35,9 +35,11 @@ def trace_sites(
     >>> import numpyro
     >>> coin = fd.Automaton([("up", "heads", "up", 0.5), ("up", "tails", "up", 0.5)])
     >>> def model(log):
-    ...     eye = fd.Sensor("eye", ["heads", "tails"], miss=numpyro.sample("miss", dist.Beta(1, 99)))
+    ...     miss = numpyro.sample("miss", dist.Beta(1, 99))
+    ...     eye = fd.Sensor("eye", ["heads", "tails"], miss=miss)
     ...     fd.trace_sites(fd.WindowDiagnoser(coin, [eye], "heads"), log)
-    >>> numpyro.infer.Predictive(model, num_samples=1)(jax.random.key(0), ["heads", "tails"])["count"].tolist()
+    >>> predict = numpyro.infer.Predictive(model, num_samples=1)
+    >>> predict(jax.random.key(0), ["heads", "tails"])["count"].tolist()
     [[1.0, 1.0]]
     """
     # NumPyro first runs a model at random parameters, where an error would stop the fit.
@@ -110,10 +112,10 @@ def posterior_band(
     check_share("level", level)
     draws = jax.tree.map(np.asarray, dict(draws) if isinstance(draws, Mapping) else draws)
     sizes = {leaf.shape[:1] for leaf in jax.tree.leaves(draws)}
-    if len(sizes) != 1 or sizes & {(), (0,)} or chunk < 1:
-        raise ValueError(
-            f"the draws must share a first axis, and chunk be 1 or more, but got {sizes} and {chunk}"
-        )
+    if chunk < 1:
+        raise ValueError(f"chunk must be 1 or more, not {chunk}")
+    if len(sizes) != 1 or sizes & {(), (0,)}:
+        raise ValueError(f"the draws must share a first axis that is not empty, but have {sizes}")
     (total,) = sizes.pop()
     check_on_error(policy := on_error or build(jax.tree.map(lambda leaf: leaf[0], draws)).on_error)
     function = _OverDraws(build, observations, us, options | {"on_error": policy})
