@@ -20,6 +20,7 @@ from jaxfd.continuous.results import FilterState, Trace, Update
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import default_float, full_precision, is_traced, on_device, transforming
 from jaxfd.core.devices import chunk_size
+from jaxfd.core.packing import packed
 from jaxfd.core.status import OnError, Status, check_on_error, raise_first_failure, track_failures
 from jaxfd.core.stepping import scan_runs
 
@@ -99,8 +100,10 @@ class Filter(ABC):
             raise ValueError("step takes one state, one reading and one input: for more, use `run`")
         if transforming():
             return self._step(None, state, reading, u, True)
-        phase = np.int32(min(np.asarray(state.time), 2))
-        return self._live(self._kept_table(Cue(state.input, u, phase)), state, reading, u)
+        table = self._kept_table(Cue(state.input, u, np.int32(min(int(state.time), 2))))
+        if table is None:
+            return self._compiled_step(None, state, reading, u)
+        return self._packed_step(table, (state, reading, u))
 
     @full_precision
     def _step(
@@ -113,8 +116,18 @@ class Filter(ABC):
         return jax.tree.map(lambda leaf: leaf[0], result)
 
     @cached_property
-    def _live(self) -> Any:
+    def _compiled_step(self) -> Any:
         return jax.jit(self._step)
+
+    @cached_property
+    def _packed_step(self) -> Any:
+        u, (reading, _) = self.system.input_template, logs.as_readings(self.system, np.zeros(self.system.reading_shape))
+        table = self._kept_table(Cue(u, u, np.int32(0)))
+        return packed(lambda table, rest: self._step(table, *rest), table, (self.init(), reading, u))
+
+    @cached_property
+    def _compiled_restart(self) -> Any:
+        return jax.jit(self._restart)
 
     def reset(
         self, state: FilterState, requirements: Sequence[str] | str | None = None
@@ -129,8 +142,8 @@ class Filter(ABC):
             raise ValueError(f"{sorted(unknown)} is not among the named requirements")
         batch = state.time.shape
         which = np.tile([chosen is None or name in chosen for name in names], (math.prod(batch), 1))
-        belief = self._restart(_reshape(state.belief, batch, (len(which),)), jnp.asarray(which))
-        return state._replace(belief=_reshape(belief, (len(which),), batch))
+        belief = self._compiled_restart(_reshape(_on_host(state.belief), batch, (len(which),)), which)
+        return state._replace(belief=_reshape(_on_host(belief), (len(which),), batch))
 
     def run(
         self,

@@ -131,7 +131,7 @@ class GridStep(NamedTuple):
         if layout.tiling is None:
             kernel = table.dynamics[layout.plant.transitions.index(transition)]
             return [
-                matmul(part.reshape(-1, part.shape[2]), kernel[span]).reshape(*part.shape[:2], -1)
+                matmul(_rows(part), kernel[span]).reshape(*part.shape[:2], -1)
                 for part, span in zip(parts, spans, strict=True)
             ]
         source, target, previous, first, start = table.dynamics
@@ -230,6 +230,11 @@ class GridStep(NamedTuple):
             name: jnp.stack(values, -1).reshape(runs, *self.layout.plant.state_shape)
             for name, values in (("mean", means), ("std", stds))
         }
+
+
+def _rows(part: jax.Array) -> jax.Array:
+    """A band as a matrix or, since XLA is quicker with that, a single row as a vector."""
+    return part.ravel() if part.size == part.shape[2] else part.reshape(-1, part.shape[2])
 
 
 def _marked(masses: list[Any], table: Table) -> Any:

@@ -36,6 +36,8 @@ def library(*trees: Any) -> Any:
 
 def as_numbers(values: Any, what: str) -> Any:
     """An array from an array, a list or a pandas column or frame, with NaN for what is missing."""
+    if isinstance(values, float | int | np.number):
+        return np.asarray(values, float)
     if isinstance(values, jax.Array | list | tuple) and is_traced(values):
         return jnp.asarray(values)
     try:
