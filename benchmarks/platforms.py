@@ -15,6 +15,7 @@ import jaxfd as fd
 from jaxfd.events.scores import TOLERANCES, errors_score, tally
 
 TITLE = "Platforms scored on line A, 50,000 events, ten tolerances"
+PEER = "a NumPy loop with dense matrices"
 DATA = Path(__file__).parent.parent / "examples" / "data"
 EVENTS = 50_000
 OURS_UNITS, PEER_UNITS = 256, 2

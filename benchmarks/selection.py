@@ -9,6 +9,7 @@ import jaxfd as fd
 from benchmarks import platforms
 
 TITLE = "The best of 524,288 platforms, against one platform of line A"
+PEER = "the NumPy loop on one platform"
 OURS_UNITS, PEER_UNITS = 1, platforms.PEER_UNITS
 
 

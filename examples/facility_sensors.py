@@ -13,14 +13,13 @@ import jaxfd as fd
 import jaxfd.plot
 
 DATA = Path(__file__).parent / "data"
-BUDGET = 90
 GOALS = {
     "errors": {"weights": 50, "limits": [0.13, 0.185]},
     "area": {"weights": 200, "limits": [0.08, 0.1]},  # the paper's score, weights and limits
 }
 
 
-def main(events, out):
+def main(events, budget, out):
     facility = fd.compose(*(fd.read_automaton(DATA / f"line_{x}.csv") for x in "ab"))
     sensors = fd.read_sensors(DATA / "sensors.csv")
     out.mkdir(parents=True, exist_ok=True)
@@ -30,7 +29,7 @@ def main(events, out):
         chosen = {"all sensors": everything}
         for method in "greedy", "exact":
             try:
-                chosen[method] = fd.select_sensors(study, **goal, budget=BUDGET, method=method)
+                chosen[method] = fd.select_sensors(study, **goal, budget=budget, method=method)
             except fd.InfeasibleError as error:
                 print(f"{method}: {error}")
         rows = {
@@ -46,12 +45,12 @@ def main(events, out):
             for name, each in chosen.items()
         }
         table = pd.DataFrame.from_dict(rows, orient="index").round(3).to_string()
-        print(f'score="{score}", {goal}, budget {BUDGET}\n{table}')
+        print(f'score="{score}", {goal}, budget {budget:g}\n{table}')
         if "greedy" in chosen:
             picks = (f"{step.sensor} ({step.rule})" for step in chosen["greedy"].steps)
             print(f"greedy picks: {', '.join(picks)}\n")
         if score == "errors":
-            front = fd.sensor_front(study)
+            front = fd.sensor_front(study, budget=budget)
             front.table().to_csv(out / "facility_front.csv", index=False)
             fd.plot.cost_front(front, chosen.get("exact")).savefig(out / "facility_front.png")
 
@@ -59,5 +58,6 @@ def main(events, out):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=200_000, help="events for each module")
+    parser.add_argument("--budget", type=float, default=90)
     parser.add_argument("--out", type=Path, default=Path("out"), help="folder for the front")
     main(**vars(parser.parse_args()))

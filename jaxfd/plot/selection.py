@@ -31,7 +31,7 @@ def cost_front(front: Front, best: Candidate | None = None) -> Figure:
         style: dict = {"color": colours[i % len(colours)], "markersize": 3, "linewidth": 0.8}
         scores = [score if score < float("inf") else float("nan") for score in scores]
         panel.errorbar(costs, scores, errors, fmt="o", label=plain(target), **style)
-    label = "front" if len(targets) == 1 else "front of their weighted mean"
+    label = "front" if len(targets) == 1 else "front: weighted mean of the scores"
     losses = [each.loss for each in front.platforms]
     panel.step(costs, losses, where="post", color=GREY, label=label)
     if best is not None:

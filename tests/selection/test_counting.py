@@ -9,6 +9,7 @@ import pytest
 import jaxfd as fd
 from jaxfd.design.selection import replay
 from jaxfd.events.scores import TOLERANCES, area_score, errors_score, normalised_error, tally
+from tests.compilations import count_compilations
 from tests.selection import tables
 
 KEY = jax.random.key(0)
@@ -190,17 +191,11 @@ def test_a_joined_module_keeps_its_components_weights():
 def test_neither_order_nor_lanes_matter_and_nothing_is_done_twice(monkeypatch):
     platforms = tables.subsets(["ab", "bf", "free", "d"])
     expected = general().estimates(platforms)
-    compiled = []
-    jax.monitoring.register_event_duration_secs_listener(
-        listen := lambda e, *_, **__: compiled.append(e)
-    )
-    try:
+    with count_compilations() as compiled:
         study = general()
         singly = [study.estimates([each[::-1]]) for each in platforms[::-1]]
         study.fresh().scores(platforms)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-    assert not [event for event in compiled if "backend_compile" in event]
+    assert not compiled
     np.testing.assert_array_equal(np.concatenate(singly[::-1], axis=1), expected)
     monkeypatch.setattr(replay.Replay, "lanes", 8)
     np.testing.assert_array_equal(general().estimates(platforms), expected)

@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import norm
 
 import jaxfd as fd
+from tests.compilations import count_compilations
 
 KEY = jax.random.key(0)
 BELOW = fd.Monitor([("ok", "x < 1", "ok")])
@@ -54,14 +55,9 @@ def test_scores_agree_with_the_closed_form(study):
 
 def test_the_search_needs_no_further_compilation_and_resumes(study, tmp_path):
     study.scores([["switch"]])
-    events = []
-    listen = lambda event, *_, **__: events.append(event)  # noqa: E731
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
+    with count_compilations() as compiled:
         best = fd.select_sensors(study, weights=20)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-    assert not [event for event in events if "backend_compile" in event]
+    assert not compiled
     assert best.sensors == ("pair",) and best.ane is None and best.targets == ("fault",)
     assert 0 < abs(best.fresh_scores - best.scores) < 4 * best.errors
     fd.select_sensors(study, weights=20, cache=tmp_path / "cache")
