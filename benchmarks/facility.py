@@ -16,6 +16,7 @@ from jaxfd.events.scores import TOLERANCES
 from jaxfd.events.sensor import Platform
 
 TITLE = "The 9,605-state facility, ten tolerances"
+PEER = "a loop with SciPy's splu"
 DATA = Path(__file__).parent.parent / "examples" / "data"
 SYMBOLS = 200
 

@@ -13,6 +13,7 @@ from benchmarks.facility import doubled
 from jaxfd.events.sensor import Platform
 
 TITLE = "One live step of the window diagnoser, line A"
+PEER = "the plain NumPy step"
 DATA = Path(__file__).parent.parent / "examples" / "data"
 TOLERANCE = 0.25
 OURS_UNITS = PEER_UNITS = 2000

@@ -8,6 +8,7 @@ import jaxfd as fd
 from benchmarks.live_diagnoser import TOLERANCE, numpy_loop, problem
 
 TITLE = "A million symbols on line A, against a tenth of them"
+PEER = "jaxfd on 100,000 symbols"
 OURS_UNITS, PEER_UNITS = 1_000_000, 100_000
 
 

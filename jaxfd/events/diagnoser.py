@@ -113,7 +113,7 @@ class WindowDiagnoser:
 
     def reset(self, state: CounterState) -> CounterState:
         """Count from 0 again, and keep the belief about the plant."""
-        mass = jnp.asarray(state.belief.mass).at[..., 1:].set(0)
+        mass = state.belief.mass * (np.arange(state.belief.mass.shape[-1]) == 0)
         return state._replace(belief=state.belief._replace(mass=mass), count=state.count * 0)
 
     def run(

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxfd.events.composition import spans
 
-BLOCK = 256
+BLOCK = 128
 """Moves are applied in blocks of this many."""
 
 _MOVE_COST = 8  # One sparse move takes about as long as this many entries of the core.

@@ -66,11 +66,11 @@ class Alphabet:
             if "symbol" not in logs and logs.shape[1] != 1:
                 raise ValueError("this frame has no column 'symbol'. Pass the column of symbols")
             logs = logs["symbol"] if "symbol" in logs else logs.iloc[:, 0]
-        if isinstance(logs, str | set | dict) or not np.iterable(logs):
+        if not _is_sequence(logs):
             raise ValueError("give a log of symbols or a batch of logs. For one symbol, use step")
         typed = hasattr(logs, "dtype")
         ragged = not typed or (logs.dtype == object and logs.ndim == 1)
-        if ragged and run is None and np.ndim(next(iter(logs), None)):
+        if ragged and run is None and _is_sequence(next(iter(logs), None)):
             return _pad([self._indices(log, i) for i, log in enumerate(logs)])
         values = np.asarray(logs) if typed else np.array(list(logs), object)
         if values.dtype.kind in "iuf":
@@ -115,6 +115,10 @@ class Alphabet:
                     + suggest(name, self.symbols)
                 )
         return indices[place].reshape(values.shape)
+
+
+def _is_sequence(value: Any) -> bool:
+    return np.iterable(value) and not isinstance(value, str | set | dict)
 
 
 def _pad(logs: list[np.ndarray]) -> np.ndarray:

@@ -163,6 +163,11 @@ def test_a_special_event_that_is_seen_counts_at_any_tolerance(engine):
     assert counter.run(log).count.tolist() == live(counter, log).count.tolist() == [1, 1, 2, 3]
 
 
+def test_with_no_sensors_every_symbol_is_impossible(engine):
+    counter = fd.WindowDiagnoser(modes()[0], [], "f", on_error="nan")
+    assert counter.run([None, "x"]).status.tolist() == [0, fd.Status.IMPOSSIBLE_READING]
+
+
 def test_failure_policies(counter, case):
     good = list(case.symbol[:60])
     bad = [*good[:3], "s12.low", *good[3:]]
