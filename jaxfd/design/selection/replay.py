@@ -210,5 +210,7 @@ class Replay:
             return log, np.zeros((len(special), 0), np.uint16)
         names = [plant.events[event] for event in special]
         counter = WindowDiagnoser(plant, log.placed.sensors, names, TOLERANCES)
-        rises = np.diff(counter.run(jnp.asarray(log.symbols)).count, prepend=0) > 0
+        rises = (
+            np.diff(counter.run(jax.device_put(log.symbols.astype(np.int32))).count, prepend=0) > 0
+        )
         return log, (rises << np.arange(len(TOLERANCES))[:, None]).sum(axis=1)
