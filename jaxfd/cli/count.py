@@ -78,8 +78,7 @@ class _Count(Replay):
     def advance(self, entries: list[Entry]) -> Columns:
         impossible = len(self.counter.symbols)
         codes = np.array([self.codes.get(entry.value, impossible) for entry in entries], np.int32)
-        policy = "skip" if self.on_error == "skip" else "nan"
-        trace = self.counter.run(jax.device_put(codes), on_error=policy, state=self.state)
+        trace = self.counter.run(jax.device_put(codes), on_error=self.policy, state=self.state)
         p_fault, count = np.asarray(trace.p_fault), np.asarray(trace.count)
         self.check(entries, np.asarray(trace.status), np.isnan(p_fault).any(0))
         self.state, self.trace = trace.state, trace

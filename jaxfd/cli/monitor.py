@@ -80,12 +80,12 @@ class _Monitor(Replay):
             readings,
             inputs,
             state=self.state,
-            on_error="skip" if self.on_error == "skip" else "nan",
+            on_error=self.policy,
             rearm=unwrap(self.thresholds) if self.rearm else None,
             record=("mean", "std"),
         )
         p_fault = {name: np.asarray(p) for name, p in named(trace.p_fault).items()}
-        self.check(entries, np.asarray(trace.status), np.isnan(list(p_fault.values())).any(0))
+        self.check(entries, np.asarray(trace.status), np.isnan(np.sum([*p_fault.values()], 0)))
         self.state, self.trace, self.readings = trace.state, trace, readings
         self.tally["missing"] += int(missing.any(1).sum())
         self.tally["filled"] += sum(not entry.line for entry in entries)

@@ -93,6 +93,11 @@ class Replay:
         self.detector: Any = None
         self.state: Any = None
 
+    @property
+    def policy(self) -> OnError:
+        """The detector's `on_error`. Raising is left to `check`, which knows the line."""
+        return "skip" if self.on_error == "skip" else "nan"
+
     def build(self) -> Any:
         """Make the detector, once there is a first batch or a saved tally."""
         raise NotImplementedError
@@ -137,7 +142,7 @@ class Replay:
         self._report()
         return UNKNOWN if self.tally["failure"] else INTERRUPTED if stopped else DONE
 
-    def locate(self, entries: list[Entry], index: int) -> dict[str, Any]:
+    def locate(self, entries: list[Entry], index: int | np.integer) -> dict[str, Any]:
         """Where an entry of the current batch stands."""
         line, label, _ = entries[index]
         return {

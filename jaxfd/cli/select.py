@@ -65,7 +65,8 @@ def run(args: argparse.Namespace) -> int:
             plot.cost_front(front, best).savefig(picture)
         if table:
             frame = (front if args.front else best).table()
-            table.writelines(map(format_row, [frame.columns, *frame.itertuples(index=False)]))
+            table.write(format_row(frame.columns))
+            table.writelines(map(format_row, frame.itertuples(index=False)))
 
     result, text = best.to_dict() | {"ignored": elsewhere, "version": VERSION}, str(best)
     if elsewhere:

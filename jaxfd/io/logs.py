@@ -67,8 +67,6 @@ def read_log(
     >>> log.times, log.observations.tolist(), log.inputs.tolist()
     (['0', '60', '120', '180'], [20.5, 20.75, nan, 20.25], [1.0, 0.0, 0.0, 1.0])
     """
-    if hasattr(source, "to_csv"):
-        decimal = decimal or "."
     form = LogFormat(readings, inputs, time_column, period, hold, decimal, dayfirst, timezone)
     with open_lines(source) as lines:
         reader = StepReader(lines, form)

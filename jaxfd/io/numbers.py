@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from jaxfd.io.table import Row, Table, quote
 
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"}
+_SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
 _PLAIN = re.compile(r"-?\d{1,30}(\.\d*)?")
 _OTHER = {".": ",", ",": "."}
 _NUMBER = {
@@ -23,6 +24,11 @@ _GROUPING = {mark: re.compile(rf"[{other}'’\s]") for mark, other in _OTHER.ite
 def is_missing(cell: str) -> bool:
     """Whether a cell says that there is no value."""
     return cell.lower() in _MISSING
+
+
+def is_text(cell: str) -> bool:
+    """Whether a cell is neither a value nor a missing one."""
+    return not (is_missing(cell) or cell.lower() in _SWITCH or meanings(cell))
 
 
 def meanings(cell: str) -> dict[str, float]:
@@ -72,6 +78,8 @@ class Numbers:
             if required:
                 raise table.error(row, place, "a number is needed. Fill it in, or delete the row")
             return math.nan
+        if cell.lower() in _SWITCH:
+            return _SWITCH[cell.lower()]
         values = meanings(cell)
         if self.decimal is None and "." in cell and table.separator != ";" and "." in values:
             self.decimal = "."  # Only among semicolons is a point likely to separate thousands.

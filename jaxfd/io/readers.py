@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from jaxfd.io.clock import Clock
-from jaxfd.io.numbers import Numbers, is_missing, meanings
+from jaxfd.io.numbers import Numbers, is_text, meanings
 from jaxfd.io.table import MAX_PREAMBLE, Lines, Row, Table, quote, unescape
 from jaxfd.io.times import Calendar, Tick, Timeline, counts_rows, find_time, is_date, time_label
 
@@ -211,7 +211,7 @@ class StepReader(Reader):
         for first in rows:
             if not first.cells:
                 above.setdefault("empty", first)
-            elif all(map(is_missing, first.cells)) or any(
+            elif not any(is_text(first.cells[place]) for place in self.used) or any(
                 meanings(cell) or is_date(cell) for cell in first.cells
             ):
                 break
@@ -229,13 +229,15 @@ class StepReader(Reader):
             period = 1.0
         if period:
             self.place.clock.period, self.place.clock.stated = period, True
+        if self.time:
+            return (row for row in chain([first], rows) if row.cells)
         # With no time to show it, a row of text may as well be a step with a bad reading.
-        start = [] if self.time else sorted(above.values())
-        return self._checked(chain(start, [first], rows), first)
+        return self._untimed(chain(sorted(above.values()), [first], rows), first)
 
-    def _checked(self, rows: Iterator[Row], first: Row) -> Iterator[Row]:
-        """Leave out empty rows, unless one may be a step, and refuse a row of totals."""
-        empty, lossy = None, not self.time and (self.form.hold or not self.form.inputs)
+    def _untimed(self, rows: Iterator[Row], first: Row) -> Iterator[Row]:
+        """Refuse the stray rows that times would have given away, and leave out empty ones."""
+        empty, lossy = None, self.form.hold or not self.form.inputs
+        labels = [place for place, cell in enumerate(first.cells) if not _SUMMARY.fullmatch(cell)]
         for row in rows:
             if not row.cells:
                 empty = empty or row
@@ -247,9 +249,12 @@ class StepReader(Reader):
                     "the row is empty, which in a log with no times may be a missing reading or "
                     "nothing at all. Write NaN in it, or delete it",
                 )
-            if _SUMMARY.fullmatch(row.cells[0]) and not _SUMMARY.fullmatch(first.cells[0]):
-                message = f"{quote(row.cells[0])} starts a row of totals, not a step. Delete it"
+            for cell in filter(_SUMMARY.fullmatch, (row.cells[place] for place in labels)):
+                message = f"{quote(cell)} marks a row of totals, not a step. Delete it"
                 raise self.table.lines.error(row.line, message)
+            if row.line == first.line + 1 and self.form.time_column is None:
+                for place in find_time(self.table, row, self.used):
+                    raise self.table.error(first, place, "the first row has no time. Fill it in")
             empty = None
             yield row
 

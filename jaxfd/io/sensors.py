@@ -68,7 +68,7 @@ def write_sensors(
     if not pool or len({sensor.name for sensor in pool}) < len(pool):
         raise ValueError("give at least one sensor, and each a name of its own")
     check_names(name for sensor in pool for name in (sensor.name, *sensor.events, *sensor.symbols))
-    header = ["sensor", "events", "cost", "miss", "confuse"]
+    header: list[object] = ["sensor", "events", "cost", "miss", "confuse"]
     if any(sensor.miss is None for sensor in pool):
         header += ["symbol", "probability"]
     rows = (row[: len(header)] for sensor in pool for row in _rows(sensor))

@@ -85,7 +85,9 @@ REFUSALS = {
     't,y\n0,"1,234"\n': "may mean 1.234 or 1234",
     "t;y\n0;1,5\n1;1.234\n": "may mean 1.234 or 1234",
     "t;y\n0;1,5\n1;2.5\n": "line 3.*decimal mark",
-    "name,y\na,1\nb,2\nTotal,3\n": "line 4: 'Total' starts a row of totals",
+    "name,y\na,1\nb,2\nTotal,3\n": "line 4: 'Total' marks a row of totals",
+    "y,name\n1,a\n1,Sum\n": "line 3: 'Sum' marks",
+    ",y\n,1\n2024-01-02,2\n": "line 2, column 1: the first row has no time",
     "t,y\n0,1\n1,2\nEnd of export\n": "line 4.*footer",
     "t,y\n0,1\n,2\n": "line 3.*time is missing",
     "y\n1\n\n2\n": "line 3: the row is empty",
@@ -240,6 +242,11 @@ def test_one_column_with_explicit_missing_cells_and_doubled_line_ends():
     assert read("y\r\r\n1\r\r\n2\r\r\n").lines.tolist() == [2, 3]
 
 
+def test_first_rows_of_words_are_steps_if_their_readings_are_missing_or_switches():
+    log = read("y,u,note\n,True,warming\nNA,off,warming\n3,ON,\n", "y", "u")
+    np.testing.assert_array_equal([log.observations, log.inputs], [[NAN, NAN, 3], [1, 0, 1]])
+
+
 def test_inputs_take_the_shape_of_their_names_and_case_tells_columns_apart():
     log = read("t,T,a,b\n0,1,2,3\n5,4,5,6\n", ["T", "a"], {"pair": ["a", "b"], "one": "b"})
     assert (log.observations.tolist(), log.period) == ([[1, 2], [4, 5]], 5)
@@ -255,6 +262,8 @@ def test_frames_and_columns_get_the_same_checks():
         log = fd.read_log(source, "y")
         np.testing.assert_array_equal(log.observations, [1.234, NAN, NAN, 3, 4])
         assert log.times[2] == "2024-01-01 02:00:00+00:00"
+    with pytest.raises(ValueError, match="may mean"):
+        fd.read_log(pd.Series(["1,234"], name="y"), "y")
 
 
 def test_files_that_are_not_text_or_not_there(tmp_path):
