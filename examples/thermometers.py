@@ -24,14 +24,14 @@ thermometers = [
     # This one hangs by the heater, which makes it read high and wander while it is on.
     fd.Instrument("by_heater", lambda x, u: dist.Normal(x + 2 * u, 0.5 + u), cost=2),
     fd.Instrument("wall", lambda x, u: dist.Normal(x, 0.4**0.5), cost=3),
-    fd.Instrument("infrared", lambda x, u: dist.StudentT(3.0, x, 0.3), cost=6),
-    fd.Instrument("platinum", lambda x, u: dist.Normal(x, 0.15), cost=14),
+    fd.Instrument("infrared", lambda x, u: dist.StudentT(3.0, x, 0.4), cost=6),
+    fd.Instrument("platinum", lambda x, u: dist.Normal(x, 0.3), cost=12),
 ]
 
 
 def main(runs, steps, out):
     requirement = fd.ltl("G(70 < temp < 90 & (heater == 1 -> F[0..2] temp > 80))")
-    us = (1 + jnp.arange(steps)) % 2
+    us = jnp.arange(steps) % 2
     study = fd.MonitoringStudy(
         jax.random.key(0), room, requirement, thermometers, us, bounds=(65, 100), runs=runs, delay=7
     )
@@ -44,7 +44,7 @@ def main(runs, steps, out):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3000)
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--out", type=Path, default=Path("out"), help="folder for the picture")
     main(**vars(parser.parse_args()))

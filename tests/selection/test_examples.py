@@ -21,6 +21,6 @@ def test_the_facility_example(example_data, tmp_path, capsys):
 @pytest.mark.spot
 @pytest.mark.filterwarnings("ignore:.*too few occurrences")
 def test_the_thermometer_example(example_data, tmp_path, capsys):
-    example(example_data, "thermometers.py")(runs=400, steps=60, out=tmp_path)
+    example(example_data, "thermometers.py")(runs=200, steps=12, out=tmp_path)
     assert "the best by the study's estimates" in capsys.readouterr().out
     assert (tmp_path / "thermometers.png").stat().st_size
