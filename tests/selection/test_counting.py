@@ -183,8 +183,12 @@ def test_a_joined_module_keeps_its_components_weights():
     a, b, c = (random_plant(i, 2, "abf", str(i)) for i in range(3))
     plant, across = fd.compose(a, b, c, weights=[1, 3, 9]), fd.Sensor("x", ["a0", "a1"])
     study = fd.CountingStudy(KEY, plant, [across], ["f0", "f2"], 40_000)
-    runs = fd.simulate_events(KEY, fd.compose(a, b, weights=[1, 3]), [], 40_000)
-    assert study.occurrences[0] == pytest.approx(runs.occurrences("f0"), rel=0.08)
+    moves = np.zeros((2, 2))
+    np.add.at(moves, (a.source, a.target), a.probability)
+    settled = a.initial @ np.linalg.matrix_power(moves, 500)
+    rate = (settled[a.source] * a.probability)[a.event == a.events.index("f0")].sum()
+    expected = 40_000 * rate / 4
+    assert abs(study.occurrences[0] - expected) < 4 * expected**0.5
     assert study.scores([["x"]])[0, 1] == 1  # no sensor can see the module of f2
 
 
