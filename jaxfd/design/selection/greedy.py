@@ -10,6 +10,8 @@ from jaxfd.design.selection.ledger import Ledger
 from jaxfd.design.selection.problem import Goal, Problem
 from jaxfd.design.selection.study import Module, Platform, columns, part
 
+Rule = Literal["myopic", "projected"]
+
 MOST_COPIES = 1000
 """The largest k, for a free sensor or a problem with no budget."""
 
@@ -21,7 +23,7 @@ class GreedyStep(NamedTuple):
     """
 
     sensor: str
-    rule: Literal["myopic", "projected"]
+    rule: Rule
     copies: int | None
     projected_loss: float | None
     cost: float
@@ -44,19 +46,18 @@ def greedy(problem: Problem, ledger: Ledger) -> tuple[Platform, tuple[GreedyStep
     scores = ledger.estimates(path).scores[0]
     while additions := _additions(problem, ledger, path[-1]):
         pick = None
-        how: tuple[Literal["myopic", "projected"], int | None, float | None]
         if path[-1] and not goal.unbounded(scores).any():
             pick = _projected_pick(problem, scores, problem.cost(path[-1]), additions)
-        if pick:
-            chosen, how = pick[0], ("projected", *pick[1:])
-        else:
+        if pick is None:
             unmet = goal.unbounded(scores) if goal.unbounded(scores).any() else goal.broken(scores)
             useful = [each for each in additions if not path[-1] or unmet[each.targets].any()]
             if not useful:
                 break
-            chosen, how = _myopic_pick(goal, useful), ("myopic", None, None)
+        chosen, copies, projected = pick or (_myopic_pick(goal, useful), None, None)
         scores, loss = chosen.scores, float(goal.loss(chosen.scores, chosen.cost))
-        steps.append(GreedyStep(chosen.sensor, *how, chosen.cost, tuple(scores.tolist()), loss))
+        rule: Rule = "projected" if pick else "myopic"
+        after = chosen.cost, tuple(scores.tolist()), loss
+        steps.append(GreedyStep(chosen.sensor, rule, copies, projected, *after))
         path.append(problem.platform([*path[-1], chosen.sensor]))
     return _best(problem, ledger, path), tuple(steps)
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal, Self
@@ -17,7 +17,7 @@ from jaxfd.continuous.noise import Noise
 from jaxfd.continuous.particle_filter import ParticleFilter
 from jaxfd.continuous.readings import parts
 from jaxfd.continuous.refinement import Requirement
-from jaxfd.continuous.simulation import Controller, simulate
+from jaxfd.continuous.simulation import Controller, Runs, simulate
 from jaxfd.continuous.system import Observation, Plant
 from jaxfd.core.arrays import digest
 from jaxfd.core.status import StepError
@@ -141,13 +141,13 @@ class MonitoringStudy(RememberingStudy):
         self.modules = (Module(tuple(self.sensors), self.targets),)
         self.score: str = score
         self.delay: int = int(delay)
-        self.thresholds = np.unique(check_sweep(thresholds, delay, 0.95)[0])
+        self.thresholds: np.ndarray = np.unique(check_sweep(thresholds, delay, 0.95)[0])
         system = _watched_by(system, _Together(tuple(self.sensors.values())))
-        self._owners = np.repeat(
+        self._owners: np.ndarray = np.repeat(
             range(len(self.sensors)), [_width(system, s) for s in self.sensors.values()]
         )
-        self._identity = key_data(key), points, particles
-        self._draw = lambda first: simulate(
+        self._identity: tuple = key_data(key), points, particles
+        self._draw: Callable[[int], Runs] = lambda first: simulate(
             key, system, requirement, us, runs=runs, steps=steps, first_run=first
         )
         self._simulate(0)
@@ -207,7 +207,8 @@ class MonitoringStudy(RememberingStudy):
         """The score, its standard error and the threshold of fewest errors."""
         batches = (np.array_split(each, min(BATCHES, len(fault))) for each in (p_fault, fault))
         rates = [
-            error_rates(*batch, self.thresholds, self.delay) for batch in zip(*batches, strict=True)
+            error_rates(p, truth, self.thresholds, self.delay)
+            for p, truth in zip(*batches, strict=True)
         ]
         counts = np.array(
             [np.broadcast_arrays(r.false_alarms, r.misses, r.runs, r.judged) for r in rates]

@@ -26,6 +26,12 @@ class Candidate:
         scores: lower is better.
         errors: the standard errors of the scores.
         thresholds: the alarm threshold, or the diagnoser's tolerance, that does best.
+
+    >>> plant = fd.Automaton([("on", "work", "on", 0.9), ("on", "leak", "on", 0.1)])
+    >>> gauge = fd.Sensor("gauge", ["leak"], cost=3)
+    >>> study = fd.CountingStudy(jax.random.key(0), plant, [gauge], "leak", events=5000)
+    >>> print(fd.sensor_front(study).platforms[-1])
+    gauge (cost 3; scores leak 0)
     """
 
     sensors: Platform
@@ -79,6 +85,13 @@ class Selection(Candidate):
         runners_up: the next best platforms that meet the constraints, whose loss is within two
             standard errors of this one's.
         steps: each pick of the greedy algorithm, if it ran.
+
+    >>> plant = fd.Automaton([("on", "work", "on", 0.9), ("on", "leak", "on", 0.1)])
+    >>> gauge = fd.Sensor("gauge", ["leak"], cost=3)
+    >>> study = fd.CountingStudy(jax.random.key(0), plant, [gauge], "leak", events=5000)
+    >>> best = fd.select_sensors(study)
+    >>> best.sensors, best.proven, best.to_dict()["fresh_scores"]
+    (('gauge',), True, {'leak': 0.0})
     """
 
     limits: np.ndarray
@@ -124,6 +137,12 @@ class Front:
         platforms: each a `Candidate`, whose `loss` is the weighted mean of its scores.
         weights: each target's share in that mean.
         proven: whether the front is whole by the study's estimates.
+
+    >>> plant = fd.Automaton([("on", "work", "on", 0.9), ("on", "leak", "on", 0.1)])
+    >>> gauge = fd.Sensor("gauge", ["leak"], cost=3)
+    >>> study = fd.CountingStudy(jax.random.key(0), plant, [gauge], "leak", events=5000)
+    >>> fd.sensor_front(study).table().score.tolist()
+    [1.0, 0.0]
     """
 
     platforms: tuple[Candidate, ...]
