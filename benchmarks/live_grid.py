@@ -34,7 +34,9 @@ def ours():
 def peer():
     kernels = [room.cell_masses(room.CELLS, u) for u in (0, 1)]
     cells = np.arange(350)
-    moves = [(room.moved(np.arange(4)[:, None], room.CELLS, u) * 350 + cells).ravel() for u in (0, 1)]
+    moves = [
+        (room.moved(np.arange(4)[:, None], room.CELLS, u) * 350 + cells).ravel() for u in (0, 1)
+    ]
 
     def run():
         mass, p_fault = np.outer([0, 1, 0, 0], room.cell_masses(80.0, 1)), [0.0]

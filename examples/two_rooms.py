@@ -55,7 +55,9 @@ def main(arguments=None):
     args.out.mkdir(parents=True, exist_ok=True)
 
     requirements = {name: fd.ltl(formula) for name, formula in FORMULAS.items()}
-    runs = fd.simulate(jax.random.key(0), house, requirements, thermostat, runs=50, steps=args.steps)
+    runs = fd.simulate(
+        jax.random.key(0), house, requirements, thermostat, runs=50, steps=args.steps
+    )
     index = np.argmin(np.abs(runs.fault["heater"].mean(1) - 0.5))  # it sticks about half-way
     readings, us = runs.observations[index], runs.inputs[index]
 

@@ -72,7 +72,9 @@ class Arcs:
         """
         return [
             boost[moves.targets, None]
-            * jax.ops.segment_sum(gates[i * self.width + moves.gates], moves.arcs, len(moves.sources))
+            * jax.ops.segment_sum(
+                gates[i * self.width + moves.gates], moves.arcs, len(moves.sources)
+            )
             for i, moves in enumerate(self._moves)
         ]
 
@@ -87,7 +89,9 @@ class Arcs:
             shares: as `shares` gives them.
         """
         flows: dict[Any, list[Any]] = {flow: [0] * len(self.bands) for flow in self.flows}
-        for branch, moves, weight, share in zip(self._branches, self._moves, weights, shares, strict=True):
+        for branch, moves, weight, share in zip(
+            self._branches, self._moves, weights, shares, strict=True
+        ):
             for i, band in enumerate(self.bands):
                 gathered = self._gather(band, priors[branch.source], moves, share)
                 flows[branch.transition, branch.target][i] += gathered * weight[:, None, band.nodes]

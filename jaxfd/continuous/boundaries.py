@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.refinement import Refinement
-from jaxfd.continuous.switches import CURVED, INPUT, TRACED, Program, arbitrary, crossings
+from jaxfd.continuous.switches import CURVED, INPUT, TRACED, arbitrary, crossings
 from jaxfd.core.arrays import default_float
 
 MAX_BREAKS = 1024

@@ -121,9 +121,14 @@ class Filter(ABC):
 
     @cached_property
     def _packed_step(self) -> Any:
-        u, (reading, _) = self.system.input_template, logs.as_readings(self.system, np.zeros(self.system.reading_shape))
+        u, (reading, _) = (
+            self.system.input_template,
+            logs.as_readings(self.system, np.zeros(self.system.reading_shape)),
+        )
         table = self._kept_table(Cue(u, u, np.int32(0)))
-        return packed(lambda table, rest: self._step(table, *rest), table, (self.init(), reading, u))
+        return packed(
+            lambda table, rest: self._step(table, *rest), table, (self.init(), reading, u)
+        )
 
     @cached_property
     def _compiled_restart(self) -> Any:
@@ -142,7 +147,9 @@ class Filter(ABC):
             raise ValueError(f"{sorted(unknown)} is not among the named requirements")
         batch = state.time.shape
         which = np.tile([chosen is None or name in chosen for name in names], (math.prod(batch), 1))
-        belief = self._compiled_restart(_reshape(_on_host(state.belief), batch, (len(which),)), which)
+        belief = self._compiled_restart(
+            _reshape(_on_host(state.belief), batch, (len(which),)), which
+        )
         return state._replace(belief=_reshape(_on_host(belief), (len(which),), batch))
 
     def run(

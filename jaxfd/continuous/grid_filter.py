@@ -45,7 +45,7 @@ class GridFilter(Filter):
         max_bytes: the most working memory for one run. A larger grid is refused.
 
     Example:
-        >>> walk = fd.System(0.0, lambda x, u: dist.Normal(x, 1.0), lambda x, u: dist.Normal(x, 0.5))
+        >>> walk = fd.System(0.0, lambda x, u: dist.Normal(x), lambda x, u: dist.Normal(x, 0.5))
         >>> detector = fd.GridFilter(walk, fd.Monitor([("ok", "x < 2", "ok")]), bounds=(-8, 8))
         >>> print(np.round(detector.run([0.0, 0.8, 2.1, 1.0]).p_fault, 2))
         [0.   0.   0.38 0.27]
@@ -71,7 +71,9 @@ class GridFilter(Filter):
         layout.fit_windows()
         if layout.tiling is not None:
             tile, window = layout.tiling
-            reached = math.prod(window if layout.families.joint else (self._refinement.rows + 1, *window[1:]))
+            reached = math.prod(
+                window if layout.families.joint else (self._refinement.rows + 1, *window[1:])
+            )
             self._check_memory(3 * default_float().itemsize * math.prod(tile) * reached, max_bytes)
 
     def _check_memory(self, needed: float, max_bytes: float) -> None:
@@ -125,7 +127,10 @@ class GridFilter(Filter):
         chances = [*chances, *[0.0] * (len(self._arcs.flows) - len(chances))]
         xp = library(chances)
         mass = [
-            [xp.broadcast_to(xp.asarray(chance, dtype) * part, (len(runs), *part.shape)) for part in parts]
+            [
+                xp.broadcast_to(xp.asarray(chance, dtype) * part, (len(runs), *part.shape))
+                for part in parts
+            ]
             for chance in chances
         ]
         return Belief(mass, np.zeros((len(runs), len(self._refinement.blocks)), dtype))  # type: ignore[arg-type]

@@ -168,7 +168,9 @@ class GridStep(NamedTuple):
             return jnp.where(jnp.isnan(logs), -jnp.inf, logs)
 
         logs = {observation: logs_of(observation) for observation in plant.observations}
-        peak = jnp.stack([part.max(-1) for part in jax.lax.stop_gradient(list(logs.values()))]).max(0)
+        peak = jnp.stack([part.max(-1) for part in jax.lax.stop_gradient(list(logs.values()))]).max(
+            0
+        )
         peak = jnp.where(jnp.isfinite(peak), peak, 0.0)
         scaled = {
             sensor: jnp.exp(part - peak[:, None]).reshape(len(part), -1, self.layout.size).mean(1)
@@ -184,7 +186,11 @@ class GridStep(NamedTuple):
     def _total(self, parts: list[jax.Array]) -> Any:
         """The mass at each node, which the locations of any one monitor add up to."""
         first = self.refinement.blocks[0].rows
-        own = [part for band, part in zip(self.arcs.bands, parts, strict=False) if band.rows.start in first]
+        own = [
+            part
+            for band, part in zip(self.arcs.bands, parts, strict=False)
+            if band.rows.start in first
+        ]
         return sum(part.sum(1) for part in own)
 
     def _by_row(self, mass: list[list[jax.Array]]) -> tuple[jax.Array, jax.Array]:
@@ -196,10 +202,15 @@ class GridStep(NamedTuple):
             sums.append(own.sum(-1))
             beyond.append(own[..., held].sum(-1))
         undecided = [
-            [b.fault is not None and row in b.rows and row not in (b.fault, b.broken) for b in self.refinement.blocks]
+            [
+                b.fault is not None and row in b.rows and row not in (b.fault, b.broken)
+                for b in self.refinement.blocks
+            ]
             for row in range(self.refinement.rows)
         ]
-        return jnp.concatenate(sums, 1), (jnp.concatenate(beyond, 1)[..., None] * np.array(undecided)).sum(1)
+        return jnp.concatenate(sums, 1), (
+            jnp.concatenate(beyond, 1)[..., None] * np.array(undecided)
+        ).sum(1)
 
     def _carry(self, mass: list[list], doubts: list, guards: jax.Array, weights: list) -> None:
         """Add the row of doubtful mass to each flow."""
@@ -239,7 +250,9 @@ def _rows(part: jax.Array) -> jax.Array:
 
 def _marked(masses: list[Any], table: Table) -> Any:
     """Each run's mass under each of the table's marks, over all modes."""
-    return sum(einsum("rn,nk->kr", mass, marks) for mass, marks in zip(masses, table.marks, strict=True))
+    return sum(
+        einsum("rn,nk->kr", mass, marks) for mass, marks in zip(masses, table.marks, strict=True)
+    )
 
 
 def _unless(blind: jax.Array, without: Any, seen: Any, norm: jax.Array) -> jax.Array:

@@ -18,7 +18,12 @@ def rules(cells: bool, slanted: bool, digits: float) -> list[Rule]:
 
 
 def fitted(
-    breaks: np.ndarray, density: np.ndarray, least: np.ndarray, extra: int, most: int, choices: list[Rule]
+    breaks: np.ndarray,
+    density: np.ndarray,
+    least: np.ndarray,
+    extra: int,
+    most: int,
+    choices: list[Rule],
 ) -> Axis:
     """The fewest nodes that resolve a density, in panels that each have as much to resolve.
 

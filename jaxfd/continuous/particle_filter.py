@@ -52,7 +52,7 @@ class ParticleFilter(Filter):
         on_error: what a step that cannot be computed does: "raise", "nan" or "skip".
 
     Example:
-        >>> walk = fd.System(0.0, lambda x, u: dist.Normal(x, 1.0), lambda x, u: dist.Normal(x, 0.5))
+        >>> walk = fd.System(0.0, lambda x, u: dist.Normal(x), lambda x, u: dist.Normal(x, 0.5))
         >>> under_two = fd.Monitor([("ok", "x < 2", "ok")])
         >>> detector = fd.ParticleFilter(walk, under_two, particles=50_000, key=jax.random.key(0))
         >>> print(np.round(detector.run([0.0, 0.8, 2.1, 1.0]).p_fault, 1))
@@ -74,7 +74,7 @@ class ParticleFilter(Filter):
         self.particles, self._key = int(particles), key_data(key)
         if self._bytes_per_run(True) > MAX_BYTES:
             raise ValueError(
-                f"{particles:,} particles need more than the limit of {MAX_BYTES >> 30} GiB: use fewer"
+                f"{particles:,} particles pass the limit of {MAX_BYTES >> 30} GiB: use fewer"
             )
 
     def _settings(self) -> Any:
@@ -225,7 +225,7 @@ def resample(
     Args:
         key: for the one random offset.
         log_weights: those of the candidates, normalised.
-        strata: each candidate's stratum under each requirement, of shape (candidates, requirements).
+        strata: each candidate's stratum under each requirement: (candidates, requirements).
         count: the number of strata.
         size: how many to draw.
     """

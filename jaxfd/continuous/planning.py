@@ -133,7 +133,14 @@ class Layout:
         choices = panels.rules(self.cells, self.boundaries.slanted, 5.0)
         lines = zip(self.boundaries.breaks, self._densities(), self._start_needs(), strict=True)
         return [
-            panels.fitted(breaks, density / self._narrowing, least / self._narrowing, self._extra(i), MAX_CHOSEN, choices)
+            panels.fitted(
+                breaks,
+                density / self._narrowing,
+                least / self._narrowing,
+                self._extra(i),
+                MAX_CHOSEN,
+                choices,
+            )
             for i, (breaks, density, least) in enumerate(lines)
         ]
 
@@ -210,7 +217,7 @@ class Layout:
 
 
 def _probe_inputs(plant: Any, inputs: Any) -> Any:
-    """Up to 32 inputs to size the grid for: some of those given, or else the example and near it."""
+    """Up to 32 of the inputs given, to size the grid for. By default the example, and it plus 1."""
     if inputs is None:
         return jax.tree.map(
             lambda like: np.stack([like, (like + 1).astype(like.dtype)]), plant.input_template

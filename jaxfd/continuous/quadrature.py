@@ -55,4 +55,4 @@ def _capacity(rule: Rule, error: float) -> float:
     offsets = widths[..., None] * nodes - peaks[..., None]
     estimate = widths * (weights * np.exp(-(offsets**2) / 2)).sum(-1) / np.sqrt(2 * np.pi)
     worst = np.abs(estimate - ndtr(widths - peaks) + ndtr(-peaks)).max(-1)
-    return float(widths[max(np.argmax(worst > error) - 1, 0), 0])
+    return float(widths[max(int(np.argmax(worst > error)) - 1, 0), 0])

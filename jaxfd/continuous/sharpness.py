@@ -57,7 +57,7 @@ def _state_sharpness(model: Callable, x: jax.Array, offsets: Sequence[float]) ->
             lambda y: _curvature(lambda x: log_density(model(x), y).sum(), x), noise, offsets
         )
     slopes = _slopes(lambda x: centre(model(x)), x)
-    return jnp.stack([jnp.nan_to_num(((slope / spread(noise)) ** 2)).sum() for slope in slopes])
+    return jnp.stack([jnp.nan_to_num((slope / spread(noise)) ** 2).sum() for slope in slopes])
 
 
 def _is_valid(noise: Noise) -> jax.Array:

@@ -86,8 +86,9 @@ def simulate(
         first_run: the number of the first run.
 
     Example:
-        >>> walk = fd.System(0.0, lambda x, u: dist.Normal(x + u, 1.0), lambda x, u: dist.Normal(x, 1.0))
-        >>> fd.simulate(jax.random.key(0), walk, None, dist.Bernoulli(0.5), runs=3, steps=10).states.shape
+        >>> walk = fd.System(0.0, lambda x, u: dist.Normal(x + u), lambda x, u: dist.Normal(x))
+        >>> runs = fd.simulate(jax.random.key(0), walk, None, dist.Bernoulli(0.5), runs=3, steps=10)
+        >>> runs.states.shape
         (3, 10)
     """
     refinement = Refinement(system, requirement)

@@ -93,7 +93,9 @@ def test_a_grid_too_coarse_for_the_noise(noise):
 
 
 def test_noise_that_shrinks_with_the_input_is_sized_by_inputs():
-    system = fd.System(0.0, lambda x, u: dist.Normal(x / 2, 1 / (1 + u)), lambda x, u: dist.Normal(x, 1.0))
+    system = fd.System(
+        0.0, lambda x, u: dist.Normal(x / 2, 1 / (1 + u)), lambda x, u: dist.Normal(x, 1.0)
+    )
     ys, us = np.array([0.0, 0.4, 0.1, 0.3]), np.array([0, 19, 19, 0])
     with pytest.raises(fd.StepError, match=r"too coarse.*`inputs`"):
         fd.GridFilter(system, None, (-6, 6)).run(ys, us)
@@ -115,7 +117,10 @@ def test_a_drift_into_tails_that_underflowed_is_right_or_reported(precision):
 
 def test_a_signal_that_is_not_a_number_fails_the_step():
     system = fd.System(
-        1.0, lambda x, u: dist.Normal(x, 1.0), lambda x, u: dist.Normal(x, 1.0), lambda x, u: {"r": jnp.sqrt(x)}
+        1.0,
+        lambda x, u: dist.Normal(x, 1.0),
+        lambda x, u: dist.Normal(x, 1.0),
+        lambda x, u: {"r": jnp.sqrt(x)},
     )
     key, monitor = jax.random.key(0), always("r < 2")
     for attempt in (
@@ -148,9 +153,20 @@ def test_a_signal_that_is_not_a_number_fails_the_step():
         (lambda d: fd.ParticleFilter(d.system, None, 10**10, key=jax.random.key(0)), "limit"),
         (lambda d: fd.ParticleFilter(d.system, None, key=0), "random key"),
         (lambda d: d.system.replace(transition=lambda x, u: x + 1), "NumPyro distribution"),
-        (lambda d: d.system.replace(initial=np.zeros(2), transition=lambda x, u: dist.Normal(x[0])), "shape"),
-        (lambda d: d.system.replace(transition=lambda x, u: dist.Normal(1 if x > 0 else 0)), "jnp.where"),
-        (lambda d: d.system.replace(transition=lambda x, u: dist.Normal(u["power"])), "example_input"),
+        (
+            lambda d: d.system.replace(
+                initial=np.zeros(2), transition=lambda x, u: dist.Normal(x[0])
+            ),
+            "shape",
+        ),
+        (
+            lambda d: d.system.replace(transition=lambda x, u: dist.Normal(1 if x > 0 else 0)),
+            "jnp.where",
+        ),
+        (
+            lambda d: d.system.replace(transition=lambda x, u: dist.Normal(u["power"])),
+            "example_input",
+        ),
     ],
 )
 def test_bad_input_names_its_cause(call, message):
@@ -159,6 +175,10 @@ def test_bad_input_names_its_cause(call, message):
 
 
 def test_a_partly_missing_joint_reading_is_refused():
-    system = room().replace(observation=lambda x, u: dist.MultivariateStudentT(4.0, jnp.array([x, x]), jnp.eye(2)))
+    system = room().replace(
+        observation=lambda x, u: dist.MultivariateStudentT(4.0, jnp.array([x, x]), jnp.eye(2))
+    )
     with pytest.raises(ValueError, match=r"\[1\] is partly missing"):
-        fd.ParticleFilter(system, None, key=jax.random.key(0)).run([[np.nan, np.nan], [80, np.nan]], [0, 0])
+        fd.ParticleFilter(system, None, key=jax.random.key(0)).run(
+            [[np.nan, np.nan], [80, np.nan]], [0, 0]
+        )

@@ -12,7 +12,9 @@ YS, US, _ = room_case()
 
 
 def differences(function, at, step):
-    return np.array([(function(at + d) - function(at - d)) / (2 * step) for d in step * np.eye(len(at))])
+    return np.array(
+        [(function(at + d) - function(at - d)) / (2 * step) for d in step * np.eye(len(at))]
+    )
 
 
 def equations(jaxpr):
@@ -40,7 +42,10 @@ def test_the_likelihood_and_its_gradient_over_400_steps_with_gaps(inputs):
                 both = variance + p[2] ** 2
                 total -= ((y - mean) ** 2 / both + np.log(2 * np.pi * both)) / 2
                 mean, variance = mean + variance / both * (y - mean), variance * p[2] ** 2 / both
-            mean, variance = mean + p[0] * (70 - mean) + 3 * u, (1 - p[0]) ** 2 * variance + p[1] ** 2
+            mean, variance = (
+                mean + p[0] * (70 - mean) + 3 * u,
+                (1 - p[0]) ** 2 * variance + p[1] ** 2,
+            )
         return total
 
     at = np.array([0.11, 0.7, 0.55, 80.5])
@@ -92,8 +97,16 @@ def test_gradients_stay_finite_beside_edges_and_padding():
     ys[1, 6:] = us[1, 6:] = ys[0, 3] = np.nan
 
     def log_likelihood(width):
-        system = room().replace(transition=lambda x, u: dist.Uniform(0.9 * x + 7 + 3 * u - width, 0.9 * x + 7 + 3 * u + width))
-        return fd.GridFilter(system, None, (70, 92), points=500).likelihood(ys, us, lengths=[12, 6])[0].sum()
+        system = room().replace(
+            transition=lambda x, u: dist.Uniform(
+                0.9 * x + 7 + 3 * u - width, 0.9 * x + 7 + 3 * u + width
+            )
+        )
+        return (
+            fd.GridFilter(system, None, (70, 92), points=500)
+            .likelihood(ys, us, lengths=[12, 6])[0]
+            .sum()
+        )
 
     both = jax.jit(jax.value_and_grad(log_likelihood))
     assert both(1.5)[1] == pytest.approx(float(both(1.53)[0] - both(1.47)[0]) / 0.06, rel=0.03)
@@ -102,11 +115,21 @@ def test_gradients_stay_finite_beside_edges_and_padding():
 @pytest.mark.parametrize("kind", ["dense", "tiled", "particles"])
 def test_every_product_asks_for_full_precision(kind):
     """A GPU would otherwise use TF32, which no test on a CPU can see by value."""
-    plane = fd.System(np.zeros(2), lambda x, u: dist.Normal(x / 2), lambda x, u: dist.MultivariateNormal(x, jnp.eye(2)))
+    plane = fd.System(
+        np.zeros(2),
+        lambda x, u: dist.Normal(x / 2),
+        lambda x, u: dist.MultivariateNormal(x, jnp.eye(2)),
+    )
     detector, log = {
         "dense": lambda: (fd.GridFilter(room(), room_monitor(), (65, 100), points=90), (YS, US)),
-        "tiled": lambda: (fd.GridFilter(plane, always("x[0] < x[1]"), [(-6, 6)] * 2, points=30), (np.zeros((3, 2)),)),
-        "particles": lambda: (fd.ParticleFilter(plane, None, key=jax.random.key(0)), (np.zeros((3, 2)),)),
+        "tiled": lambda: (
+            fd.GridFilter(plane, always("x[0] < x[1]"), [(-6, 6)] * 2, points=30),
+            (np.zeros((3, 2)),),
+        ),
+        "particles": lambda: (
+            fd.ParticleFilter(plane, None, key=jax.random.key(0)),
+            (np.zeros((3, 2)),),
+        ),
     }[kind]()
     every = list(equations(jax.make_jaxpr(lambda ys: detector.run(ys, *log[1:]))(log[0])))
     products = [eqn.params["precision"] for eqn in every if eqn.primitive.name == "dot_general"]
@@ -115,7 +138,9 @@ def test_every_product_asks_for_full_precision(kind):
 
 
 def test_a_users_own_matrix_product_is_given_full_precision_too():
-    system = fd.System(np.zeros(2), lambda x, u: dist.Normal(jnp.eye(2) / 2 @ x), lambda x, u: dist.Normal(x))
+    system = fd.System(
+        np.zeros(2), lambda x, u: dist.Normal(jnp.eye(2) / 2 @ x), lambda x, u: dist.Normal(x)
+    )
     detector = fd.ParticleFilter(system, None, key=jax.random.key(0))
 
     def work(key):

@@ -68,7 +68,7 @@ def normal_sensor(x, u):
 
 
 # Each: the transition, the sensor, and the same two for the reference.
-NORMAL_MOVE = lambda x, u: dist.Normal(0.8 * x, 0.5), lambda e, x: stats.norm.cdf(e, 0.8 * x, 0.5)  # noqa: E731
+NORMAL_MOVE = lambda x, u: dist.Normal(0.8 * x, 0.5), lambda e, x: stats.norm.cdf(e, 0.8 * x, 0.5)
 NORMAL_SENSOR = normal_sensor, lambda y, x: stats.norm.pdf(y, x, 0.4)
 PLANTS = {
     "nonlinear, heavy-tailed sensor": (
@@ -113,7 +113,9 @@ PLANTS = {
     "dynamics that jump and saturate": (
         (
             lambda x, u: dist.Normal(jnp.clip(x, -1, 0.9) + jnp.where(x < 0.35, 0.6, -0.4), 0.4),
-            lambda e, x: stats.norm.cdf(e, np.clip(x, -1, 0.9) + np.where(x < 0.35, 0.6, -0.4), 0.4),
+            lambda e, x: stats.norm.cdf(
+                e, np.clip(x, -1, 0.9) + np.where(x < 0.35, 0.6, -0.4), 0.4
+            ),
         ),
         NORMAL_SENSOR,
     ),
@@ -131,7 +133,10 @@ PLANTS = {
     ),
     "counts": (
         NORMAL_MOVE,
-        (lambda x, u: dist.Poisson(3 * jnp.exp(x / 2)), lambda y, x: stats.poisson.pmf(y, 3 * np.exp(x / 2))),
+        (
+            lambda x, u: dist.Poisson(3 * jnp.exp(x / 2)),
+            lambda y, x: stats.poisson.pmf(y, 3 * np.exp(x / 2)),
+        ),
     ),
 }
 
@@ -225,7 +230,9 @@ def test_single_components_may_be_missing(correlation):
         return [dist.Normal(x, 0.4), dist.Normal(2 * x, 0.5)]
 
     ys = np.array([[np.nan, np.nan], [0.7, np.nan], [1.2, 2.1], [np.nan, 2.6], [0.5, 1.2]])
-    trace = fd.GridFilter(fd.System(dist.Normal(0.0, 0.5), NORMAL_MOVE[0], sensors), always("x < 1.25"), (-5, 5)).run(ys)
+    trace = fd.GridFilter(
+        fd.System(dist.Normal(0.0, 0.5), NORMAL_MOVE[0], sensors), always("x < 1.25"), (-5, 5)
+    ).run(ys)
     reference = Linear(0.8, np.zeros(5), 0.25, [[1], [2]], r, 0.0, 0.25)
     close(trace.p_fault, reference.p_fault(ys, 1, -np.inf, 1.25), 3e-4)
     close(trace.log_likelihood, reference.path(ys)[2])
@@ -235,7 +242,9 @@ def test_a_sensor_far_finer_than_the_dynamics():
     ys, us, _ = room_case()
     ys, us = np.append(ys[0, 1:4], 80.004), us[:5]
     ys = np.append(80.0, ys)
-    trace = fd.GridFilter(room(sensor=0.005), always("temp < 80.005 | temp > 82"), (65, 100)).run(ys, us)
+    trace = fd.GridFilter(room(sensor=0.005), always("temp < 80.005 | temp > 82"), (65, 100)).run(
+        ys, us
+    )
     mean, covariance, log_likelihood = Linear(0.9, 7 + 3 * us, 0.4, 1, 0.005**2, 80.0, 0.0).path(ys)
     close(trace.p_fault[-1], stats.norm.sf(80.005, mean[-1], covariance[-1, -1] ** 0.5), 2e-3)
     close(trace.log_likelihood, log_likelihood, 1e-2)
@@ -252,7 +261,10 @@ def test_twenty_thousand_steps_neither_drift_nor_underflow():
     # Gauss-Legendre nodes on each side of the limit, in float64.
     t, w = np.polynomial.legendre.leggauss(80)
     x, w = np.append(4.5 * t - 1.25, 1.5 * t + 4.75), np.append(4.5 * w, 1.5 * w)
-    kernel, mass = w * stats.norm.pdf(x, 0.8 * x[:, None], 0.5), np.tile(w * stats.norm.pdf(x, 0, 0.5), (2, 1))
+    kernel, mass = (
+        w * stats.norm.pdf(x, 0.8 * x[:, None], 0.5),
+        np.tile(w * stats.norm.pdf(x, 0, 0.5), (2, 1)),
+    )
     expected, log_likelihood = [], 0.0
     for weight in stats.norm.pdf(np.array(ys)[:, None], x, 0.4):
         log_likelihood += np.log(evidence := mass[0] @ weight)
@@ -269,7 +281,9 @@ def test_the_probabilities_are_calibrated_over_5000_runs():
     system, monitor = room(), room_monitor()
     runs = fd.simulate(jax.random.key(0), system, monitor, us, runs=5000)
     assert abs(runs.fault[:, -1].sum() - 527) < 3 * 21
-    p_fault = np.asarray(fd.GridFilter(system, monitor, (65, 100)).run(runs.observations, us).p_fault)
+    p_fault = np.asarray(
+        fd.GridFilter(system, monitor, (65, 100)).run(runs.observations, us).p_fault
+    )
     for step in (20, 100, 199):
         p, fault = p_fault[:, step], np.asarray(runs.fault[:, step])
         for low, high in [(0, 0.02), (0.02, 0.1), (0.1, 0.3), (0.3, 0.7), (0.7, 1.01)]:

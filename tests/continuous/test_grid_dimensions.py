@@ -51,7 +51,9 @@ def test_a_slanted_boundary_that_moves_with_the_input(correlation, slope):
     monitor = always("abs(t1 + slope * t2) < gap", slope=slope)
     trace = fd.GridFilter(system, monitor, [(-4, 4), (-4, 4)]).run(YS, us)
     reference = Linear(A, np.zeros(5), q, np.eye(2), np.eye(2) / 4, np.zeros(2), 0.16 * np.eye(2))
-    np.testing.assert_allclose(trace.p_fault, reference.p_fault(YS, [1, slope], -0.9 - us, 0.9 + us), atol=5e-4)
+    np.testing.assert_allclose(
+        trace.p_fault, reference.p_fault(YS, [1, slope], -0.9 - us, 0.9 + us), atol=5e-4
+    )
     mean, covariance, log_likelihood = reference.path(YS)
     np.testing.assert_allclose(trace.log_likelihood, log_likelihood, atol=1e-3)
     np.testing.assert_allclose(trace.mean[-1], mean[-2:], atol=1e-3)
@@ -61,12 +63,18 @@ def test_a_slanted_boundary_that_moves_with_the_input(correlation, slope):
 def test_three_dimensions_with_a_slanted_boundary():
     a = np.array([[0.5, 0.2, 0.0], [0.0, 0.5, 0.2], [0.1, 0.0, 0.5]])
     system = fd.System(
-        np.zeros(3), lambda x, u: dist.Normal(a @ x, 0.5), lambda x, u: dist.Normal(x[0] + x[2], 0.7)
+        np.zeros(3),
+        lambda x, u: dist.Normal(a @ x, 0.5),
+        lambda x, u: dist.Normal(x[0] + x[2], 0.7),
     )
     ys = np.array([0.0, 0.8, 1.4, 0.3])
     trace = fd.GridFilter(system, always("x[0] + x[1] - x[2] < 1"), [(-3.3, 3.3)] * 3).run(ys)
-    reference = Linear(a, np.zeros(4), np.eye(3) / 4, [1, 0, 1], 0.49, np.zeros(3), np.zeros((3, 3)))
-    np.testing.assert_allclose(trace.p_fault, reference.p_fault(ys, [1, 1, -1], -np.inf, 1), atol=3e-4)
+    reference = Linear(
+        a, np.zeros(4), np.eye(3) / 4, [1, 0, 1], 0.49, np.zeros(3), np.zeros((3, 3))
+    )
+    np.testing.assert_allclose(
+        trace.p_fault, reference.p_fault(ys, [1, 1, -1], -np.inf, 1), atol=3e-4
+    )
 
 
 def test_uniform_noise_and_a_round_boundary_in_two_dimensions():
@@ -95,4 +103,6 @@ def test_uniform_noise_and_a_round_boundary_in_two_dimensions():
 )
 def test_what_a_grid_cannot_do_is_refused(dimensions, transition, message):
     with pytest.raises(ValueError, match=message):
-        fd.GridFilter(fd.System(np.zeros(dimensions), transition, sensor), None, [(-9, 9)] * dimensions)
+        fd.GridFilter(
+            fd.System(np.zeros(dimensions), transition, sensor), None, [(-9, 9)] * dimensions
+        )

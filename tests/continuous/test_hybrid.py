@@ -15,7 +15,9 @@ YS = np.array([0.1, 0.5, np.nan, 1.4, 1.2])
 
 
 def mode(drive, noise=0.4):
-    return fd.Mode(lambda x, u: dist.Normal(0.7 * x + drive, noise), lambda x, u: dist.Normal(x, 0.4))
+    return fd.Mode(
+        lambda x, u: dist.Normal(0.7 * x + drive, noise), lambda x, u: dist.Normal(x, 0.4)
+    )
 
 
 @pytest.fixture(params=["grid", "particles"])
@@ -25,7 +27,9 @@ def run(request):
     def run(system, requirement, *log):
         if request.param == "grid":
             return fd.GridFilter(system, requirement, (-5, 6)).run(*log), 1e-3
-        return fd.ParticleFilter(system, requirement, 200_000, key=jax.random.key(1)).run(*log), 1e-2
+        return fd.ParticleFilter(system, requirement, 200_000, key=jax.random.key(1)).run(
+            *log
+        ), 1e-2
 
     return run
 
@@ -58,7 +62,9 @@ def test_guards_on_the_state_a_reset_and_a_fault_mode(run):
         0.0,
         {"filling": mode(0.5), "stuck": mode(0.8)},
         [
-            fd.Edge("filling", "filling", lambda x, u: 0.8 * (x > u), reset=lambda x, u: dist.Delta(0.2)),
+            fd.Edge(
+                "filling", "filling", lambda x, u: 0.8 * (x > u), reset=lambda x, u: dist.Delta(0.2)
+            ),
             fd.Edge("filling", "stuck", lambda x, u: 0.2 * jax.nn.sigmoid(4 * x - 2)),
         ],
         faults=["stuck"],
@@ -89,7 +95,11 @@ def test_a_violation_that_changes_the_dynamics(run):
         return rng.normal(0.7 * x + np.where(faulty, 0.9, 0.2), 0.4)
 
     expected = by_sampling(
-        rng.normal(0, 0.5, len(faulty)), move, lambda y, x: stats.norm.pdf(y, x, 0.4), lambda x: x < 0.8, ys
+        rng.normal(0, 0.5, len(faulty)),
+        move,
+        lambda y, x: stats.norm.pdf(y, x, 0.4),
+        lambda x: x < 0.8,
+        ys,
     )
     np.testing.assert_allclose(trace.p_fault, expected, atol=error + 2e-3)
 
@@ -132,7 +142,12 @@ def test_guards_that_sum_past_one_fail_the_step(run):
 @pytest.mark.spot
 def test_example_1_keeps_the_broken_assumption_apart(run):
     monitor = fd.ltl("G F (r < 0)", assume="G(r >= 0 -> X r >= 0)")
-    system = fd.System(dist.Normal(0.0, 1.0), lambda x, u: dist.Normal(0 * x), mode(0).observation, lambda x, u: {"r": x})
+    system = fd.System(
+        dist.Normal(0.0, 1.0),
+        lambda x, u: dist.Normal(0 * x),
+        mode(0).observation,
+        lambda x, u: {"r": x},
+    )
     trace, error = run(system, monitor, np.full(2, np.nan))
     np.testing.assert_allclose(trace.p_fault + trace.p_assumption_broken, [0.5, 0.75], atol=error)
     assumed = fd.ltl("G(r < 1)", assume="G(r > -1)")

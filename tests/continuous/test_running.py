@@ -57,7 +57,9 @@ def test_a_log_may_be_run_in_pieces(detector):
     whole, head = detector.run(YS[:, :20], US[:20]), detector.run(YS[:, :1], US[:1])
     rest = detector.run(YS[:, 1:20], US[1:20], state=head.state)
     np.testing.assert_array_equal(rest.p_fault, whole.p_fault[:, 1:])
-    np.testing.assert_allclose(head.log_likelihood + rest.log_likelihood, whole.log_likelihood, 1e-6)
+    np.testing.assert_allclose(
+        head.log_likelihood + rest.log_likelihood, whole.log_likelihood, 1e-6
+    )
 
 
 def test_logs_of_different_lengths_and_their_own_inputs(grid):
@@ -83,7 +85,10 @@ def test_continuous_vector_inputs_for_each_run():
         example_input=np.zeros(2),
     )
     trace = fd.GridFilter(system, None, (-6, 6)).run(ys, us)
-    expected = [Linear(0.8, u @ [1, -1], 0.25, 1, 0.16, 0.0, 0.0).path(y)[2] for y, u in zip(ys, us, strict=True)]
+    expected = [
+        Linear(0.8, u @ [1, -1], 0.25, 1, 0.16, 0.0, 0.0).path(y)[2]
+        for y, u in zip(ys, us, strict=True)
+    ]
     np.testing.assert_allclose(trace.log_likelihood, expected, atol=2e-3)
     assert not trace.p_fault.any()
 
@@ -117,7 +122,10 @@ def test_a_small_p_fault_survives_resampling():
     """The first step breaks the limit with probability 2e-4, less than one particle's worth."""
     rare = fd.HybridSystem(
         0.0,
-        dict.fromkeys(["sound", "broken"], fd.Mode(lambda x, u: dist.Normal(x / 2), lambda x, u: dist.Normal(x))),
+        dict.fromkeys(
+            ["sound", "broken"],
+            fd.Mode(lambda x, u: dist.Normal(x / 2), lambda x, u: dist.Normal(x)),
+        ),
         [fd.Edge("sound", "broken", lambda x, u: 1e-9 * u)],
         faults=["broken"],
     )
@@ -132,7 +140,9 @@ def test_each_named_requirement_has_its_own_p_fault(kind):
     trace, accuracy = detector.run(YS[0, :6], US[:6]), max(tolerance(detector), 3e-4)
     kalman = Linear(0.9, 7 + 3 * US, 0.4, 1, 0.4, 80.0, 0.0)
     np.testing.assert_allclose(trace.p_fault["paper"], EXACT[0, :6], atol=accuracy)
-    np.testing.assert_allclose(trace.p_fault["cool"], kalman.p_fault(YS[0, :6], 1, 0, 82.5), atol=accuracy)
+    np.testing.assert_allclose(
+        trace.p_fault["cool"], kalman.p_fault(YS[0, :6], 1, 0, 82.5), atol=accuracy
+    )
     after = detector.run(YS[0, 6:7], US[6:7], state=detector.reset(trace.state, "paper"))
     assert after.p_fault["paper"][0] < 1e-3 < 0.5 < trace.p_fault["paper"][-1]
     assert after.p_fault["cool"][0] == pytest.approx(float(trace.p_fault["cool"][-1]), rel=0.5)

@@ -15,7 +15,9 @@ def test_the_noise_is_the_models_and_the_fault_is_the_formulas(precision):
     x = np.asarray(runs.states)
     assert x.dtype == precision and (x[:, 0] == 80).all()
     moves, errors = x[:, 1:] - 0.9 * x[:, :-1] - 7 - 3 * US[:-1], np.asarray(runs.observations) - x
-    np.testing.assert_allclose(np.cov(moves.ravel(), errors[:, 1:].ravel()), 0.4 * np.eye(2), atol=0.01)
+    np.testing.assert_allclose(
+        np.cov(moves.ravel(), errors[:, 1:].ravel()), 0.4 * np.eye(2), atol=0.01
+    )
 
     cold, broken = x <= 80, (x <= 70) | (x >= 90)
     broken[:, 2:] |= (US[:-2] == 1) & cold[:, :-2] & cold[:, 1:-1] & cold[:, 2:]
