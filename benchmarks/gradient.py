@@ -51,11 +51,11 @@ def peer():
             mean = x + leak * (70 - x) + 3 * u
             return 0.1 * jnp.exp(dist.Normal(mean, process).log_prob(room.CELLS))
 
-        off, on = (masses(room.CELLS[:, None], u) for u in (0, 1))
+        matrices = jnp.stack([masses(room.CELLS[:, None], u) for u in (0, 1)])
         likelihoods = dist.Normal(room.CELLS, sensor).log_prob(ys[1:, None])
 
         def matrix(k):
-            return jnp.where((k + US[1]) % 2, on, off)
+            return matrices[(k + US[1]) % 2]
 
         rest = hmm_filter(masses(80.0, US[0]), None, likelihoods, matrix).marginal_loglik
         return rest + dist.Normal(80.0, sensor).log_prob(ys[0])

@@ -4,8 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import jax
@@ -15,16 +14,16 @@ import numpy as np
 from jaxfd.continuous import logs
 from jaxfd.continuous.cues import Cue, cues
 from jaxfd.continuous.identity import fingerprint
+from jaxfd.continuous.logs import relead
 from jaxfd.continuous.refinement import Refinement, Requirement
 from jaxfd.continuous.results import FilterState, Trace, Update
+from jaxfd.continuous.stepping import RECORD, Step
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import default_float, full_precision, is_traced, on_device, transforming
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.packing import packed
-from jaxfd.core.status import OnError, Status, check_on_error, raise_first_failure, track_failures
+from jaxfd.core.status import OnError, check_on_error, raise_first_failure
 from jaxfd.core.stepping import scan_runs
-
-RECORD = ("p_location", "p_mode", "mean", "std")
 
 
 class Filter(ABC):
@@ -81,7 +80,7 @@ class Filter(ABC):
 
     def init(self) -> FilterState:
         """The live state before the first reading."""
-        return on_device(_reshape(self._initial(np.arange(1)), (1,), ()))
+        return on_device(relead(self._initial(np.arange(1)), (1,), ()))
 
     def _initial(self, runs: np.ndarray) -> FilterState:
         counts = [np.zeros(len(runs), np.int32)] * 3
@@ -112,7 +111,7 @@ class Filter(ABC):
         if table is None:
             table = self._table(Cue(state.input, u, jnp.minimum(state.time, 2)))
         state, reading = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (state, reading))
-        result = _Step(self, RECORD, differentiable).advance(table, True, None, state, reading, u)
+        result = Step(self, RECORD, differentiable).advance(table, True, None, state, reading, u)
         return jax.tree.map(lambda leaf: leaf[0], result)
 
     @cached_property
@@ -147,10 +146,8 @@ class Filter(ABC):
             raise ValueError(f"{sorted(unknown)} is not among the named requirements")
         batch = state.time.shape
         which = np.tile([chosen is None or name in chosen for name in names], (math.prod(batch), 1))
-        belief = self._compiled_restart(
-            _reshape(_on_host(state.belief), batch, (len(which),)), which
-        )
-        return state._replace(belief=_reshape(_on_host(belief), (len(which),), batch))
+        belief = self._compiled_restart(relead(_on_host(state.belief), batch, (len(which),)), which)
+        return state._replace(belief=relead(_on_host(belief), (len(which),), batch))
 
     def run(
         self,
@@ -182,24 +179,36 @@ class Filter(ABC):
         check_on_error(on_error)
         if unknown := set(record) - set(RECORD):
             raise ValueError(f"`record` takes some of {RECORD}, not {sorted(unknown)}")
+        log = self._read(observations, us, lengths)
+        return self._run(log, on_error, record, rearm, state, first_run)
+
+    def _read(self, observations: Any, us: Any, lengths: Any) -> logs.Log:
         if us is None:
             self._refinement.check_no_inputs()
-        log = logs.read_log(self.system, observations, us, lengths)
+        return logs.read_log(self.system, observations, us, lengths)
+
+    def _run(
+        self,
+        log: logs.Log,
+        on_error: OnError,
+        record: Sequence[str],
+        rearm: Any = None,
+        state: FilterState | None = None,
+        first_run: int = 0,
+    ) -> Trace:
         runs = len(log.readings)
         if state is None:
             start = self._initial(first_run + np.arange(runs))
         else:
             start = _batched(state, log.batch)
-        some = 1 if state is None or state.time.shape == () else runs
-        cue = cues(
-            log.inputs,
-            *_on_host(jax.tree.map(lambda x: x[:some], _on_host((start.input, start.time)))),
-        )
+        distinct = runs if state is not None and state.time.shape else 1
+        before = jax.tree.map(lambda leaf: leaf[:distinct], (start.input, start.time))
+        cue = cues(log.inputs, *before)
         tables, index = self._tabulate(cue) or (None, None)
 
         series, shared_inputs = (cue, index), len(cue.phase) == 1
         end, trace = scan_runs(
-            _Step(self, tuple(name for name in RECORD if name in record), transforming()),
+            Step(self, tuple(name for name in RECORD if name in record), transforming()),
             (tables, np.bool_(on_error == "skip"), self._thresholds(rearm)),
             start,
             jax.tree.map(lambda leaf: leaf[0], series) if shared_inputs else None,
@@ -207,7 +216,7 @@ class Filter(ABC):
             chunk=chunk_size(runs, self._bytes_per_run(shared_inputs)),
         )
         trace = _finish(trace, log.active)._replace(state=end)
-        trace = on_device(_reshape(trace, (runs,), log.batch))
+        trace = on_device(relead(trace, (runs,), log.batch))
         if on_error == "raise" and not transforming():
             status = np.asarray(trace.status)
             raise_first_failure(status.reshape(runs, -1) if log.batch and status.size else status)
@@ -232,11 +241,16 @@ class Filter(ABC):
         No monitor is run unless the dynamics depend on it. Nothing is raised for a failed step:
         its run's log-likelihood is NaN, unless the filter skips such readings.
         """
-        on_error: OnError = "skip" if self.on_error == "skip" else "nan"
-        trace = self._unmonitored.run(
-            observations, us, lengths=lengths, on_error=on_error, record=()
-        )
+        plain = self._unmonitored
+        log = plain._read(observations, us, lengths)
+        if transforming() and (quick := plain._likelihood(log)):
+            return relead(quick, (len(log.readings),), log.batch)
+        trace = plain._run(log, "skip" if self.on_error == "skip" else "nan", record=())
         return trace.log_likelihood, trace.status
+
+    def _likelihood(self, log: logs.Log) -> tuple[jax.Array, jax.Array] | None:
+        """The same under a transformation, where there is a quicker way to it."""
+        return None
 
     @cached_property
     def _unmonitored(self) -> Self:
@@ -269,10 +283,6 @@ def _on_host(tree: Any) -> Any:
     return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
 
 
-def _reshape(tree: Any, old: tuple[int, ...], new: tuple[int, ...]) -> Any:
-    return jax.tree.map(lambda leaf: leaf.reshape(new + leaf.shape[len(old) :]), tree)
-
-
 def _batched(state: FilterState, batch: tuple[int, ...]) -> FilterState:
     """A state with one leading axis of runs."""
     state, runs = _on_host(state), math.prod(batch)
@@ -280,7 +290,7 @@ def _batched(state: FilterState, batch: tuple[int, ...]) -> FilterState:
         return jax.tree.map(lambda x: logs.library(x).broadcast_to(x, (runs, *x.shape)), state)
     if state.time.shape != batch:
         raise ValueError(f"the state is for runs of shape {state.time.shape}, not {batch}")
-    return _reshape(state, batch, (runs,))
+    return relead(state, batch, (runs,))
 
 
 def _finish(trace: Trace, active: Any) -> Trace:
@@ -292,99 +302,3 @@ def _finish(trace: Trace, active: Any) -> Trace:
         held = jax.tree.map(lambda leaf: leaf[np.arange(len(last))[:, None], last], trace)
         trace = held._replace(status=xp.where(active, trace.status, 0))
     return trace._replace(log_likelihood=terms.sum(1, dtype=float).astype(terms.dtype))
-
-
-@dataclass(frozen=True)
-class _Step:
-    """A filter's step in the form that `scan_runs` takes."""
-
-    filter: Filter
-    record: tuple[str, ...]
-    differentiable: bool = False
-
-    @full_precision
-    def __call__(self, shared: Any, state: FilterState, common: Any, each: Any) -> Any:
-        tables, skip, thresholds = shared
-        readings, active, own = each
-
-        def advance(state: FilterState, readings: jax.Array, cue: Cue, index: Any) -> Any:
-            if index is None:
-                table = self.filter._table(cue)
-            else:
-                table = jax.tree.map(lambda leaf: leaf[index], tables)
-            # Fused into the loops over nodes, the lookups would stop XLA from vectorising them.
-            table, readings = jax.lax.optimization_barrier((table, readings))
-            return self.advance(table, skip, thresholds, state, readings, cue.input)
-
-        def alone(state: FilterState, reading: jax.Array, series: Any) -> Any:
-            result = advance(*_reshape((state, reading), (), (1,)), *series)
-            return _reshape(result, (1,), ())
-
-        if own is None:
-            whole = partial(advance, state, readings, *common)
-        else:
-            whole = partial(self.filter._map_runs, alone, state, readings, own)
-        # Without this, `grad` would keep a kernel for each step.
-        new, trace = jax.checkpoint(whole, prevent_cse=False)() if self.differentiable else whole()
-        if active is not None:
-            new = jax.tree.map(lambda a, b: jnp.where(_column(active, a), a, b), new, state)
-        return new, trace
-
-    def advance(
-        self,
-        table: Any,
-        skip: Any,
-        thresholds: Any,
-        state: FilterState,
-        readings: jax.Array,
-        u: Any,
-    ) -> tuple[FilterState, Trace]:
-        """One step for runs that share their inputs, with the failure policy applied."""
-        refinement = self.filter._refinement
-        update = self.filter._update(table, state.belief, readings, self.differentiable)
-        finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(u)]).all()
-        fatal = jnp.where(finite, update.fatal, int(Status.INVALID_MODEL))
-        # With no reading to blame, or none that may be skipped, the first cause is the one to name.
-        cause = jnp.where(skip | (update.unusable == 0) | (fatal == Status.INVALID_MODEL), fatal, 0)
-        failure = jnp.where(state.failure != 0, state.failure, cause).astype(jnp.int32)
-        status, streak, failure = track_failures(
-            update.unusable.astype(jnp.int32),
-            jnp.isnan(readings).all(-1),
-            state.streak,
-            failure,
-            skip,
-        )
-
-        def probability(rows: Any) -> jax.Array:
-            if rows is None:
-                return jnp.zeros(len(readings), update.rows.dtype)
-            return _clip(update.rows[:, rows])
-
-        blocks = refinement.blocks
-        p_fault = [probability(block.fault) for block in blocks]
-        fields = {"p_fault": refinement.by_name(p_fault), "log_likelihood": update.log_likelihood}
-        if any(block.broken is not None for block in blocks):
-            fields["p_assumption_broken"] = refinement.by_name(
-                [probability(b.broken) for b in blocks]
-            )
-        if "p_location" in self.record:
-            located = [probability(slice(b.rows.start, b.rows.stop)) for b in blocks]
-            fields["p_location"] = refinement.by_name(located)
-        fields |= {k: v for k, v in update.summaries.items() if k in self.record or k not in RECORD}
-        fields = jax.tree.map(lambda leaf: jnp.where(_column(failure, leaf), jnp.nan, leaf), fields)
-
-        belief = update.belief
-        if thresholds is not None:
-            belief = self.filter._restart(belief, jnp.stack(p_fault, -1) > thresholds)
-        inputs = jax.tree.map(lambda new, old: jnp.broadcast_to(new, old.shape), u, state.input)
-        time = jnp.minimum(state.time, np.iinfo(np.int32).max - 2**24) + 1
-        return FilterState(belief, inputs, time, streak, failure), Trace(status=status, **fields)
-
-
-def _column(values: jax.Array, like: jax.Array) -> jax.Array:
-    return values.reshape(-1, *[1] * (like.ndim - 1))
-
-
-def _clip(probability: jax.Array) -> jax.Array:
-    """Into [0, 1], leaving the gradient alone at the ends."""
-    return jnp.where(probability < 0, 0.0, jnp.where(probability > 1, 1.0, probability))

@@ -10,20 +10,25 @@ import numpy as np
 
 from jaxfd.continuous.arcs import Arcs
 from jaxfd.continuous.bands import bands
-from jaxfd.continuous.cues import Cue
+from jaxfd.continuous.cues import Cue, cues
 from jaxfd.continuous.filtering import Filter
+from jaxfd.continuous.grid_likelihood import log_likelihood
 from jaxfd.continuous.grid_step import SUBSAMPLES, Belief, GridStep
-from jaxfd.continuous.logs import library
+from jaxfd.continuous.logs import Log, library, no_inputs
 from jaxfd.continuous.planning import Layout
 from jaxfd.continuous.refinement import Requirement
 from jaxfd.continuous.results import Update
 from jaxfd.continuous.system import Plant
 from jaxfd.continuous.tables import Table, Tables
-from jaxfd.core.arrays import default_float
+from jaxfd.core.arrays import default_float, is_traced
 from jaxfd.core.status import OnError
 
 MAX_BYTES = 2**31
 """The most working memory that one run may need, unless `max_bytes` says otherwise."""
+
+
+MAX_UNROLLED_MASSES = 2**22
+"""Up to this many runs × steps × nodes, a traced likelihood takes all its steps at once."""
 
 
 @jax.tree_util.register_static
@@ -154,6 +159,18 @@ class GridFilter(Filter):
     ) -> Update:
         step = GridStep(self._refinement, self._layout, self._arcs, differentiable)
         return step(table, belief, readings)
+
+    def _likelihood(self, log: Log) -> tuple[jax.Array, jax.Array] | None:
+        plant = self.system
+        plain = not (plant.mode_names or plant.after_fault or self._layout.tiling)
+        few = 0 < math.prod(log.readings.shape[:2]) * self._layout.size <= MAX_UNROLLED_MASSES
+        if not (plain and few) or self.on_error == "skip" or is_traced(log.inputs):
+            return None
+        if not all(len(u) == 1 and np.isfinite(u).all() for u in jax.tree.leaves(log.inputs)):
+            return None
+        found = self._tabulate(cues(log.inputs, no_inputs(plant, (1,)), np.zeros(1, np.int32)))
+        step = GridStep(self._refinement, self._layout, self._arcs, True)
+        return found and log_likelihood(step, found[0], jnp.asarray(found[1][0]), log)
 
     def _restart(self, belief: Belief, which: jax.Array) -> Belief:
         mass = [list(parts) for parts in belief.mass]

@@ -1,4 +1,4 @@
-"""One step of the exact filter on a grid, and the checks that its result can be trusted."""
+"""One step of the exact filter on a grid."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxfd.continuous import kernels
 from jaxfd.continuous.arcs import Arcs
+from jaxfd.continuous.checks import UNJUDGED, doubt, first_of, judge
 from jaxfd.continuous.grid import mesh, outer_nodes
 from jaxfd.continuous.planning import Layout
 from jaxfd.continuous.readings import reading_log_density
@@ -15,23 +16,8 @@ from jaxfd.continuous.refinement import Refinement
 from jaxfd.continuous.results import Update
 from jaxfd.continuous.system import Transition
 from jaxfd.continuous.tables import Table
-from jaxfd.core.arrays import einsum, matmul
+from jaxfd.core.arrays import matmul
 from jaxfd.core.status import Status
-
-OUTSIDE = 3e-4
-"""The share of the belief that may lie beyond the bounds, or where the model is not valid."""
-
-UNJUDGED = 1e-3
-"""The share that may, over a whole run, have been beyond the bounds without a fault."""
-
-DOUBTFUL = 1e-4
-"""The share that may descend from mass that was too small to be accurate."""
-
-COARSE = 1e-2
-"""The share that may lie in panels that are too wide."""
-
-DEFECT = 2e-3
-"""How far from 1 the prior's mass may be."""
 
 SUBSAMPLES = 31
 """Points in each cell at which a sensor with an edge or a kink is evaluated."""
@@ -60,50 +46,32 @@ class GridStep(NamedTuple):
 
     def __call__(self, table: Table, belief: Belief, readings: jax.Array) -> Update:
         """Apply the dynamics, weight by the reading, normalise, and move the monitors."""
-        layout, branches = self.layout, self.layout.plant.branches
+        branches = self.layout.plant.branches
         priors = self.predict(table, belief.mass)
         likelihoods, peak = self.likelihoods(table, readings)
         totals = [self._total(bands) for bands in priors]
         by_mode: list[Any] = [0] * len(priors)
         for branch, guard, likelihood in zip(branches, table.guards, likelihoods, strict=True):
             by_mode[branch.source] += guard * likelihood
-        weighted = list(map(jnp.multiply, totals, by_mode))
-        before, outside_before, _, coarse_before, invalid = _marked(totals, table)
-        evidence, outside, coarse, _, _ = _marked(weighted, table)
-
-        doubts, doubtful = [], jnp.zeros_like(evidence)
-        if not layout.forgets:
-            for total, bands, likelihood in zip(totals, priors, by_mode, strict=True):
-                doubts.append(jnp.where(jnp.abs(total) < layout.floor, total, bands[-1][:, 0]))
-                doubtful += (doubts[-1] * likelihood).sum(-1)
-        missing = jnp.isnan(readings).all(-1)
-        unusable = _first_of(
-            (missing, Status.OK),
-            (outside > OUTSIDE * evidence, Status.OUT_OF_BOUNDS),
-            (~(evidence > layout.floor) | jnp.isinf(evidence), Status.IMPOSSIBLE_READING),
-            (doubtful > DOUBTFUL * evidence, Status.IMPOSSIBLE_READING),
-            (coarse > COARSE * evidence, Status.GRID_TOO_COARSE),
-        )
+        floor, doubts = self.layout.floor, []
+        if not self.layout.forgets:
+            doubts = [
+                doubt(t, bands[-1][:, 0], floor) for t, bands in zip(totals, priors, strict=True)
+            ]
+        unusable, fatal, blind, norm = judge(table.marks, totals, doubts, by_mode, readings, floor)
 
         # Equation (7), but normalised over the locations and the states together.
-        blind = missing | (unusable != 0)
-        norm = jnp.where(blind, jnp.where(before > 0, before, 1.0), evidence)
         weights = [_unless(blind, 1.0, part, norm) for part in likelihoods]
         mass = self.arcs.move(priors, weights, table.shares)
         rows, beyond = self._by_row(mass)
         if doubts:
             self._carry(mass, doubts, table.guards, weights)
-
         unjudged = belief.unjudged + jax.lax.stop_gradient(beyond)
-        fatal = _first_of(
-            (invalid > OUTSIDE, Status.INVALID_MODEL),
-            (blind & (outside_before > OUTSIDE), Status.OUT_OF_BOUNDS),
-            (~(jnp.abs(before - 1) < DEFECT), Status.GRID_TOO_COARSE),
-            (blind & (coarse_before > COARSE), Status.GRID_TOO_COARSE),
-            ((unjudged > UNJUDGED).any(-1), Status.OUT_OF_BOUNDS),
-        )
-        summaries = self._moments(table, _unless(blind, sum(totals), sum(weighted), norm))
-        if layout.plant.mode_names:
+        fatal = first_of((fatal != 0, fatal), ((unjudged > UNJUDGED).any(-1), Status.OUT_OF_BOUNDS))
+
+        weighted = sum(map(jnp.multiply, totals, by_mode))
+        summaries = self._moments(table, _unless(blind, sum(totals), weighted, norm))
+        if self.layout.plant.mode_names:
             summaries["p_mode"] = self._modes(mass)
         log_likelihood = jnp.where(blind, 0.0, jnp.log(norm) + peak)
         return Update(Belief(mass, unjudged), unusable, fatal, log_likelihood, rows, summaries)
@@ -130,10 +98,7 @@ class GridStep(NamedTuple):
         layout = self.layout
         if layout.tiling is None:
             kernel = table.dynamics[layout.plant.transitions.index(transition)]
-            return [
-                matmul(_rows(part), kernel[span]).reshape(*part.shape[:2], -1)
-                for part, span in zip(parts, spans, strict=True)
-            ]
+            return [product(part, kernel[span]) for part, span in zip(parts, spans, strict=True)]
         source, target, previous, first, start = table.dynamics
         mass = jnp.concatenate(parts, 1)
         moved = kernels.tiled(
@@ -243,25 +208,11 @@ class GridStep(NamedTuple):
         }
 
 
-def _rows(part: jax.Array) -> jax.Array:
-    """A band as a matrix or, since XLA is quicker with that, a single row as a vector."""
-    return part.ravel() if part.size == part.shape[2] else part.reshape(-1, part.shape[2])
-
-
-def _marked(masses: list[Any], table: Table) -> Any:
-    """Each run's mass under each of the table's marks, over all modes."""
-    return sum(
-        einsum("rn,nk->kr", mass, marks) for mass, marks in zip(masses, table.marks, strict=True)
-    )
+def product(mass: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`mass @ kernel` as one matrix product or, since XLA is quicker with that, one vector's."""
+    rows = mass.ravel() if mass.size == len(kernel) else mass.reshape(-1, len(kernel))
+    return matmul(rows, kernel).reshape(*mass.shape[:-1], -1)
 
 
 def _unless(blind: jax.Array, without: Any, seen: Any, norm: jax.Array) -> jax.Array:
     return jnp.where(blind[:, None], without, seen) * (1 / norm)[:, None]
-
-
-def _first_of(*cases: tuple[jax.Array, Status]) -> jax.Array:
-    """The status of the first condition that holds, or 0."""
-    status = jnp.zeros((), jnp.int32)
-    for holds, code in reversed(cases):
-        status = jnp.where(holds, int(code), status)
-    return status

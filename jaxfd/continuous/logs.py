@@ -34,6 +34,11 @@ def library(*trees: Any) -> Any:
     return jnp if is_traced(trees) else np
 
 
+def relead(tree: Any, old: tuple[int, ...], new: tuple[int, ...]) -> Any:
+    """Reshape the leading axes of every leaf."""
+    return jax.tree.map(lambda leaf: leaf.reshape(new + leaf.shape[len(old) :]), tree)
+
+
 def as_numbers(values: Any, what: str) -> Any:
     """An array from an array, a list or a pandas column or frame, with NaN for what is missing."""
     if isinstance(values, float | int | np.number):

@@ -127,9 +127,7 @@ def _summary(noise: Noise) -> jax.Array:
         offsets = middles - jnp.expand_dims(middle, axis)
         width = jnp.sqrt((weights * (widths**2 + offsets**2)).sum(axis))
     elif type(plain) is dist.TransformedDistribution:
-        forward = dist.transforms.ComposeTransform(plain.transforms)
-        base, step = _summary(plain.base_dist)
-        middle, width = forward(base), jnp.abs(forward(base + step / 2) - forward(base - step / 2))
+        middle, width = _carried(plain, *_summary(plain.base_dist))
     elif type(plain) in (dist.Cauchy, dist.StudentT):
         middle, width = plain.loc, plain.scale
     elif type(plain) is dist.MultivariateStudentT:
@@ -145,6 +143,29 @@ def _summary(noise: Noise) -> jax.Array:
             middle = width = plain.scale
     both = [jnp.broadcast_to(part, noise.shape()) for part in (middle, width)]
     return jnp.stack(both).astype(default_float())
+
+
+def humps(noise: Noise) -> jax.Array:
+    """The centre and the width of each part of a mixture, of shape (2, parts, *shape)."""
+    plain = bare(noise)
+    if isinstance(plain, dist.MixtureGeneral):
+        found = [_widen(humps(part), noise) for part in plain.component_distributions]
+        return jnp.concatenate(found, 1)
+    if isinstance(plain, dist.MixtureSameFamily):
+        found = jnp.moveaxis(humps(plain.component_distribution), plain.mixture_dim, 1)
+        return _widen(found.reshape(2, -1, *found.shape[3:]), noise)
+    if _is_transformed(plain):
+        return _widen(jnp.stack(_carried(plain, *humps(plain.base_dist))), noise)
+    return _summary(noise)[:, None]
+
+
+def _widen(found: jax.Array, noise: Noise) -> jax.Array:
+    return jax.vmap(jax.vmap(lambda one: jnp.broadcast_to(one, noise.shape())))(found)
+
+
+def _carried(transformed: Any, middle: jax.Array, width: jax.Array) -> tuple[jax.Array, jax.Array]:
+    forward = dist.transforms.ComposeTransform(transformed.transforms)
+    return forward(middle), jnp.abs(forward(middle + width / 2) - forward(middle - width / 2))
 
 
 def _sampled_summary(noise: Noise) -> tuple[jax.Array, jax.Array]:

@@ -154,9 +154,12 @@ class Layout:
         def look(x: jax.Array, u: Any) -> tuple[jax.Array, ...]:
             blind, sharp, valid = sharpness(plant, x, u, OFFSETS)
             moves = [transition(x, u) for transition in plant.transitions]
-            targets = jnp.stack([jnp.ravel(shapes.centre(move)) for move in moves])
-            own = jnp.stack([value_sharpness(move, OFFSETS) for move in moves])
-            return blind, jnp.where(valid.any(), sharp, 0.0), targets, own
+            targets = [shapes.humps(move)[0].reshape(-1, plant.dimensions) for move in moves]
+            own = [
+                jnp.broadcast_to(value_sharpness(move, OFFSETS), target.shape)
+                for move, target in zip(moves, targets, strict=True)
+            ]
+            return blind, jnp.where(valid.any(), sharp, 0.0), jnp.vstack(targets), jnp.vstack(own)
 
         with jax.core.eval_context():
             everywhere = jax.jit(jax.vmap(jax.vmap(look, (0, None)), (None, 0)))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous import noise as shapes
-from jaxfd.continuous.noise import Noise, centre, log_density, spread, typical
+from jaxfd.continuous.noise import Noise, centre, humps, log_density, spread, typical
 from jaxfd.continuous.readings import parts
 from jaxfd.continuous.system import Plant
 
@@ -36,8 +36,10 @@ def _curvature(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.
 
 
 def _most(measure: Callable[[jax.Array], jax.Array], noise: Noise, offsets: Sequence) -> jax.Array:
-    """The greatest curvature over some values that the noise could take."""
-    values = jax.vmap(lambda offset: typical(noise, offset))(jnp.asarray(offsets, float))
+    """The greatest curvature over some values around each of the noise's humps."""
+    middles, widths = humps(noise)
+    values = jnp.concatenate([middles + offset * widths for offset in offsets])
+    values = jnp.round(values) if noise.is_discrete else values
     return jax.vmap(measure)(values).max(0) * (1 if shapes.is_gaussian(noise) else NOT_GAUSSIAN)
 
 
@@ -45,7 +47,7 @@ def value_sharpness(noise: Noise, offsets: Sequence[float]) -> jax.Array:
     """The sharpness of a density in its own value."""
     if shapes.is_smooth(noise):
         return _most(lambda y: _curvature(lambda v: log_density(noise, v).sum(), y), noise, offsets)
-    width = jnp.ravel(spread(noise))
+    width = jnp.ravel(humps(noise)[1].min(0))
     return jnp.where(width > 0, width**-2.0, 0.0)
 
 
@@ -56,8 +58,9 @@ def _state_sharpness(model: Callable, x: jax.Array, offsets: Sequence[float]) ->
         return _most(
             lambda y: _curvature(lambda x: log_density(model(x), y).sum(), x), noise, offsets
         )
-    slopes = _slopes(lambda x: centre(model(x)), x)
-    return jnp.stack([jnp.nan_to_num((slope / spread(noise)) ** 2).sum() for slope in slopes])
+    # An edge moves with the centre and with the width.
+    speeds = [jnp.abs(slope).sum(0) for slope in _slopes(lambda x: humps(model(x)), x)]
+    return jnp.stack([jnp.nan_to_num((s / humps(noise)[1]) ** 2).max(0).sum() for s in speeds])
 
 
 def _is_valid(noise: Noise) -> jax.Array:
@@ -112,12 +115,15 @@ def bulk(noise: Noise, floor: float) -> tuple[jax.Array, jax.Array]:
     if not shapes.is_elementwise(noise):
         return jnp.full(middle.size, -jnp.inf), jnp.full(middle.size, jnp.inf)
 
-    middle, width = jax.lax.stop_gradient((middle, width))
+    middle, width = jax.lax.stop_gradient(humps(noise))
     steps = np.concatenate([np.arange(0, 8, 0.25), np.geomspace(8, 2**12, 37), [np.inf]])
     steps = steps.reshape(-1, *[1] * middle.ndim).astype(middle.dtype)
     logs = [log_density(noise, middle + side * steps[:-1] * width) for side in (-1, 1)]
-    least = jnp.maximum(*logs).max(0) - drop
-    below, above = (jnp.where(side > least, steps[1:], 0).max(0) for side in logs)
+    least = jnp.maximum(*logs).max((0, 1)) - drop
+    below, above = (jnp.where(side > least, steps[1:], 0).max(0) * width for side in logs)
     low, high = shapes.ends(noise)
-    low, high = jnp.maximum(middle - below * width, low), jnp.minimum(middle + above * width, high)
+    low, high = (
+        jnp.maximum((middle - below).min(0), low),
+        jnp.minimum((middle + above).max(0), high),
+    )
     return jnp.ravel(low), jnp.ravel(high)

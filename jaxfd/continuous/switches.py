@@ -6,7 +6,7 @@ predicate, a guard, a `jnp.where` or a `jnp.clip` changes sides.
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -40,8 +40,16 @@ _RULES: dict[str, tuple[bool, Callable[..., tuple[jax.Array, jax.Array]]]] = {
     "rem": (True, lambda a, b: _levels(a / b)),
     "clamp": (False, lambda low, a, high: _sides((a - low) * (high - a))),
 }
-_SEARCHES = {"scan", "while", "argmax", "argmin"}
-_CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+_SEARCHES = {"scan", "while", "argmax", "argmin", "searchsorted"}
+_CALLS = {
+    "jit",
+    "cond",
+    "checkpoint",
+    "remat2",
+    "closed_call",
+    "custom_jvp_call",
+    "custom_vjp_call",
+}
 _SMOOTH_CALLS = {"logaddexp", "softplus", "log_sigmoid", "sinc", "log_ndtr", "ndtr"}
 _LINEAR = {"add", "sub", "neg", "convert_element_type", "broadcast_in_dim", "reshape"}
 _LINEAR |= {"slice", "squeeze", "dynamic_slice", "concatenate", "stack", "unstack", "split"}
@@ -54,29 +62,50 @@ class Switch(NamedTuple):
     jumps: bool
 
 
+class HiddenSwitchError(ValueError):
+    """A comparison inside a loop that cannot be unrolled."""
+
+
 class Program:
     """A function of (x, u), traced once so that its dependencies and switches can be read.
 
     Attributes:
         tags: which of the state, the input and traced parameters its result depends on.
-        switches: the comparisons on the state that its result depends on.
+        constants: the values that it closes over.
     """
 
-    @full_precision
     def __init__(self, function: Callable[[jax.Array, Any], Any], x: Any, u: Any) -> None:
-        closed = jax.make_jaxpr(lambda x, u: jax.tree.leaves(function(x, u)))(x, u)
-        self._jaxpr, self.constants = closed.jaxpr, list(closed.consts)
-        self._tags = [frozenset([STATE])] + [frozenset([INPUT])] * len(jax.tree.leaves(u))
-        self._tags = [frozenset([TRACED] * is_traced(c)) for c in self.constants] + self._tags
+        self._function, self._example = full_precision(function), (x, u)
+        self._trace()
         tags = _propagate(self._jaxpr, self._tags)
         self.tags: Tags = frozenset().union(*(_get(tags, var) for var in self._jaxpr.outvars))
-        self.switches: list[Switch] = []
+
+    def _trace(self) -> None:
+        closed = jax.make_jaxpr(lambda *at: jax.tree.leaves(self._function(*at)))(*self._example)
+        self._jaxpr, self.constants = closed.jaxpr, list(closed.consts)
+        self._tags = [frozenset([TRACED] * is_traced(constant)) for constant in self.constants]
+        self._tags += [frozenset([STATE])]
+        self._tags += [frozenset([INPUT])] * len(jax.tree.leaves(self._example[1]))
+
+    @cached_property
+    def switches(self) -> list[Switch]:
+        """The comparisons on the state that the result depends on."""
+        try:
+            return self._list()
+        except HiddenSwitchError:
+            with jax.disable_jit():  # which unrolls loops of a fixed length
+                self._trace()
+            return self._list()
+
+    def _list(self) -> list[Switch]:
+        found: list[Switch] = []
 
         def note(constants: list, x: jax.Array, u: Any) -> None:
             for switch, _, margin in self._walk(constants, x, u):
-                self.switches += [switch] * math.prod(margin.shape)
+                found.extend([switch] * math.prod(margin.shape))
 
-        jax.eval_shape(note, self.constants, x, u)
+        jax.eval_shape(note, self.constants, *self._example)
+        return found
 
     def _walk(self, constants: list, x: jax.Array, u: Any) -> Iterator[tuple[Switch, Any, Any]]:
         return _walk(self._jaxpr, [*constants, x, *jax.tree.leaves(u)], self._tags)
@@ -147,6 +176,7 @@ def _is(kind: Any, var: Any) -> bool:
 def _walk(jaxpr: Any, values: list, given: list[Tags]) -> Iterator[tuple[Switch, Any, Any]]:
     tags, live = _propagate(jaxpr, given), _live(jaxpr)
     eqns = [eqn for eqn in live if any(STATE in _get(tags, var) for var in eqn.invars)]
+    used = {id(var) for var in (*jaxpr.outvars, *(var for eqn in live for var in eqn.invars))}
     wanted = [var for eqn in eqns for var in (*eqn.invars, *eqn.outvars)]
     exposed = jaxpr.replace(
         eqns=live, outvars=wanted, debug_info=jaxpr.debug_info.with_unknown_names()
@@ -158,19 +188,46 @@ def _walk(jaxpr: Any, values: list, given: list[Tags]) -> Iterator[tuple[Switch,
         name = eqn.primitive.name
         operands = [jnp.asarray(value[id(var)]) for var in eqn.invars]
         own = [_get(tags, var) for var in eqn.invars]
-        if name in _CALLS and eqn.params.get("name") not in _SMOOTH_CALLS:
-            inner = eqn.params[_CALLS[name]]
-            constants = [frozenset[str]()] * len(inner.consts)
-            yield from _walk(inner.jaxpr, [*inner.consts, *operands], constants + own)
-        elif name in _SEARCHES:
-            for var in filter(lambda var: _is(jnp.integer, var), eqn.outvars):
-                yield Switch(tags[var], True), value[id(var)], jnp.full(var.aval.shape, jnp.nan)
-        elif name in _RULES and _is(jnp.floating, eqn.invars[0]):
-            if name == "convert_element_type" and not _is(jnp.integer, eqn.outvars[0]):
-                continue
+        if eqn.params.get("name") in _SMOOTH_CALLS:
+            continue
+        if name in _SEARCHES:
+            if any(_is(jnp.floating, var) for var in eqn.outvars if id(var) in used) and _hides(
+                eqn
+            ):
+                raise HiddenSwitchError(
+                    "the model makes a comparison inside a while_loop, where a grid cannot find "
+                    "it: give the loop a fixed length, or use a ParticleFilter"
+                )
+            for var in eqn.outvars:
+                if id(var) in used and _is(jnp.integer, var):
+                    yield Switch(tags[var], True), value[id(var)], jnp.full(var.aval.shape, jnp.nan)
+        elif _compares(eqn):
             jumps, rule = _RULES[name]
             once = name in ("lt", "le", "gt", "ge", "max", "min", "abs", "sign")
             yield Switch(frozenset([CURVED] * (not once)).union(*own), jumps), *rule(*operands)
+        elif name in _CALLS:
+            for inner in _inner(eqn):
+                constants, inner = (
+                    list(getattr(inner, "consts", ())),
+                    getattr(inner, "jaxpr", inner),
+                )
+                last = slice(len(operands) - len(inner.invars), None)  # not the index of a `cond`
+                fixed = [frozenset[str]()] * len(constants)
+                yield from _walk(inner, constants + operands[last], fixed + own[last])
+
+
+def _compares(eqn: Any) -> bool:
+    name = eqn.primitive.name
+    truncates = name != "convert_element_type" or _is(jnp.integer, eqn.outvars[0])
+    return name in _RULES and truncates and _is(jnp.floating, eqn.invars[0])
+
+
+def _inner(eqn: Any) -> list:
+    return [value for value in jax.tree.leaves(list(eqn.params.values())) if hasattr(value, "eqns")]
+
+
+def _hides(eqn: Any) -> bool:
+    return any(_compares(part) or _hides(part) for inner in _inner(eqn) for part in inner.eqns)
 
 
 def crossings(

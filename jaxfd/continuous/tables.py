@@ -20,6 +20,10 @@ MAX_KEPT_BYTES = 2**22
 """A table is kept for reuse if it is no larger."""
 
 
+MAX_ROUNDING = 5e-3
+"""The most that rounding may move a node, in standard deviations. More counts as too coarse."""
+
+
 class Dynamics(NamedTuple):
     """What a kernel that is not formed whole is worked out from."""
 
@@ -88,7 +92,9 @@ class Tables:
         states = [nodes.states for nodes in target]
         xs = mesh(states).reshape(-1, *plant.state_shape)
         blind, seeing, valid = jax.vmap(lambda x: sharpness(plant, x, u))(xs)
-        widths = (mesh([nodes.widths for nodes in target]) / layout.limits()) ** 2
+        widths = mesh([nodes.widths for nodes in target]) / layout.limits()
+        rounding = np.finfo(widths.dtype).eps * jnp.abs(mesh(states)) / MAX_ROUNDING
+        widths = jnp.where(widths > 0, jnp.maximum(widths, rounding), 0.0) ** 2
         coarse = [(sharp * widths > 1).any(-1) | crowded for sharp in (seeing, blind)]
         marks = jnp.broadcast_arrays(True, outer_nodes(layout.shape), *coarse, ~valid.T | undefined)
         cells = [nodes.widths.at[np.array([0, -1])].set(0) for nodes in target]

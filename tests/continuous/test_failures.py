@@ -92,6 +92,34 @@ def test_a_grid_too_coarse_for_the_noise(noise):
         fd.GridFilter(room(**noise), None, (65, 100), points=100).run([80, 82, 80.8], US[:3])
 
 
+def test_noise_that_float32_cannot_resolve_beside_the_state(precision):
+    pressure = fd.System(
+        101325.0, lambda x, u: dist.Normal(x, 1.0), lambda x, u: dist.Normal(x, 2.0)
+    )
+    trace = fd.GridFilter(pressure, None, (101305, 101345), on_error="nan").run([101325, 101326])
+    assert trace.status.tolist() == [0, fd.Status.GRID_TOO_COARSE * (precision == "float32")]
+
+
+def test_a_switch_inside_a_while_loop_is_refused():
+    def halved(x, u):
+        return dist.Normal(jax.lax.while_loop(lambda x: x > 1, lambda x: x / 2, x))
+
+    with pytest.raises(ValueError, match="while_loop"):
+        fd.GridFilter(fd.System(0.0, halved, halved), None, (-9, 9))
+
+
+def test_the_traced_likelihood_fails_as_the_filter_does():
+    detector, ys = fd.GridFilter(room(), None, (65, 100)), spoiled(17, 120)
+    ys[2, 30], lengths = np.nan, np.array([40, 30, 35])
+    for traced, eager in zip(
+        jax.jit(lambda ys: detector.likelihood(ys, US[:40], lengths=lengths))(ys),
+        detector.likelihood(ys, US[:40], lengths=lengths),
+        strict=True,
+    ):
+        np.testing.assert_allclose(traced, eager, 1e-5)
+    assert eager[1].tolist() == [0] * 17 + [eager[1, 17]] * 13 + [0] * 10 and eager[1, 17]
+
+
 def test_noise_that_shrinks_with_the_input_is_sized_by_inputs():
     system = fd.System(
         0.0, lambda x, u: dist.Normal(x / 2, 1 / (1 + u)), lambda x, u: dist.Normal(x, 1.0)

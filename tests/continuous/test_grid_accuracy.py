@@ -67,6 +67,16 @@ def normal_sensor(x, u):
     return dist.Normal(x, 0.4)
 
 
+def substep(_, x):
+    return x + jax.lax.cond(x < 0.3, lambda x: jnp.where(x < -0.5, 0.5, 0.3), lambda x: -0.1, x)
+
+
+def plain_substep(x):
+    return x + np.select([x < -0.5, x < 0.3], [0.5, 0.3], -0.1)
+
+
+KNOTS, READS = np.array([-7, 0.2, 1.0, 7]), np.array([-7, 0.2, 1.4, 4])
+
 # Each: the transition, the sensor, and the same two for the reference.
 NORMAL_MOVE = lambda x, u: dist.Normal(0.8 * x, 0.5), lambda e, x: stats.norm.cdf(e, 0.8 * x, 0.5)
 NORMAL_SENSOR = normal_sensor, lambda y, x: stats.norm.pdf(y, x, 0.4)
@@ -129,6 +139,26 @@ PLANTS = {
                 dist.Categorical(jnp.array([0.9, 0.1])), dist.Normal(x, jnp.array([0.1, 2.0]))
             ),
             lambda y, x: 0.9 * stats.norm.pdf(y, x, 0.1) + 0.1 * stats.norm.pdf(y, x, 2),
+        ),
+    ),
+    "a narrow sensor with biased outliers": (
+        NORMAL_MOVE,
+        (
+            lambda x, u: dist.MixtureGeneral(
+                dist.Categorical(jnp.array([0.9, 0.1])),
+                [dist.Normal(x, 0.05), dist.Normal(x + 4, 2.0)],
+            ),
+            lambda y, x: 0.9 * stats.norm.pdf(y, x, 0.05) + 0.1 * stats.norm.pdf(y, x + 4, 2),
+        ),
+    ),
+    "switches inside a loop, a branch and a table": (
+        (
+            lambda x, u: dist.Normal(jax.lax.fori_loop(0, 2, substep, x), 0.4),
+            lambda e, x: stats.norm.cdf(e, plain_substep(plain_substep(x)), 0.4),
+        ),
+        (
+            lambda x, u: dist.Normal(jnp.interp(x, KNOTS, READS), 0.4),
+            lambda y, x: stats.norm.pdf(y, np.interp(x, KNOTS, READS), 0.4),
         ),
     ),
     "counts": (
