@@ -1,6 +1,6 @@
 """Gradient descent on a smooth loss that is made sharper as it goes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ def anneal(
     data: Any,
     optimizer: optax.GradientTransformation | None,
     iterations: int,
-    warmest: float = 1.0,
+    warmest: float = 0.5,
 ) -> Iterator[tuple[Any, float]]:
     """Minimise `loss(parameters, data, temperature, iteration)` as the temperature falls.
 
@@ -54,6 +54,11 @@ def anneal(
             return
         parameters = reached
         yield parameters, float(value)
+
+
+def waypoints(path: Sequence) -> Sequence:
+    """About twenty points of a descent, the last one first."""
+    return path[::-1][:: -(-len(path) // 20)]
 
 
 def split_runs(runs: int, held_out: float) -> tuple[slice, slice]:

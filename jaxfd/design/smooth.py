@@ -128,19 +128,19 @@ class Objective:
         if self.false_alarm_limit is not None:
             check_share("false_alarm_limit", self.false_alarm_limit)
 
+    def weights(self, requirement: Any = None) -> list[float]:
+        """The cost of a false alarm, of a miss and of a late step."""
+        default = float(self.false_alarm_limit is None)
+        false_alarm = default if self.false_alarm is None else self.false_alarm
+        return [for_requirement(w, requirement) for w in (false_alarm, self.miss, self.late_step)]
+
     def costs(self, p_fault: Any, fault: Any, threshold: Any, temperature: Any = 0.0) -> jax.Array:
         """Each run's cost: the hard alarm's, or at a temperature that of `smooth_errors`."""
-        default = float(self.false_alarm_limit is None)
-        weights = (
-            default if self.false_alarm is None else self.false_alarm,
-            self.miss,
-            self.late_step,
-        )
         total = jnp.zeros(())
         for name, p in named(p_fault).items():
             truth, level = for_requirement(fault, name), for_requirement(threshold, name)
             errors = smooth_errors(p, truth, level, self.delay, temperature=temperature)
-            for weight, error in zip(weights, errors, strict=True):
-                if price := for_requirement(weight, name):
-                    total += price * error
+            for weight, error in zip(self.weights(name), errors, strict=True):
+                if weight:
+                    total += weight * error
         return total

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from scipy import special
 
-from jaxfd.design.annealing import anneal, check_costs, split_runs
+from jaxfd.design.annealing import anneal, check_costs, split_runs, waypoints
 from jaxfd.design.intervals import Estimate, check_share, clustered_proportion, clustered_ratio
 from jaxfd.design.smooth import log_odds, soft_step
 from jaxfd.events import belief as phi
@@ -156,7 +156,7 @@ def tune_tolerance(
 
     It minimises the cost of the errors of `smooth_counts` for each true occurrence, while the
     temperature falls from 0.25 to 0.05. With the default costs that is the "errors" score. The
-    hard cost is a rough staircase, so the descent starts from the best of ten coarse tolerances,
+    hard cost is a rough staircase, so the descent starts from the best of a coarse sweep,
     and the result is the point on its path where the hard cost was least.
 
     Args:
@@ -205,13 +205,13 @@ def tune_tolerance(
         best = _costs(prices, windows).sum(-1).argmin(1)
         return odds[np.arange(len(names)), best]
 
-    start = cheapest(np.tile(np.arange(-6.0, 3.5), (len(names), 1)))
+    start = cheapest(np.tile(np.arange(-6, 4, 0.5), (len(names), 1)))
     data = counter.matrices, logs, truth
     descent = anneal(loss, jnp.asarray(start), data, optimizer, iterations, warmest=0.25)
     path, losses = zip(*descent, strict=True)
     if np.isnan(losses[-1]):
         raise ValueError("the optimiser diverged: lower its learning rate")
-    odds = cheapest(np.stack([*path[::-1][:: -(-iterations // 25)], start], 1))
+    odds = cheapest(np.stack([*waypoints(path), start], 1))
     if false_count_limit is not None:
         odds = _within_limit(counter, training, odds, false_count_limit)
     tuned = _with_odds(counter, odds)

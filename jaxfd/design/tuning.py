@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from scipy import special, stats
+from scipy import special
 
 from jaxfd.continuous import simulate
 from jaxfd.design.alarms import alarm, for_requirement, named, unwrap
-from jaxfd.design.annealing import anneal, split_runs
+from jaxfd.design.annealing import anneal, split_runs, waypoints
 from jaxfd.design.intervals import Estimate, sample_mean
 from jaxfd.design.rates import error_rates, labelled_runs
 from jaxfd.design.smooth import Objective, fault_onset, highest, log_odds
@@ -52,9 +52,10 @@ def tune_threshold(
 ) -> TunedAlarm:
     """Tune the alarm's threshold on runs with known faults.
 
-    It minimises the objective's smooth cost over the threshold's log-odds, while the temperature
-    falls from 1 to 0.05. A false alarm limit is kept at every iteration by raising all thresholds
-    together, and at the end the hard alarm meets it with 95% confidence.
+    From the best of a coarse sweep, it descends the objective's smooth cost while the temperature
+    falls from 0.5 to 0.05, and keeps the point on that path with the least hard cost. A false
+    alarm limit is kept throughout by raising all thresholds together, and at the end the hard
+    alarm meets it with 95% confidence.
 
     Args:
         p_fault: probabilities of shape (runs, time), or a dict of them by requirement. Each
@@ -92,14 +93,22 @@ def tune_threshold(
     def loss(odds: Any, runs: list, temperature: jax.Array, _: Any) -> jax.Array:
         return _smooth_cost(objective, odds, *runs, temperature)
 
-    start = jax.tree.map(lambda _: _level_knots(knots, steps), training[0])
+    def hard(knots: Any) -> tuple[Any, float]:
+        odds = _schedules(knots, steps)
+        if objective.false_alarm_limit is not None:
+            lift = _hard_lift(_peaks(odds, *training), objective.false_alarm_limit)
+            odds = jax.tree.map(lambda level: level + lift, odds)
+        return odds, float(hard_cost(odds, *training))
+
+    @jax.jit
+    def hard_cost(odds: Any, p_fault: Any, fault: Any) -> jax.Array:
+        return objective.costs(p_fault, fault, jax.tree.map(jax.nn.sigmoid, odds)).mean()
+
+    start = _coarse_start(objective, knots, *training)
     path, losses = zip(*anneal(loss, start, training, optimizer, iterations), strict=True)
     if np.isnan(losses[-1]):
         raise ValueError("the optimiser diverged: lower its learning rate")
-    odds = _schedules(path[-1], steps)
-    if objective.false_alarm_limit is not None:
-        lift = _hard_lift(_peaks(odds, *training), objective.false_alarm_limit)
-        odds = jax.tree.map(lambda level: level + lift, odds)
+    odds, _ = min(map(hard, [*waypoints(path), start]), key=lambda found: found[1])
     threshold = jax.tree.map(lambda level: special.expit(np.asarray(level, float)), odds)
     if knots == 1:
         threshold = jax.tree.map(lambda level: float(level[0]), threshold)
@@ -169,8 +178,7 @@ def tune_design(
         return _smooth_cost(objective, odds, *judged, temperature) + price(design(free))
 
     free = {name: jnp.zeros(low.shape) for name, (low, _) in ends.items()}
-    shapes, _ = jax.eval_shape(lambda free: judge(free, key, batch), free)
-    start = free, jax.tree.map(lambda p: _level_knots(knots, p.shape[-1]), shapes)
+    start = free, _coarse_start(objective, knots, *judge(free, training_key, runs))
     path, losses = zip(*anneal(loss, start, training_key, optimizer, iterations), strict=True)
     free = path[-1][0]
     parameters = {name: np.asarray(value)[()] for name, value in design(free).items()}
@@ -186,10 +194,33 @@ def tune_design(
     return replace(tuned, cost=cost, losses=np.array(losses), parameters=parameters)
 
 
-def _level_knots(knots: int, steps: int) -> jax.Array:
+def _coarse_start(objective: Objective, knots: int, p_fault: Any, fault: Any) -> Any:
+    """Level knots at the best of a coarse sweep.
+
+    The cost is flat where the alarm always or never rises, and a descent from afar can end there.
+    """
+    steps, odds = jax.tree.leaves(p_fault)[0].shape[-1], np.arange(-12, 12.5, 0.5)
     if not isinstance(knots, int | np.integer) or not 1 <= knots <= steps:
         raise ValueError(f"knots must be a whole number from 1 to {steps}, not {knots!r}")
-    return jnp.zeros(knots)
+    costs, alarms = [], []
+    for name, p in named(p_fault).items():
+        delays = [objective.delay, *range(steps)]
+        rates = error_rates(p, named(fault)[name], special.expit(odds), delays)
+        misses = rates.miss_rate.value
+        alarms.append(rates.false_alarm_rate.value)
+        costs.append(
+            np.dot(objective.weights(name), [alarms[-1], misses[:, 0], misses[:, 1:].sum(1)])
+        )
+    # A limit is met by the least surcharge on false alarms that will do.
+    for surcharge in np.append(0, np.geomspace(1e-6, 1e6, 200)) * np.max(costs):
+        best = np.argmin(costs + surcharge * np.array(alarms), axis=1)
+        if np.array(alarms)[np.arange(len(best)), best].sum() <= (
+            objective.false_alarm_limit or np.inf
+        ):
+            break
+    return unwrap(
+        {name: jnp.full(knots, odds[i]) for name, i in zip(named(p_fault), best, strict=True)}
+    )
 
 
 def _schedules(knots: Any, steps: int) -> Any:
@@ -212,6 +243,7 @@ def _smooth_cost(
     return objective.costs(p_fault, fault, jax.tree.map(jax.nn.sigmoid, odds), temperature).mean()
 
 
+@jax.jit
 def _peaks(odds: Any, p_fault: Any, fault: Any) -> jax.Array:
     """By how much each run passes each threshold before its fault, (requirements, runs)."""
 
@@ -240,7 +272,7 @@ def _smooth_lift(peaks: jax.Array, limit: float, temperature: jax.Array) -> jax.
 def _hard_lift(peaks: jax.Array, limit: float) -> float:
     """The least rise of all log-odds that keeps the true rate within the limit, 95% surely."""
     runs = peaks.shape[1]
-    allowed = int(stats.binom.ppf(0.05, runs, limit)) - 1
+    allowed = np.count_nonzero(special.bdtr(np.arange(runs), runs, limit) <= 0.05) - 1
     if allowed < 0:
         needed = np.ceil(np.log(0.05) / np.log1p(-limit))
         raise ValueError(
