@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfd.continuous.noise import humps
+from jaxfd.continuous.readings import parts
 from jaxfd.continuous.refinement import Refinement
 from jaxfd.continuous.switches import CURVED, INPUT, TRACED, arbitrary, crossings
 from jaxfd.core.arrays import default_float
@@ -16,6 +18,12 @@ MAX_BREAKS = 1024
 
 FIXED_SCAN, MOVING_SCAN = 2**14, 2**11
 """The places along an axis at which switches are looked for, once or at each step."""
+
+STEEP = 200
+"""A sigmoid whose argument changes by more than this across the bounds counts as a switch."""
+
+MAX_JUMP = 0.02
+"""The most that the noise may shift across a slanted switch, in its own widths."""
 
 PROBES = 256
 
@@ -32,18 +40,28 @@ class Boundaries:
     """
 
     def __init__(self, refinement: Refinement, bounds: np.ndarray) -> None:
-        self._shape, self._bounds = refinement.plant.state_shape, bounds
+        self._plant, self._bounds = refinement.plant, bounds
         self._input = refinement.plant.input_template
         self._programs = [refinement.noise_program, refinement.gate_program]
         switches = [switch for program in self._programs for switch in program.switches]
         in_gates = np.arange(len(switches)) >= len(self._programs[0].switches)
-        moves = np.array([bool(switch.tags & {INPUT, TRACED}) for switch in switches], bool)
+        moves, traced, curved, jumps, soft = (
+            np.array(
+                [
+                    (INPUT in s.tags, TRACED in s.tags, CURVED in s.tags, s.jumps, s.soft)
+                    for s in switches
+                ],
+                bool,
+            )
+            .reshape(-1, 5)
+            .T
+        )
+        moves |= traced
         axes, distinct = np.ones((len(switches), len(bounds)), bool), np.ones(len(switches), bool)
-        if moves.any() or (switches and len(bounds) > 1):
-            axes, distinct = self._probe()
-        aligned = axes.sum(1) == 1
-        across = axes.sum(1) > 1
-        if any(switches[i].jumps for i in np.flatnonzero(across & ~in_gates)):
+        if (moves | soft).any() or (switches and len(bounds) > 1):
+            axes, distinct = self._probe(soft, traced)
+        aligned, across = axes.sum(1) == 1, axes.sum(1) > 1
+        if self._really_jumps(np.flatnonzero(across & jumps & ~in_gates)):
             raise ValueError(
                 "the dynamics or the sensors jump at a boundary that depends on several state "
                 "variables, which a grid cannot follow: make it a guard between the modes of a "
@@ -52,7 +70,6 @@ class Boundaries:
         self._slanted = np.flatnonzero(across & in_gates)
         self.slanted, self.creased = bool(len(self._slanted)), bool((across & ~in_gates).any())
         self._moving = [np.flatnonzero(on & aligned & moves & distinct) for on in axes.T]
-        curved = np.array([CURVED in switch.tags for switch in switches], bool)
         self.slots = [int(len(m) + curved[m].sum() + curved[m].any()) for m in self._moving]
         self.breaks = [
             self._fixed(axis, np.flatnonzero(on & aligned & ~moves))
@@ -60,11 +77,11 @@ class Boundaries:
         ]
 
     def _evaluate(self, x: jax.Array, u: Any, constants: Any = (None, None)) -> list[jax.Array]:
-        x = x.reshape(self._shape)
+        x = x.reshape(self._plant.state_shape)
         found = [p.evaluate(x, u, own) for p, own in zip(self._programs, constants, strict=True)]
         return [jnp.concatenate(part) for part in zip(*found, strict=True)]
 
-    def _probe(self) -> tuple[np.ndarray, np.ndarray]:
+    def _probe(self, soft: np.ndarray, traced: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The axes that each switch depends on, and whether it differs from all before it."""
         rng, dimensions = np.random.default_rng(0), len(self._bounds)
         base, other = rng.uniform(*self._bounds.T, (2, PROBES, 1, dimensions))
@@ -76,8 +93,37 @@ class Boundaries:
             labels, margins = map(np.asarray, evaluate(xs, us, constants))
         values = np.where(np.isnan(margins), labels, np.abs(margins))
         axes = (values[:, 1:] != values[:, :1]).any(0).T | (dimensions == 1)
-        _, firsts = np.unique(values[:, 0], axis=1, return_index=True)
-        return axes, np.isin(np.arange(len(axes)), firsts)
+        steep = (np.abs(margins[:, 1:] - margins[:, :1]) > STEEP).any((0, 1)) & ~traced
+        counted = np.flatnonzero(~soft | steep)
+        _, firsts = np.unique(values[:, 0, counted], axis=1, return_index=True)
+        every = np.arange(len(axes))
+        return axes & np.isin(every, counted)[:, None], np.isin(every, counted[firsts])
+
+    def _really_jumps(self, chosen: np.ndarray) -> bool:
+        """Whether the noise differs across these switches. Across `sign(d) * sqrt(|d|)` it does not."""
+        plant = self._plant
+        if not len(chosen) or TRACED in self._programs[0].tags:
+            return bool(len(chosen))
+        u = jax.tree.map(lambda like: (like + 1.37).astype(like.dtype), self._input)
+
+        def look(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+            x = x.reshape(plant.state_shape)
+            noises = [
+                p for model in (*plant.transitions, *plant.observations) for p in parts(model(x, u))
+            ]
+            outline = jnp.concatenate([humps(noise).reshape(2, -1) for noise in noises], 1)
+            return self._programs[0].evaluate(x, u)[0][chosen], outline
+
+        ends = np.random.default_rng(0).uniform(*self._bounds.T, (2, PROBES, len(self._bounds)))
+        with jax.core.eval_context():
+            at = jax.jit(jax.vmap(look))
+            labels = np.asarray(at(ends[0])[0])
+            for _ in range(32):
+                middle = ends.mean(0)
+                same = (np.asarray(at(middle)[0]) == labels).all(-1, keepdims=True)
+                ends = np.where(same, [middle, ends[1]], [ends[0], middle])
+            near, far = (np.asarray(at(end)[1]) for end in ends)
+        return bool((np.abs(near - far) > MAX_JUMP * near[:, 1:]).any())
 
     def _line(self, axis: int, chosen: np.ndarray, u: Any, *constants: Any) -> Callable:
         middle = self._bounds.mean(1).astype(default_float())

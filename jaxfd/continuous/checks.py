@@ -38,6 +38,24 @@ def doubt(prior: jax.Array, inherited: jax.Array, floor: float) -> jax.Array:
     return jax.lax.stop_gradient(jnp.where(jnp.abs(prior) < floor, prior, inherited))
 
 
+def leap_weight(
+    outer: Any, priors: list, likelihoods: list, headroom: jax.Array, suspected: jax.Array
+) -> jax.Array:
+    """A bound on the weight of having leapt far beyond the bounds, if the reading points there.
+
+    An outer node is judged at the bound. Where it explains a reading better than any inner node,
+    the mass that it stands for could explain it `headroom` times better still, and so could what
+    earlier such readings have made `suspected`.
+    """
+    prior, likelihood = jnp.stack(priors), jnp.stack(likelihoods)
+    best = jnp.where(outer, 0.0, likelihood).max((0, 2))
+    pointing = likelihood > best[:, None]
+    mass = jnp.where(pointing, prior, 0.0).sum((0, 2))
+    return jax.lax.stop_gradient(
+        jnp.where(pointing.any((0, 2)), (mass + suspected) * headroom, 0.0)
+    )
+
+
 def judge(
     marks: jax.Array,
     priors: list,
@@ -45,14 +63,19 @@ def judge(
     likelihoods: list,
     readings: jax.Array,
     floor: float,
+    leap: Any = 0.0,
 ) -> Verdict:
-    """Judge one step from each mode's prior, doubtful mass and likelihood, all (runs, nodes)."""
+    """Judge one step from each mode's prior, doubtful mass and likelihood, all (runs, nodes).
+
+    `leap` is as `leap_weight` gives it.
+    """
 
     def marked(masses: Any) -> Any:
         return sum(einsum("rn,nk->kr", *pair) for pair in zip(masses, marks, strict=True))
 
     before, outside_before, _, coarse_before, invalid = marked(priors)
     evidence, outside, coarse, _, _ = marked(map(jnp.multiply, priors, likelihoods))
+    outside += leap
     doubtful = sum(part.sum(-1) for part in map(jnp.multiply, doubts, likelihoods))
     missing = jnp.isnan(readings).all(-1)
     unusable = first_of(

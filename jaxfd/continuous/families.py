@@ -20,6 +20,7 @@ class Families:
         atoms: the transitions that go to one fixed point, as a reset may.
         diagonal: the jointly normal transitions whose components are independent after all.
         joint: whether another transition has dependent components.
+        leaps: whether some of the mass can leave the bounds in one step from well inside them.
         rough_sensor: whether a likelihood has an edge or a kink.
         rough: whether any density has one.
         point_start: whether the first state is known.
@@ -32,6 +33,7 @@ class Families:
         self.atoms: list[Transition] = []
         self.diagonal: list[Transition] = []
         self.joint = self.rough = self.rough_sensor = False
+        self.leaps = bool(plant.mode_names)
         self.linear_gaussian = plant.state_shape == plant.reading_shape == () and not (
             plant.mode_names or plant.after_fault
         )
@@ -52,6 +54,7 @@ class Families:
     def _transition(self, transition: Transition, noise: shapes.Noise) -> None:
         self._note_linearity(transition, noise)
         plain = shapes.bare(noise)
+        self.leaps |= not shapes.is_gaussian(noise)
         if isinstance(plain, dist.Delta) and self._program(transition, "v").tags <= {TRACED}:
             self.atoms.append(transition)
             return

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -70,6 +71,10 @@ class Filter(ABC):
         """The table of a cue that is not traced, if keeping it saves work."""
         return None
 
+    def _abandon(self, belief: Any, failed: jax.Array) -> Any:
+        """The belief, changed for the runs that have failed if that saves work on them."""
+        return belief
+
     def _map_runs(self, function: Any, *batched: Any) -> Any:
         return jax.vmap(function)(*batched)
 
@@ -111,7 +116,9 @@ class Filter(ABC):
         if table is None:
             table = self._table(Cue(state.input, u, jnp.minimum(state.time, 2)))
         state, reading = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (state, reading))
-        result = Step(self, RECORD, differentiable).advance(table, True, None, state, reading, u)
+        result = Step(weakref.ref(self), RECORD, differentiable).advance(
+            table, True, None, state, reading, u
+        )
         return jax.tree.map(lambda leaf: leaf[0], result)
 
     @cached_property
@@ -208,7 +215,9 @@ class Filter(ABC):
 
         series, shared_inputs = (cue, index), len(cue.phase) == 1
         end, trace = scan_runs(
-            Step(self, tuple(name for name in RECORD if name in record), transforming()),
+            Step(
+                weakref.ref(self), tuple(name for name in RECORD if name in record), transforming()
+            ),
             (tables, np.bool_(on_error == "skip"), self._thresholds(rearm)),
             start,
             jax.tree.map(lambda leaf: leaf[0], series) if shared_inputs else None,

@@ -138,7 +138,8 @@ class GridFilter(Filter):
             ]
             for chance in chances
         ]
-        return Belief(mass, np.zeros((len(runs), len(self._refinement.blocks)), dtype))  # type: ignore[arg-type]
+        unjudged = np.zeros((len(runs), len(self._refinement.blocks)), dtype)
+        return Belief(mass, unjudged, unjudged[:, 0])  # type: ignore[arg-type]
 
     def _table(self, cue: Cue) -> Table:
         return self._tables.build(cue)
@@ -160,9 +161,15 @@ class GridFilter(Filter):
         step = GridStep(self._refinement, self._layout, self._arcs, differentiable)
         return step(table, belief, readings)
 
+    def _abandon(self, belief: Belief, failed: jax.Array) -> Belief:
+        if self._layout.tiling is None:
+            return belief
+        mass = jax.tree.map(lambda part: jnp.where(failed[:, None, None], 0.0, part), belief.mass)
+        return belief._replace(mass=mass)  # empty tiles are passed over
+
     def _likelihood(self, log: Log) -> tuple[jax.Array, jax.Array] | None:
         plant = self.system
-        plain = not (plant.mode_names or plant.after_fault or self._layout.tiling)
+        plain = not (self._layout.families.leaps or plant.after_fault or self._layout.tiling)
         few = 0 < math.prod(log.readings.shape[:2]) * self._layout.size <= MAX_UNROLLED_MASSES
         if not (plain and few) or self.on_error == "skip" or is_traced(log.inputs):
             return None
@@ -182,4 +189,4 @@ class GridFilter(Filter):
                     moved = jnp.where(restarted[:, None, None], parts[i], 0.0)
                     total, parts[i] = total.at[:, band.nodes].add(moved.sum(1)), parts[i] - moved
                 parts[own[0][0]] = parts[own[0][0]].at[:, 0].add(total)
-        return Belief(mass, jnp.where(which, 0.0, belief.unjudged))
+        return Belief(mass, jnp.where(which, 0.0, belief.unjudged), belief.suspected)

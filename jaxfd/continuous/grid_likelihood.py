@@ -19,7 +19,7 @@ from jaxfd.core.status import Status
 def log_likelihood(
     step: GridStep, tables: Table, index: jax.Array, log: Log
 ) -> tuple[jax.Array, jax.Array]:
-    """Each run's log-likelihood and statuses, for a plant of one mode with whole kernels.
+    """Each run's log-likelihood and statuses, for one mode, normal process noise and whole kernels.
 
     Args:
         step: that of a filter with no monitor.
@@ -30,7 +30,7 @@ def log_likelihood(
     floor, readings = step.layout.floor, jnp.swapaxes(log.readings, 0, 1)
     (kernels,), marks = tables.dynamics, tables.marks[index]
     each = jax.tree.map(lambda leaf: leaf[index], tables._replace(dynamics=None))
-    (likelihoods,), peaks = jax.vmap(step.likelihoods)(each, readings)
+    (likelihoods,), peaks, _ = jax.vmap(step.likelihoods)(each, readings)
 
     @jax.checkpoint  # or `grad` would keep a kernel for each step
     def move(mass: jax.Array, at: jax.Array) -> jax.Array:

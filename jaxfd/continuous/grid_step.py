@@ -1,5 +1,6 @@
 """One step of the exact filter on a grid."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,10 +9,10 @@ import numpy as np
 
 from jaxfd.continuous import kernels
 from jaxfd.continuous.arcs import Arcs
-from jaxfd.continuous.checks import UNJUDGED, doubt, first_of, judge
+from jaxfd.continuous.checks import UNJUDGED, doubt, first_of, judge, leap_weight
 from jaxfd.continuous.grid import mesh, outer_nodes
 from jaxfd.continuous.planning import Layout
-from jaxfd.continuous.readings import reading_log_density
+from jaxfd.continuous.readings import best_log_density, reading_log_density
 from jaxfd.continuous.refinement import Refinement
 from jaxfd.continuous.results import Update
 from jaxfd.continuous.system import Transition
@@ -30,10 +31,26 @@ class Belief(NamedTuple):
         mass: for each flow, each band's mass as (runs, rows, nodes). Unless the plant forgets its
             tails, a last row follows the mass that was ever too small to be accurate.
         unjudged: for each monitor, what has been beyond the bounds without a fault.
+        suspected: a bound on the chance that the plant has leapt far beyond them.
     """
 
     mass: list[list[jax.Array]]
     unjudged: jax.Array
+    suspected: jax.Array
+
+
+class Likelihoods(NamedTuple):
+    """How well each node explains each run's reading.
+
+    Attributes:
+        scaled: for each branch, the likelihood over its peak on the grid, as (runs, nodes).
+        peak: the log of that peak.
+        headroom: how much better a state beyond the bounds could do, if the plant can leap there.
+    """
+
+    scaled: list[jax.Array]
+    peak: jax.Array
+    headroom: Any
 
 
 class GridStep(NamedTuple):
@@ -48,7 +65,7 @@ class GridStep(NamedTuple):
         """Apply the dynamics, weight by the reading, normalise, and move the monitors."""
         branches = self.layout.plant.branches
         priors = self.predict(table, belief.mass)
-        likelihoods, peak = self.likelihoods(table, readings)
+        likelihoods, peak, headroom = self.likelihoods(table, readings)
         totals = [self._total(bands) for bands in priors]
         by_mode: list[Any] = [0] * len(priors)
         for branch, guard, likelihood in zip(branches, table.guards, likelihoods, strict=True):
@@ -58,7 +75,15 @@ class GridStep(NamedTuple):
             doubts = [
                 doubt(t, bands[-1][:, 0], floor) for t, bands in zip(totals, priors, strict=True)
             ]
-        unusable, fatal, blind, norm = judge(table.marks, totals, doubts, by_mode, readings, floor)
+        leap = jnp.zeros_like(peak)
+        if headroom is not None:
+            leap = leap_weight(
+                outer_nodes(self.layout.shape), totals, by_mode, headroom, belief.suspected
+            )
+        unusable, fatal, blind, norm = judge(
+            table.marks, totals, doubts, by_mode, readings, floor, leap
+        )
+        suspected = jnp.where(blind, belief.suspected, leap / jax.lax.stop_gradient(norm))
 
         # Equation (7), but normalised over the locations and the states together.
         weights = [_unless(blind, 1.0, part, norm) for part in likelihoods]
@@ -74,7 +99,9 @@ class GridStep(NamedTuple):
         if self.layout.plant.mode_names:
             summaries["p_mode"] = self._modes(mass)
         log_likelihood = jnp.where(blind, 0.0, jnp.log(norm) + peak)
-        return Update(Belief(mass, unjudged), unusable, fatal, log_likelihood, rows, summaries)
+        return Update(
+            Belief(mass, unjudged, suspected), unusable, fatal, log_likelihood, rows, summaries
+        )
 
     def predict(self, table: Table, mass: list[list[jax.Array]]) -> list[list[jax.Array]]:
         """The integral of equation (9): each band of each mode, as (runs, rows, all nodes)."""
@@ -114,8 +141,8 @@ class GridStep(NamedTuple):
         moved = jnp.where(first, mass[..., :1] * start, moved.reshape(mass.shape))
         return list(jnp.split(moved, np.cumsum([part.shape[1] for part in parts])[:-1], 1))
 
-    def likelihoods(self, table: Table, readings: jax.Array) -> tuple[list[jax.Array], jax.Array]:
-        """Each branch's h(y | x, u) over its peak, as (runs, nodes), and the log of that peak."""
+    def likelihoods(self, table: Table, readings: jax.Array) -> Likelihoods:
+        """h(y | x, u) for each branch."""
         plant, states = self.layout.plant, mesh(table.states)
         values = readings[:, :-1] if plant.outputs else readings
         if table.cells is not None:
@@ -146,7 +173,15 @@ class GridStep(NamedTuple):
             heard = readings[:, -1:]
             matches = [jnp.isnan(heard) | (heard == branch.output) for branch in plant.branches]
             likelihoods = list(map(jnp.multiply, likelihoods, matches))
-        return likelihoods, peak
+        if not self.layout.families.leaps:
+            return Likelihoods(likelihoods, peak, None)
+
+        def best(sensor: Any, at: jax.Array, y: jax.Array) -> jax.Array:
+            return best_log_density(sensor(states[at], table.input), y)
+
+        bests = [jax.vmap(partial(best, h))(part.argmax(-1), values) for h, part in logs.items()]
+        headroom = jnp.exp(jnp.minimum(jnp.nan_to_num(jnp.stack(bests).max(0) - peak), 60))
+        return Likelihoods(likelihoods, peak, jax.lax.stop_gradient(headroom))
 
     def _total(self, parts: list[jax.Array]) -> Any:
         """The mass at each node, which the locations of any one monitor add up to."""
@@ -209,9 +244,10 @@ class GridStep(NamedTuple):
 
 
 def product(mass: jax.Array, kernel: jax.Array) -> jax.Array:
-    """`mass @ kernel` as one matrix product or, since XLA is quicker with that, one vector's."""
-    rows = mass.ravel() if mass.size == len(kernel) else mass.reshape(-1, len(kernel))
-    return matmul(rows, kernel).reshape(*mass.shape[:-1], -1)
+    """`mass @ kernel`. For one row a sum is quicker on a CPU than a product at full precision."""
+    if mass.size == len(kernel):
+        return (mass[..., None] * kernel).sum(-2)
+    return matmul(mass.reshape(-1, len(kernel)), kernel).reshape(*mass.shape[:-1], -1)
 
 
 def _unless(blind: jax.Array, without: Any, seen: Any, norm: jax.Array) -> jax.Array:

@@ -56,8 +56,9 @@ def _close(mass: jax.Array, outer: jax.Array, toward: jax.Array) -> jax.Array:
     """Give the outer nodes what a row lacks, if it reaches them or is centred beyond them."""
     shares = jnp.where(outer, mass, 0.0) + 1e-8 * toward
     reached, lacking = shares.sum(), 1 - jnp.where(outer, 0.0, mass).sum()
-    lost = (reached > 1e-9) & (lacking > ROW_NOISE)
-    return jnp.where(lost & outer, shares * (lacking / jnp.where(lost, reached, 1.0)), mass)
+    lost = (reached > 1e-9) & (jnp.maximum(lacking, reached) > ROW_NOISE)
+    scale = jnp.maximum(lacking, 0) / jnp.where(lost, reached, 1.0)
+    return jnp.where(lost & outer, shares * scale, mass)
 
 
 def _beyond(middle: jax.Array, line: Window) -> jax.Array:
@@ -87,6 +88,13 @@ def _factor(noise: Noise, axis: int, line: Window, cells: bool) -> jax.Array:
             offsets = ((np.arange(SUBSAMPLES) + 0.5) / SUBSAMPLES - 0.5).astype(mass.dtype)
             finer = density(line.places + offsets[:, None] * line.weights).mean(0)
             mass = jnp.where(outer, mass, line.weights * finer)
+    elif not shapes.is_gaussian(noise):
+        # A long tail holds its density at the bound times the distance over which that fades.
+        ends = np.array([0, -1])
+        at, step = line.places[ends], line.side[ends] * line.weights[ends]
+        fade = each(shapes.log_density, at) - each(shapes.log_density, at + step)
+        longer = 1 / jnp.clip(jnp.nan_to_num(jax.lax.stop_gradient(fade), nan=1.0), 1e-3, 1)
+        mass = mass.at[ends].multiply(jnp.where(outer[ends] & (fade > 0), longer, 1.0))
     return _close(mass, outer, _beyond(jnp.ravel(shapes.centre(noise))[axis], line))
 
 

@@ -119,6 +119,8 @@ def as_readings(plant: Plant, observations: Any) -> tuple[Any, tuple[int, ...]]:
                 f"the model has one reading, and the frame {readings.shape[1]} columns"
             )
         readings = readings[:, 0]
+    if shape == (1,) and readings.shape[-1:] != (1,):
+        readings = readings[..., None]
     lead = readings.shape[: readings.ndim - len(shape)]
     if readings.shape != lead + shape:
         raise ValueError(f"readings of shape {readings.shape} must end in the model's {shape}")

@@ -66,6 +66,8 @@ def is_gaussian(noise: Noise) -> bool:
 
 def is_smooth(noise: Noise) -> bool:
     """Whether the density is known to have no edge or kink on the whole line."""
+    if type(bare(noise)) is dist.LogNormal:  # it fades out at 0 with all its derivatives
+        return True
     support = bare(noise).support
     whole_line = getattr(support, "base_constraint", support) is constraints.real
     return whole_line and all(type(source) in _SMOOTH for source in _sources(noise))

@@ -25,7 +25,7 @@ def fitted(
     most: int,
     choices: list[Rule],
 ) -> Axis:
-    """The fewest nodes that resolve a density, in panels that each have as much to resolve.
+    """The fewest nodes that resolve a density, in each panel's sharpest part too.
 
     Args:
         breaks: the bounds, and the places between them at which a panel must end.
@@ -36,18 +36,37 @@ def fitted(
         choices: the rules to choose from.
     """
     places = np.linspace(breaks[0], breaks[-1], len(density) + 1)
-    resolved = np.append(0, np.cumsum(density * np.diff(places)))
-    at_breaks = np.interp(breaks, places, resolved)
-    needs = np.maximum(np.diff(at_breaks), np.maximum(least, 1e-9))
 
-    def counts(rule: Rule) -> np.ndarray:
-        wanted = needs / rule.planned
-        return np.ceil(wanted * min(1, most / rule.order / wanted.sum())).astype(int)
+    def edges(rule: Rule) -> np.ndarray:
+        affordable = most / rule.order * rule.planned / (breaks[-1] - breaks[0])
+        capped = _capped(density, affordable)
+        pieces = zip(breaks[:-1], breaks[1:], least / np.diff(breaks), strict=True)
+        found = [
+            _march(a, b, places, np.maximum(capped, floor) / rule.planned) for a, b, floor in pieces
+        ]
+        return np.concatenate([breaks[:1], *found])
 
-    rule = min(choices, key=lambda rule: (counts(rule).sum() + extra) * rule.order)
-    edges = np.interp(_divide(at_breaks, counts(rule)), resolved, places)
-    edges[np.append(0, np.cumsum(counts(rule)))] = breaks
-    return Axis(edges, breaks, rule, extra)
+    axes = [Axis(edges(rule), breaks, rule, extra) for rule in choices]
+    return min(axes, key=lambda axis: axis.size)
+
+
+def _capped(density: np.ndarray, mean: float) -> np.ndarray:
+    """The density with its peaks cut off until its mean is affordable."""
+    if np.median(density) > mean:  # hopeless, so let the first step say so at little cost
+        return np.full_like(density, mean / 64)
+    levels = np.sort(density)
+    means = (np.cumsum(levels) + levels * np.arange(len(levels))[::-1]) / len(levels)
+    return np.minimum(density, np.interp(mean, means, levels))
+
+
+def _march(low: float, high: float, places: np.ndarray, panels: np.ndarray) -> np.ndarray:
+    """The right ends of the widest panels that are narrow enough for every bin that they touch."""
+    ends = [low]
+    while ends[-1] < high:
+        first = min(int(np.searchsorted(places, ends[-1], "right")), len(panels)) - 1
+        reach = ends[-1] + 1 / np.maximum.accumulate(panels[first:])
+        ends.append(np.minimum(reach, places[first + 1 :]).max())
+    return np.array([*ends[1:-1], high])
 
 
 def counted(breaks: np.ndarray, points: int, extra: int, choices: list[Rule]) -> Axis:

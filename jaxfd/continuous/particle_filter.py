@@ -1,5 +1,6 @@
 """The filter of Chen and Kumar by sequential Monte Carlo, for plants that a grid cannot hold."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +17,11 @@ from jaxfd.core.arrays import default_float, is_traced
 from jaxfd.core.random import key_data, run_keys
 from jaxfd.core.status import OnError, Status
 
-MIN_EFFECTIVE = 4.0
-"""An effective sample size under this is a collapse."""
+MIN_EFFECTIVE = 20
+"""An effective sample size under this, or under a twentieth of a small swarm, is a collapse."""
+
+RETRY_BELOW, RETRY_COPIES, RETRY_MOST = 100, 16, 2**21
+"""A step that leaves fewer effective particles is tried again with more draws from each."""
 
 EVEN_SHARE = 0.25
 """The share of the particles that is dealt evenly to the occupied modes and locations."""
@@ -105,18 +109,38 @@ class ParticleFilter(Filter):
     def _update(
         self, table: Cue, belief: Swarm, readings: jax.Array, differentiable: bool
     ) -> Update:
-        return jax.vmap(self._update_one, (None, 0, 0))(table, belief, readings)
+        def attempt(copies: int) -> Update:
+            return jax.vmap(partial(self._update_one, copies), (None, 0, 0))(
+                table, belief, readings
+            )
+
+        first, copies = attempt(1), min(RETRY_COPIES, RETRY_MOST // self.particles)
+        if copies < 2:
+            return first
+        poor = first.summaries["effective_sample_size"] < min(RETRY_BELOW, self.particles / 10)
+
+        def choose(new: jax.Array, old: jax.Array) -> jax.Array:
+            return jnp.where(poor.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+        return jax.lax.cond(
+            poor.any(), lambda: jax.tree.map(choose, attempt(copies), first), lambda: first
+        )
+
+    def _map_runs(self, function: Any, *batched: Any) -> Any:
+        if jax.default_backend() != "cpu":
+            return jax.vmap(function)(*batched)
+        return jax.lax.map(lambda run: function(*run), batched)  # `vmap` would retry every step
 
     def _predict(self, key: jax.Array, cue: Cue, swarm: Swarm) -> jax.Array:
         plant = self.system
 
         def start() -> jax.Array:
-            return plant.initial.sample(key, (self.particles,)).astype(default_float())
+            return plant.initial.sample(key, (len(swarm.states),)).astype(default_float())
 
         def move(key: jax.Array, x: jax.Array, branch: jax.Array, rows: jax.Array) -> jax.Array:
             return self._refinement.sample_next(key, x, cue.previous, branch, rows)
 
-        keys = jax.random.split(key, self.particles)
+        keys = jax.random.split(key, len(swarm.states))
         moved = jax.vmap(move)
         return jax.lax.cond(
             cue.phase == 0, start, lambda: moved(keys, swarm.states, swarm.branches, swarm.rows)
@@ -137,6 +161,8 @@ class ParticleFilter(Filter):
         if plant.outputs:
             matches = jnp.isnan(y[-1]) | (y[-1] == np.array([b.output for b in plant.branches]))
             logs = jnp.where(matches, logs, -jnp.inf)
+        monitors = [block.monitor for block in self._refinement.blocks if block.monitor]
+        logs += _hard([monitor.margins(plant.signals_at(x, u)) for monitor in monitors])
         moves = [self._refinement.move(rows, x, u, branch.target) for branch in plant.branches]
         moved, defined = (jnp.stack(part) for part in zip(*moves, strict=True))
         valid = (guards == 0) | (defined & ~jnp.isnan(logs + guards) & jnp.isfinite(x).all())
@@ -147,22 +173,29 @@ class ParticleFilter(Filter):
             valid.all(),
         )
 
-    def _update_one(self, cue: Cue, swarm: Swarm, reading: jax.Array) -> Update:
+    def _update_one(self, copies: int, cue: Cue, swarm: Swarm, reading: jax.Array) -> Update:
         plant, refinement = self.system, self._refinement
-        key, moving, drawing = jax.random.split(jax.random.wrap_key_data(swarm.key), 3)
+        key, *fresh = jax.random.split(jax.random.wrap_key_data(swarm.key), 5)
+        moving, drawing = fresh[:2] if copies == 1 else fresh[2:]
+        repeated = [jnp.concatenate([part] * copies) for part in swarm[:-1]]
+        swarm = Swarm(*repeated, swarm.key)  # type: ignore[call-arg]
+        count = copies * self.particles
         states = self._predict(moving, cue, swarm)
         targets = jnp.array([branch.target for branch in plant.branches], jnp.int32)
         # Branch by branch: in the other order, systematic resampling would beat with the pattern.
         guards, logs, rows, valid = jax.vmap(self._branch_out, (0, 0, 0, None, None), (1, 1, 1, 0))(
             states, targets[swarm.branches], swarm.rows, cue.input, reading
         )
-        prior = swarm.log_weights + _log(guards)
+        prior = swarm.log_weights - np.log(copies).item() + _log(guards)
         evidence = jax.nn.logsumexp(prior + logs)
         possible = jnp.isfinite(evidence)
         weights = jnp.exp(prior + logs - jnp.where(possible, evidence, 0.0))
-        effective = jnp.where(possible, 1 / jnp.maximum((weights.sum(0) ** 2).sum(), 1e-30), 0.0)
+        by_parent = weights.reshape(-1, self.particles).sum(0)
+        effective = jnp.where(possible, 1 / jnp.maximum((by_parent**2).sum(), 1e-30), 0.0)
         missing = jnp.isnan(reading).all()
-        collapsed = jnp.where(effective < MIN_EFFECTIVE, int(Status.PARTICLES_COLLAPSED), 0)
+        collapsed = (effective < min(MIN_EFFECTIVE, self.particles / 20)) * int(
+            Status.PARTICLES_COLLAPSED
+        )
         unusable = jnp.where(
             missing, 0, jnp.where(possible, collapsed, int(Status.IMPOSSIBLE_READING))
         )
@@ -173,11 +206,11 @@ class ParticleFilter(Filter):
             (~valid & jnp.isfinite(swarm.log_weights)).any(), int(Status.INVALID_MODEL), 0
         )
 
-        rows, modes = rows.reshape(len(weights), -1), jnp.repeat(targets, self.particles)
+        rows, modes = rows.reshape(len(weights), -1), jnp.repeat(targets, count)
         strata = modes[:, None] * refinement.rows + rows
         shape = len(plant.mode_probabilities), refinement.rows
         masses = sum(_totals(weights, column, np.prod(shape)) for column in strata.T).reshape(shape)  # type: ignore[attr-defined]
-        own = weights.reshape(-1, self.particles).sum(0).reshape(-1, *[1] * len(plant.state_shape))
+        own = weights.reshape(-1, count).sum(0).reshape(-1, *[1] * len(plant.state_shape))
         mean = (own * states).sum(0)
         summaries = {
             "mean": mean,
@@ -188,18 +221,37 @@ class ParticleFilter(Filter):
             summaries["p_mode"] = masses[:, : refinement.blocks[0].rows.stop].sum(1)
 
         chosen, log_weights = resample(drawing, log_weights, strata, np.prod(shape), self.particles)
-        branches, parents = jnp.divmod(chosen, self.particles)
+        branches, parents = jnp.divmod(chosen, count)
         swarm = Swarm(
             states[parents], log_weights, branches, rows[chosen], jax.random.key_data(key)
         )
         return Update(
-            swarm, unusable, fatal, jnp.where(blind, 0.0, evidence), masses.sum(0), summaries
+            swarm,
+            unusable.astype(jnp.int32),
+            fatal,
+            jnp.where(blind, 0.0, evidence),
+            masses.sum(0),
+            summaries,
         )
 
     def _restart(self, belief: Swarm, which: jax.Array) -> Swarm:
         return belief._replace(
             rows=jnp.where(which[:, None], self._refinement.initial_rows, belief.rows)
         )
+
+
+@jax.custom_jvp
+def _hard(margins: list[jax.Array]) -> jax.Array:
+    """Zero, and a refusal where a derivative would miss the mass that crosses a boundary."""
+    return jnp.zeros((), default_float())
+
+
+@_hard.defjvp
+def _refuse_derivative(*_: Any) -> Any:
+    raise ValueError(
+        "a ParticleFilter's P(fault) has no useful derivative in the dynamics or in a constant of "
+        "the requirement: use a GridFilter, or `likelihood` for the log-likelihood alone"
+    )
 
 
 def _log(values: jax.Array) -> jax.Array:

@@ -35,7 +35,7 @@ BLIND_POINTS = {False: (192, 72, 36), True: (1024, 256, 96)}
 SLANTED, CREASED = 0.85, 0.5
 """How much narrower panels are where a predicate cuts them, or a kink of the dynamics does."""
 
-BINS, PROBES = 64, 2**12
+PROBES = 2**12
 OFFSETS = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0)
 
 
@@ -58,7 +58,9 @@ class Layout:
         self.boundaries = Boundaries(refinement, self.bounds)
         self.cells, self.forgets = self.families.rough, False
         self._traced = TRACED in refinement.noise_program.tags | refinement.guard_program.tags
-        self._inputs = _probe_inputs(plant, inputs)
+        self._inputs = _probe_inputs(
+            plant, None if points is not None and is_traced(inputs) else inputs
+        )
         wide = default_float() == np.float64
         self.floor = 1e-16 if plant.dimensions > 1 else 1e-280 if wide else 1e-30
         self._start_floor = self.floor
@@ -147,9 +149,12 @@ class Layout:
     def _densities(self) -> np.ndarray:
         """The standard deviations to a unit of length that each bin of each axis must resolve."""
         plant, lengths = self.plant, np.ptp(self.bounds, axis=1)
+        count = 256 if plant.dimensions == 1 else 64
         # An additive recurrence covers the box evenly, in every projection.
         unit = (np.arange(0.5, PROBES)[:, None] * np.sqrt([2, 3, 5])[: plant.dimensions]) % 1
         xs = (self.bounds[:, 0] + unit * lengths).reshape(PROBES, *plant.state_shape)
+
+        atoms = np.array([transition in self.families.atoms for transition in plant.transitions])
 
         def look(x: jax.Array, u: Any) -> tuple[jax.Array, ...]:
             blind, sharp, valid = sharpness(plant, x, u, OFFSETS)
@@ -159,20 +164,24 @@ class Layout:
                 jnp.broadcast_to(value_sharpness(move, OFFSETS), target.shape)
                 for move, target in zip(moves, targets, strict=True)
             ]
-            return blind, jnp.where(valid.any(), sharp, 0.0), jnp.vstack(targets), jnp.vstack(own)
+            # An input for which a noise vanishes, as 0 may be, says nothing about the others.
+            noisy = jnp.stack([(shapes.spread(move) > 0).all() for move in moves])
+            usable = valid.any() & (noisy | atoms).all()
+            sharp, most = (jnp.where(usable, part, 0.0) for part in (sharp, jnp.vstack(own)))
+            return blind, sharp, jnp.vstack(targets), most
 
         with jax.core.eval_context():
             everywhere = jax.jit(jax.vmap(jax.vmap(look, (0, None)), (None, 0)))
             found = everywhere(xs.astype(default_float()), self._inputs)
-        blind, sharp, targets, own = map(np.asarray, found)
+        blind, sharp, targets, own = (np.asarray(part, float) for part in found)
         self.forgets = self.families.linear_gaussian and bool((sharp >= 1.25 * blind).all())
-        needed = np.tile((8 / lengths[:, None]) ** 2, BINS)
+        needed = np.tile((8 / lengths[:, None]) ** 2, count)
         for axis, low in enumerate(self.bounds[:, 0]):
-            sources = np.broadcast_to((unit[:, axis] * BINS).astype(int), sharp.shape[:2])
+            sources = np.broadcast_to((unit[:, axis] * count).astype(int), sharp.shape[:2])
             np.fmax.at(needed[axis], sources, sharp[..., axis])
             # A narrow transition also needs nodes where it lands.
-            bins = (targets[..., axis] - low) / lengths[axis] * BINS
-            lands = (bins >= 0) & (bins < BINS)
+            bins = (targets[..., axis] - low) / lengths[axis] * count
+            lands = (bins >= 0) & (bins < count)
             np.fmax.at(needed[axis], bins[lands].astype(int), 2 * own[..., axis][lands])
         return np.sqrt(np.minimum(needed, 1e30))
 
@@ -245,7 +254,9 @@ def _read_bounds(bounds: Any, dimensions: int) -> np.ndarray:
             "ParticleFilter"
         )
     if is_traced(bounds):
-        raise ValueError("`bounds` must be plain numbers, not traced values")
+        raise ValueError(
+            "`bounds` must be plain numbers: inside jit, use a tuple or NumPy, not jax.numpy"
+        )
     pairs = np.atleast_2d(np.asarray(bounds, float))
     if pairs.shape != (dimensions, 2) or not (
         np.isfinite(pairs).all() and (np.diff(pairs) > 0).all()

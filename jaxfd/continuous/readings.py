@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from jaxfd.continuous.noise import Noise, Sensors, bare, is_elementwise, log_density, typical
+from jaxfd.continuous.noise import Noise, Sensors, bare, humps, is_elementwise, log_density, typical
 from jaxfd.core.arrays import default_float, matmul
 
 
@@ -52,6 +52,16 @@ def reading_log_density(sensors: Sensors, reading: jax.Array) -> jax.Array:
     for part, columns in zip(parts(sensors), _columns(sensors), strict=True):
         value = reading[columns.flat[0] : columns.flat[-1] + 1].reshape(columns.shape)
         total += _observed_log_density(part, value).sum()
+    return total
+
+
+def best_log_density(sensors: Sensors, reading: jax.Array) -> jax.Array:
+    """About the highest log density of a reading that lacks the same components as this one."""
+    total = jnp.zeros((), default_float())
+    for part, columns in zip(parts(sensors), _columns(sensors), strict=True):
+        values = jnp.where(jnp.isnan(reading[columns]), jnp.nan, humps(part)[0])
+        values = jnp.round(values) if part.is_discrete else values
+        total += jnp.stack([_observed_log_density(part, value).sum() for value in values]).max()
     return total
 
 

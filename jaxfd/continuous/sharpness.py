@@ -32,12 +32,13 @@ def _slopes(function: Callable, x: jax.Array) -> list[Any]:
 def _curvature(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
     """Minus the second derivative along each axis, where it is positive."""
     bends = [_slopes(lambda x, i=i: _slopes(function, x)[i], x)[i] for i in range(x.size)]
-    return jnp.maximum(jnp.nan_to_num(-jnp.stack(bends)), 0)
+    return jnp.maximum(jnp.nan_to_num(-jnp.stack(bends), posinf=0.0), 0)
 
 
 def _most(measure: Callable[[jax.Array], jax.Array], noise: Noise, offsets: Sequence) -> jax.Array:
     """The greatest curvature over some values around each of the noise's humps."""
     middles, widths = humps(noise)
+    widths = jnp.maximum(widths, 0.5) if noise.is_discrete else widths  # to reach a rare outcome
     values = jnp.concatenate([middles + offset * widths for offset in offsets])
     values = jnp.round(values) if noise.is_discrete else values
     return jax.vmap(measure)(values).max(0) * (1 if shapes.is_gaussian(noise) else NOT_GAUSSIAN)

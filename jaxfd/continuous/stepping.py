@@ -1,8 +1,9 @@
 """A filter's step with the failure policy applied, and its results by name."""
 
+import weakref
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +25,14 @@ RECORD = ("p_location", "p_mode", "mean", "std")
 class Step:
     """A filter's step in the form that `scan_runs` takes."""
 
-    filter: "Filter"
+    owner: "weakref.ref[Filter]"  # weak, or JAX's caches would keep every filter alive
     record: tuple[str, ...]
     differentiable: bool = False
+
+    @property
+    def filter(self) -> "Filter":
+        """The filter whose step this is."""
+        return cast("Filter", self.owner())
 
     @full_precision
     def __call__(self, shared: Any, state: FilterState, common: Any, each: Any) -> Any:
@@ -99,7 +105,7 @@ class Step:
         fields |= {k: v for k, v in update.summaries.items() if k in self.record or k not in RECORD}
         fields = jax.tree.map(lambda leaf: jnp.where(_column(failure, leaf), jnp.nan, leaf), fields)
 
-        belief = update.belief
+        belief = self.filter._abandon(update.belief, failure != 0)
         if thresholds is not None:
             belief = self.filter._restart(belief, jnp.stack(p_fault, -1) > thresholds)
         inputs = jax.tree.map(lambda new, old: jnp.broadcast_to(new, old.shape), u, state.input)

@@ -28,6 +28,8 @@ def _levels(value: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jnp.floor(value), value - jnp.round(value)
 
 
+_SIGMOIDS = ("tanh", "logistic", "erf", "erfc", "atan")
+
 # For each primitive: whether it jumps, and a label and a margin from its operands. The label
 # changes where the margin is zero.
 _RULES: dict[str, tuple[bool, Callable[..., tuple[jax.Array, jax.Array]]]] = {
@@ -36,30 +38,28 @@ _RULES: dict[str, tuple[bool, Callable[..., tuple[jax.Array, jax.Array]]]] = {
     **dict.fromkeys(("floor", "ceil", "convert_element_type"), (True, _levels)),
     "abs": (False, _sides),
     "sign": (True, _sides),
+    "atan2": (True, lambda a, b: _sides(a + 0 * b)),
+    **dict.fromkeys(_SIGMOIDS, (True, _sides)),
     "round": (True, lambda a: _levels(a + 0.5)),
     "rem": (True, lambda a, b: _levels(a / b)),
     "clamp": (False, lambda low, a, high: _sides((a - low) * (high - a))),
 }
 _SEARCHES = {"scan", "while", "argmax", "argmin", "searchsorted"}
-_CALLS = {
-    "jit",
-    "cond",
-    "checkpoint",
-    "remat2",
-    "closed_call",
-    "custom_jvp_call",
-    "custom_vjp_call",
-}
+_CALLS = {"jit", "cond", "checkpoint", "remat2", "closed_call", "custom_jvp_call"}
 _SMOOTH_CALLS = {"logaddexp", "softplus", "log_sigmoid", "sinc", "log_ndtr", "ndtr"}
 _LINEAR = {"add", "sub", "neg", "convert_element_type", "broadcast_in_dim", "reshape"}
 _LINEAR |= {"slice", "squeeze", "dynamic_slice", "concatenate", "stack", "unstack", "split"}
 
 
 class Switch(NamedTuple):
-    """One comparison: what it depends on, and whether the function jumps there or only bends."""
+    """One comparison: what it depends on, and whether the function jumps there or only bends.
+
+    A sigmoid is `soft`: it counts only if it is steep enough to pass for a jump.
+    """
 
     tags: Tags
     jumps: bool
+    soft: bool = False
 
 
 class HiddenSwitchError(ValueError):
@@ -190,6 +190,11 @@ def _walk(jaxpr: Any, values: list, given: list[Tags]) -> Iterator[tuple[Switch,
         own = [_get(tags, var) for var in eqn.invars]
         if eqn.params.get("name") in _SMOOTH_CALLS:
             continue
+        if name == "custom_vjp_call":
+            raise ValueError(
+                "the model calls a function with no forward derivative, such as an adaptive ODE "
+                "solver, so a grid cannot be sized for it: take fixed steps, or use a ParticleFilter"
+            )
         if name in _SEARCHES:
             if any(_is(jnp.floating, var) for var in eqn.outvars if id(var) in used) and _hides(
                 eqn
@@ -203,8 +208,9 @@ def _walk(jaxpr: Any, values: list, given: list[Tags]) -> Iterator[tuple[Switch,
                     yield Switch(tags[var], True), value[id(var)], jnp.full(var.aval.shape, jnp.nan)
         elif _compares(eqn):
             jumps, rule = _RULES[name]
-            once = name in ("lt", "le", "gt", "ge", "max", "min", "abs", "sign")
-            yield Switch(frozenset([CURVED] * (not once)).union(*own), jumps), *rule(*operands)
+            once = name in ("lt", "le", "gt", "ge", "max", "min", "abs", "sign", *_SIGMOIDS)
+            curved = frozenset([CURVED] * (not once))
+            yield Switch(curved.union(*own), jumps, name in _SIGMOIDS), *rule(*operands)
         elif name in _CALLS:
             for inner in _inner(eqn):
                 constants, inner = (
@@ -227,7 +233,8 @@ def _inner(eqn: Any) -> list:
 
 
 def _hides(eqn: Any) -> bool:
-    return any(_compares(part) or _hides(part) for inner in _inner(eqn) for part in inner.eqns)
+    parts = [part for inner in _inner(eqn) for part in inner.eqns]
+    return any((_compares(p) and p.primitive.name not in _SIGMOIDS) or _hides(p) for p in parts)
 
 
 def crossings(

@@ -96,6 +96,8 @@ class Tables:
         rounding = np.finfo(widths.dtype).eps * jnp.abs(mesh(states)) / MAX_ROUNDING
         widths = jnp.where(widths > 0, jnp.maximum(widths, rounding), 0.0) ** 2
         coarse = [(sharp * widths > 1).any(-1) | crowded for sharp in (seeing, blind)]
+        if layout.boundaries.creased:  # the few nodes on a crease may see an infinite slope
+            coarse = [0.1 * flags for flags in coarse]
         marks = jnp.broadcast_arrays(True, outer_nodes(layout.shape), *coarse, ~valid.T | undefined)
         cells = [nodes.widths.at[np.array([0, -1])].set(0) for nodes in target]
         return Table(
@@ -105,7 +107,7 @@ class Tables:
             dynamics,
             arcs.shares(gates, boost),
             gates[arcs.width - 1 : -1 : arcs.width],
-            jnp.stack(marks, -1).astype(default_float()),
+            jnp.stack([mark.astype(default_float()) for mark in marks], -1),
         )
 
     def _start(self, target: list[Nodes], first: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -83,6 +83,15 @@ def test_p_fault_is_differentiable_in_a_constant(dimensions):
     assert slope == pytest.approx(differences(exact, np.array([1.1]), 0.03)[0], rel=0.01)
 
 
+def test_particles_refuse_a_derivative_that_would_be_zero():
+    def p_fault(high):
+        monitor, key = always("temp < high", high=high), jax.random.key(0)
+        return fd.ParticleFilter(room(), monitor, 100, key=key).run(YS[0, :2], US[:2]).p_fault[-1]
+
+    with pytest.raises(ValueError, match="GridFilter"):
+        jax.grad(p_fault)(82.0)
+
+
 def test_a_batch_of_models_reports_the_one_that_outgrows_its_grid():
     def status(sensor):
         return fd.GridFilter(room(sensor=sensor), None, (65, 100)).likelihood(YS[0, :9], US[:9])

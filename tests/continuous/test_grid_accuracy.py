@@ -161,6 +161,23 @@ PLANTS = {
             lambda y, x: stats.norm.pdf(y, np.interp(x, KNOTS, READS), 0.4),
         ),
     ),
+    "steep and very steep sigmoids": (
+        (
+            lambda x, u: dist.Normal(0.9 * x - 0.3 * jnp.tanh(x / 0.05), 0.5),
+            lambda e, x: stats.norm.cdf(e, 0.9 * x - 0.3 * np.tanh(x / 0.05), 0.5),
+        ),
+        (
+            lambda x, u: dist.Normal(x + 0.3 * jnp.tanh(1e6 * (x - 0.6)), 0.4),
+            lambda y, x: stats.norm.pdf(y, x + 0.3 * np.sign(x - 0.6), 0.4),
+        ),
+    ),
+    "an angle that wraps": (
+        (
+            lambda x, u: dist.Normal(jnp.arctan2(jnp.sin(np.pi * x), jnp.cos(np.pi * x)) / 3, 0.5),
+            lambda e, x: stats.norm.cdf(e, np.angle(np.exp(1j * np.pi * x)) / 3, 0.5),
+        ),
+        NORMAL_SENSOR,
+    ),
     "counts": (
         NORMAL_MOVE,
         (

@@ -92,6 +92,24 @@ def test_uniform_noise_and_a_round_boundary_in_two_dimensions():
     np.testing.assert_allclose(trace.p_fault, expected, atol=2e-3)
 
 
+def test_two_tanks_whose_flow_bends_but_does_not_jump():
+    def levels(x, xp):
+        flow = 0.3 * xp.sign(x[..., 0] - x[..., 1]) * xp.sqrt(xp.abs(x[..., 0] - x[..., 1]))
+        return 0.8 * x + xp.stack([-flow, flow], -1)
+
+    system = fd.System(np.zeros(2), lambda x, u: dist.Normal(levels(x, jnp), 0.4), sensor)
+    ys, rng = np.nan_to_num(YS[:3]), np.random.default_rng(0)
+    trace = fd.GridFilter(system, always("x[0] < 0.6"), [(-3, 3)] * 2).run(ys)
+    expected = by_sampling(
+        np.zeros((3_000_000, 2)),
+        lambda x: rng.normal(levels(x, np), 0.4),
+        lambda y, x: np.exp(-2 * ((y - x) ** 2).sum(1)),
+        lambda x: x[:, 0] < 0.6,
+        ys,
+    )
+    np.testing.assert_allclose(trace.p_fault, expected, atol=2e-3)
+
+
 @pytest.mark.parametrize(
     ("dimensions", "transition", "message"),
     [

@@ -1,5 +1,8 @@
 """Batches, live use, resets and forecasts."""
 
+import gc
+import weakref
+
 import jax
 import numpy as np
 import numpyro.distributions as dist
@@ -157,6 +160,14 @@ def test_a_forecast_for_two_plans(kind):
         kalman = Linear(0.9, 7 + 3 * np.append(US[:3], plan), 0.4, 1, 0.4, 80.0, 0.0)
         expected = kalman.p_fault(np.append(YS[1, :3], [np.nan] * 4), 1, 0, 84)[3:]
         np.testing.assert_allclose(p_fault, expected, atol=max(tolerance(detector) / 2, 3e-4))
+
+
+def test_a_filter_that_is_dropped_is_freed():
+    detector = fd.ParticleFilter(room(), None, 16, key=jax.random.key(0))
+    detector.run(YS[0, :1], US[:1])
+    alive, detector = weakref.ref(detector), None
+    gc.collect()
+    assert alive() is None
 
 
 def test_the_fingerprint_follows_behaviour_and_not_code():
