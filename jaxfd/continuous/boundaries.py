@@ -16,8 +16,8 @@ from jaxfd.core.arrays import default_float
 MAX_BREAKS = 1024
 """The most fixed switches along one axis."""
 
-FIXED_SCAN, MOVING_SCAN = 2**14, 2**11
-"""The places along an axis at which switches are looked for, once or at each step."""
+FIXED_SCAN, MOVING_SCAN = 2**16, 24
+"""The places at which switches are looked for: once along an axis, or at each step for each node."""
 
 STEEP = 200
 """A sigmoid whose argument changes by more than this across the bounds counts as a switch."""
@@ -159,12 +159,13 @@ class Boundaries:
         places = np.concatenate([[low], gaps.mean(1), [high]])
         return np.append(places[np.append(True, np.diff(places) > 2 * hair)][:-1], high)
 
-    def moving(self, axis: int, u: Any) -> tuple[jax.Array, jax.Array]:
+    def moving(self, axis: int, u: Any, nodes: int) -> tuple[jax.Array, jax.Array]:
         """Where the moving switches of an axis lie for this input, and if there are too many."""
         if not self.slots[axis]:
             return jnp.zeros(0), jnp.array(False)
         along = self._line(axis, self._moving[axis], u)
-        found, count = crossings(along, *self._bounds[axis], MOVING_SCAN, self.slots[axis])  # type: ignore[call-arg]
+        low, high = self._bounds[axis]
+        found, count = crossings(along, low, high, MOVING_SCAN * nodes, self.slots[axis])
         return found, count > self.slots[axis]
 
     def margins(self, x: jax.Array, u: Any) -> jax.Array:

@@ -97,7 +97,7 @@ class Layout:
         atoms = [jnp.ravel(shapes.centre(self.model(f, u)(middle))) for f in self.families.atoms]
         nodes, crowded = [], jnp.array(False)
         for i, axis in enumerate(self.axes):
-            moving, overflow = self.boundaries.moving(i, u)
+            moving, overflow = self.boundaries.moving(i, u, axis.size)
             # A point that a reset leads to gets a panel of no width.
             extra = jnp.concatenate([moving, *(jnp.full(2, atom[i]) for atom in atoms)])
             nodes.append(axis.nodes(extra, first, lows[i], highs[i]))

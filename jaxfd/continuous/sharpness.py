@@ -20,8 +20,8 @@ from jaxfd.continuous.system import Plant
 NOT_GAUSSIAN = 1.6**2
 """A smooth density with heavier tails needs this much more than its curvature says."""
 
-GUARD = 8.0
-"""The sharpness of a guard for each squared unit of its slope, which suits a sigmoid."""
+GUARD_FLOOR = 1e-6
+"""A guard's shape does not matter where it is smaller than this."""
 
 
 def _slopes(function: Callable, x: jax.Array) -> list[Any]:
@@ -61,7 +61,14 @@ def _state_sharpness(model: Callable, x: jax.Array, offsets: Sequence[float]) ->
         )
     # An edge moves with the centre and with the width.
     speeds = [jnp.abs(slope).sum(0) for slope in _slopes(lambda x: humps(model(x)), x)]
-    return jnp.stack([jnp.nan_to_num((s / humps(noise)[1]) ** 2).max(0).sum() for s in speeds])
+    return jnp.stack(
+        [jnp.nan_to_num((s / humps(noise)[1]) ** 2, posinf=0).max(0).sum() for s in speeds]
+    )
+
+
+def _guard_sharpness(guards: Callable, x: jax.Array) -> jax.Array:
+    """By the curvature of their logs, which sees a rare guard as sharply as a common one."""
+    return NOT_GAUSSIAN * _curvature(lambda x: jnp.log(guards(x) + GUARD_FLOOR), x).max(1)
 
 
 def _is_valid(noise: Noise) -> jax.Array:
@@ -92,8 +99,9 @@ def sharpness(
         seeing.append(sum(_state_sharpness(model, x, offsets) for model in models))
         valid[observation] = jnp.stack(list(map(_is_valid, sensors))).all()
 
-    slopes = jnp.nan_to_num(jnp.stack(_slopes(lambda x: plant.guards(x, u), x)))
-    blind = _largest(own) + _largest(moving) + GUARD * (slopes**2).max(1)
+    blind = _largest(own) + _largest(moving)
+    if plant.mode_names:
+        blind += _guard_sharpness(lambda x: plant.guards(x, u), x)
     guards, after_fault = plant.guards(x, u), valid.get(plant.after_fault, True)  # type: ignore[arg-type]
     modes = [jnp.asarray(after_fault)] * len(plant.mode_probabilities)
     for guard, branch in zip(guards, plant.branches, strict=True):

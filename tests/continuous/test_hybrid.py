@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import jaxfd as fd
 from tests.continuous.models import always
@@ -81,6 +81,24 @@ def test_guards_on_the_state_a_reset_and_a_fault_mode(run):
         expected.append(np.average(stuck, weights=weights))
         x = np.where(emptied, 0.2, rng.normal(0.7 * x + np.where(stuck, 0.8, 0.5), 0.4))
     np.testing.assert_allclose(trace.p_fault, expected, atol=error + 2e-3)
+
+
+@pytest.mark.parametrize("height", [0.5, 0.02])
+def test_a_steep_guard(height):
+    def guard(x, u):
+        return height / (1 + jnp.exp(-(x - 0.5) / 0.03))
+
+    modes = {"sound": mode(0.0), "worn": mode(0.0)}
+    system = fd.HybridSystem(
+        dist.Normal(0.0, 0.5), modes, [fd.Edge("sound", "worn", guard)], faults=["worn"]
+    )
+    x = np.linspace(-3, 3, 6001)
+    expected = np.average(
+        height * special.expit((x - 0.5) / 0.03), weights=stats.norm.pdf(x, 0, 0.5)
+    )
+    assert fd.GridFilter(system, None, (-7, 7)).run([np.nan]).p_fault[0] == pytest.approx(
+        expected, rel=2e-3
+    )
 
 
 def test_a_violation_that_changes_the_dynamics(run):
