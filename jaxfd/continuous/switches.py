@@ -289,6 +289,6 @@ def crossings(
 
 def _merge(even: np.ndarray, found: jax.Array) -> jax.Array:
     """Evenly spaced places, with the nearest inner ones moved onto those found."""
-    nearest = jnp.round((found - even[0]) / (even[1] - even[0])).astype(int)
+    nearest = jnp.round((found - even[0]) / (even[-1] - even[0]) * (len(even) - 1)).astype(int)
     inner = (nearest > 0) & (nearest < len(even) - 1)
     return jnp.asarray(even).at[jnp.where(inner, nearest, len(even))].set(found, mode="drop")

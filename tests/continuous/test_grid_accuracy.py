@@ -263,7 +263,7 @@ def test_a_boundary_that_moves_with_the_input(precision):
 
 def test_a_band_far_narrower_than_the_nodes_is_found():
     system = fd.System(dist.Normal(0.0, 0.5), NORMAL_MOVE[0], normal_sensor)
-    trace = fd.GridFilter(system, always("abs(x - u) > 0.002"), (-5, 5)).run([np.nan], [0.1234])
+    trace = fd.GridFilter(system, always("abs(x - u) > 0.002"), (-300, 300)).run([np.nan], [0.1234])
     close(trace.p_fault, np.diff(stats.norm.cdf([0.1214, 0.1254], 0, 0.5)), 1e-5)
 
 
