@@ -6,14 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from jaxfd.core.arrays import is_traced
 
 
 def as_floats(values: Any) -> np.ndarray:
     """An array, a list or a pandas column as floats of its own width, with NaN for gaps."""
-    if isinstance(values, pd.Series | pd.DataFrame) and values.isna().any(axis=None):
+    if isinstance(values, pd.Series | pd.DataFrame) and values.isna().to_numpy().any():
         return values.to_numpy(float, na_value=np.nan)
     array = np.asarray(values)
     return array if array.dtype.kind == "f" else array.astype(float)
@@ -80,7 +79,7 @@ def for_requirement(setting: Any, name: str) -> Any:
 
 
 def episodes(
-    p_fault: Any, threshold: Any = 0.5, *, times: ArrayLike | None = None, gap: int = 0
+    p_fault: Any, threshold: Any = 0.5, *, times: Any = None, gap: int = 0
 ) -> pd.DataFrame:
     """List the stretches of a log in which P(fault) is above the threshold.
 
@@ -130,5 +129,7 @@ def episodes(
         clock = pd.Index(times)
         if len(clock) != p_fault.shape[-1]:
             raise ValueError(f"there are {len(clock)} times for {p_fault.shape[-1]} steps")
-        table = table.assign(start_time=clock.take(table.start), end_time=clock.take(table.end))
+        table = table.assign(
+            start_time=clock[table.start.to_numpy()], end_time=clock[table.end.to_numpy()]
+        )
     return table.drop(columns=["run"] if p_fault.ndim == 1 else []).reset_index(drop=True)

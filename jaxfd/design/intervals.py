@@ -52,7 +52,7 @@ def check_share(name: str, value: float) -> None:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}")
 
 
-def ratio(top: ArrayLike, bottom: ArrayLike) -> np.ndarray:
+def ratio(top: Any, bottom: Any) -> np.ndarray:
     """`top / bottom`, and NaN where there is nothing to divide by."""
     return np.divide(top, np.where(np.greater(bottom, 0), bottom, np.nan))
 
@@ -86,7 +86,7 @@ def clustered_proportion(hits: np.ndarray, trials: np.ndarray, confidence: float
     return Estimate(share, interval.low, interval.high)
 
 
-def mean(total: ArrayLike, squares: ArrayLike, count: ArrayLike, confidence: float) -> Estimate:
+def mean(total: Any, squares: Any, count: Any, confidence: float) -> Estimate:
     """A mean from the sum of `count` values and of their squares, with Student's interval."""
     value, degrees = ratio(total, count), np.subtract(count, 1)
     variance = ratio(np.maximum(ratio(squares, count) - value**2, 0), degrees)

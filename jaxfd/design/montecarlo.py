@@ -18,7 +18,7 @@ from jaxfd.design.rates import Tally, check_sweep, labelled_runs, summarise, tal
 
 Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-CHUNK_RUNS, CHUNK_STEPS = 2**13, 2**21
+CHUNK_RUNS, CHUNK_STEPS = 5000, 2**20
 """A chunk holds at most so many runs, and so many steps in all, for each device."""
 
 

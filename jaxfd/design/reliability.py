@@ -55,7 +55,7 @@ def calibration(
     check_share("confidence", confidence)
     edges = np.linspace(0, 1, bins + 1) if isinstance(bins, int | np.integer) else np.ravel(bins)
     if edges.size < 2 or edges[0] != 0 or edges[-1] != 1 or not np.all(np.diff(edges) > 0):
-        raise ValueError(f"bins must be a count, or edges that rise from 0 to 1, not {bins}")
+        raise ValueError(f"bins must be a count, or edges that rise from 0 to 1, not {bins!r}")
     p_fault, onset, lengths = labelled_runs(p_fault, fault, lengths, on_nan="alarm")
     if np.isnan(p_fault).any():
         raise ValueError("p_fault holds NaN. See the trace's `status` for the failed runs")

@@ -36,7 +36,7 @@ class SmoothCounts(NamedTuple):
         misses: the true occurrences up to the last symbol that got no count of their own.
     """
 
-    count: jax.Array
+    count: Any
     false_counts: jax.Array
     misses: jax.Array
 
@@ -96,7 +96,9 @@ def _soft_runs(
         counted = weight * soft_step(margin, temperature) * (symbol >= 0)
         counted = counted + jnp.where(possible & matrices.valid, 0, jnp.nan)
         pending = occurred[:, None] - covered
-        totals = [(counted * each).sum(1) for each in (1, pending == 0, (pending - 1).clip(0))]
+        totals: list = [
+            (counted * each).sum(1) for each in (1, pending == 0, (pending - 1).clip(0))
+        ]
         weight, restarted = _admit(weight - counted, totals[0][:, None], uniform)
         covered = jnp.where(restarted, occurred[:, None], covered)
         return (phi.reset(belief, restarted), weight, covered), totals

@@ -86,11 +86,14 @@ def tune_threshold(
     if not all(truth[parts[0]].any() for _, truth in data.values()):
         raise ValueError("the runs to tune on hold no fault: give more of them, or longer ones")
     training, test = (
-        [unwrap({name: pair[i][part] for name, pair in data.items()}) for i in (0, 1)]
+        (
+            unwrap({name: p[part] for name, (p, _) in data.items()}),
+            unwrap({name: truth[part] for name, (_, truth) in data.items()}),
+        )
         for part in parts
     )
 
-    def loss(odds: Any, runs: list, temperature: jax.Array, _: Any) -> jax.Array:
+    def loss(odds: Any, runs: tuple[Any, Any], temperature: jax.Array, _: Any) -> jax.Array:
         return _smooth_cost(objective, odds, *runs, temperature)
 
     def hard(knots: Any) -> tuple[Any, float]:

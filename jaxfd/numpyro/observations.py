@@ -76,6 +76,7 @@ class Observations(dist.Distribution):
                 f"Observations needs a filter or a diagnoser, not {type(first).__name__}"
             )
         self._kind = (_Readings if isinstance(first, Filter) else _Symbols)(first, detector)
+        self.inputs: Any
         self.inputs, lead = (None, (steps,)) if us is None else self._kind.inputs(us)
         whole = lead and (
             lead[-1] is None or (isinstance(lead[-1], int | np.integer) and lead[-1] > 0)
@@ -85,7 +86,7 @@ class Observations(dist.Distribution):
                 f"inputs with the axes {lead} and steps={steps} give no length of a log"
             )
         self._steps = lead[-1]
-        self.lengths = None if lengths is None else library(lengths).asarray(lengths)
+        self.lengths: Any = None if lengths is None else library(lengths).asarray(lengths)
         batch = _broadcast(lead[:-1], np.shape(self.lengths), *runs)
         # A length of 1 stands for any, as NumPyro only checks that shapes broadcast.
         super().__init__(batch, (self._steps or 1, *self._kind.shape), validate_args=validate_args)

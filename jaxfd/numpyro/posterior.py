@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -62,7 +62,8 @@ def _run(detector: Any, observations: Any, us: Any, options: dict) -> tuple[dict
     return {"p_fault": trace.p_fault}, trace.status
 
 
-class PosteriorBand(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class PosteriorBand:
     """Posterior means (`value`) with credible bands (`low`, `high`), in the shapes of a trace.
 
     Attributes:
