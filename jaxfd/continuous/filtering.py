@@ -37,7 +37,13 @@ class Filter(ABC):
     def __init__(self, system: Plant, requirement: Requirement, on_error: OnError) -> None:
         check_on_error(on_error)
         self.system, self.requirement, self.on_error = system, requirement, on_error
-        self._refinement = Refinement(system, requirement)
+        self._refinement, self._float = Refinement(system, requirement), default_float()
+
+    def _check_precision(self) -> None:
+        if default_float() != self._float:
+            raise ValueError(
+                f"this filter was built in {self._float}: build one for {default_float()}"
+            )
 
     @abstractmethod
     def _start(self, runs: np.ndarray) -> Any:
@@ -88,6 +94,7 @@ class Filter(ABC):
         return on_device(relead(self._initial(np.arange(1)), (1,), ()))
 
     def _initial(self, runs: np.ndarray) -> FilterState:
+        self._check_precision()
         counts = [np.zeros(len(runs), np.int32)] * 3
         return FilterState(self._start(runs), logs.no_inputs(self.system, runs.shape), *counts)
 
@@ -96,6 +103,7 @@ class Filter(ABC):
 
         A reading that cannot be used is skipped, and `status` says why. Nothing is raised for it.
         """
+        self._check_precision()
         reading, lead = logs.as_readings(self.system, y)
         if u is None:
             self._refinement.check_no_inputs()
@@ -190,6 +198,7 @@ class Filter(ABC):
         return self._run(log, on_error, record, rearm, state, first_run)
 
     def _read(self, observations: Any, us: Any, lengths: Any) -> logs.Log:
+        self._check_precision()
         if us is None:
             self._refinement.check_no_inputs()
         return logs.read_log(self.system, observations, us, lengths)

@@ -53,7 +53,7 @@ class GridFilter(Filter):
         >>> walk = fd.System(0.0, lambda x, u: dist.Normal(x), lambda x, u: dist.Normal(x, 0.5))
         >>> detector = fd.GridFilter(walk, fd.Monitor([("ok", "x < 2", "ok")]), bounds=(-8, 8))
         >>> print(np.round(detector.run([0.0, 0.8, 2.1, 1.0]).p_fault, 2))
-        [0.   0.   0.38 0.27]
+        [0.   0.   0.37 0.28]
 
     Reference:
         Chen and Kumar (2015), equations (5)-(10), with the exact posterior in place of (7)-(9).

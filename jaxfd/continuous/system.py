@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 
 from jaxfd.continuous.noise import Noise, Sensors
 from jaxfd.continuous.readings import inseparable, parts, reading_shape
-from jaxfd.core.arrays import default_float
+from jaxfd.core.arrays import default_float, is_traced
 
 Transition = Callable[[jax.Array, Any], Noise]
 Observation = Callable[[jax.Array, Any], Sensors]
@@ -35,7 +35,6 @@ class Plant:
     Attributes:
         state_shape: `()` or `(dimensions,)`.
         reading_shape: the shape of one reading.
-        input_template: one input, with the shapes and types that the model is given.
     """
 
     initial: Any
@@ -70,6 +69,11 @@ class Plant:
         return replace(self, **fields)  # type: ignore[type-var]
 
     @property
+    def input_template(self) -> Any:
+        """One input, with the shapes and types that the model is given."""
+        return self._templates[default_float()]
+
+    @property
     def dimensions(self) -> int:
         """The number of state variables."""
         return math.prod(self.state_shape)
@@ -90,7 +94,9 @@ class Plant:
         if not isinstance(self.initial, Noise):
             if callable(self.initial):
                 raise ValueError("`initial` must be a NumPyro distribution or a point")
-            self.initial = dist.Delta(jnp.asarray(self.initial, default_float()))
+            self.initial = dist.Delta(
+                (jnp if is_traced(self.initial) else np).asarray(self.initial, float)
+            )
         self.state_shape: tuple[int, ...] = self.initial.shape()
         if len(self.state_shape) > 1:
             raise ValueError(f"the state must be a number or a vector, not {self.state_shape}")
@@ -99,7 +105,9 @@ class Plant:
         # An input is a float, whatever its example is, unless the model needs an integer.
         failures = []
         for whole in (None, "i", "if"):
-            self.input_template = _template(self.example_input, whole)
+            self._templates = {
+                real: _template(self.example_input, whole, real) for real in map(np.dtype, "fd")
+            }
             try:
                 jax.eval_shape(self._check, state, self.input_template)
                 return
@@ -140,7 +148,7 @@ class Plant:
         self.guards(x, u)
 
 
-def _template(example: Any, whole: str | None) -> Any:
+def _template(example: Any, whole: str | None, real: np.dtype) -> Any:
     """The example as NumPy arrays, where the kinds of number in `whole` are integers."""
 
     def convert(leaf: Any) -> np.ndarray:
@@ -150,7 +158,7 @@ def _template(example: Any, whole: str | None) -> Any:
         if leaf.dtype.kind not in "biuf":
             raise ValueError(f"`example_input` must hold numbers, not {example!r}")
         integer = whole is not None and leaf.dtype.kind.replace("u", "i") in whole
-        return leaf if leaf.dtype == bool else leaf.astype(np.int32 if integer else default_float())
+        return leaf if leaf.dtype == bool else leaf.astype(np.int32 if integer else real)
 
     if isinstance(example, Mapping):
         return {name: convert(leaf) for name, leaf in example.items()}

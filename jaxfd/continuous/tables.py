@@ -16,8 +16,11 @@ from jaxfd.continuous.sharpness import sharpness
 from jaxfd.continuous.slicing import sliced
 from jaxfd.core.arrays import default_float, full_precision, transforming
 
-MAX_KEPT_BYTES = 2**22
-"""A table is kept for reuse if it is no larger."""
+MAX_KEPT_BYTES = 2**27
+"""The memory for tables that are kept for reuse."""
+
+FEW = 8
+"""A log's tables are padded to this many or to the most that fit: two compilations at most."""
 
 
 MAX_ROUNDING = 5e-3
@@ -65,9 +68,10 @@ class Tables:
         kernel_rows = len(plant.transitions) * layout.size * (layout.tiling is None)
         lines = arcs.count + (arcs.width + 5) * len(plant.branches) + kernel_rows
         self.bytes = lines * layout.size * default_float().itemsize
-        self.reusable = self.bytes <= MAX_KEPT_BYTES
+        self._room = min(MAX_KEPT_BYTES // self.bytes, MAX_DISTINCT)
+        self.reusable = self._room >= FEW
         self._compiled = jax.jit(self.build)
-        self._kept = lru_cache(2 * MAX_DISTINCT)(self._from_bytes)
+        self._kept = lru_cache(self._room)(self._from_bytes)
 
     @full_precision
     def build(self, cue: Cue) -> Table:
@@ -152,13 +156,13 @@ class Tables:
     def for_log(self, cue: Cue) -> tuple[Table, np.ndarray] | None:
         """The tables of a log's distinct cues and each step's index among them, if they are few."""
         found = distinct(cue) if self.reusable else None
-        if found is None:
+        if found is None or len(found[0].phase) > self._room:
             return None
         few, index = found
         if transforming():
             return jax.lax.map(self.build, few), index
         tables = [self.kept(jax.tree.map(lambda x, i=i: x[i], few)) for i in range(len(few.phase))]
-        slots = 8 if len(tables) <= 8 else MAX_DISTINCT  # two sizes, so two compilations at most
+        slots = FEW if len(tables) <= FEW else self._room
         tables = jax.device_get(tables)
         tables += tables[:1] * (slots - len(tables))
         return jax.tree.map(lambda *leaves: np.stack(leaves), *tables), index

@@ -162,6 +162,14 @@ def test_a_forecast_for_two_plans(kind):
         np.testing.assert_allclose(p_fault, expected, atol=max(tolerance(detector) / 2, 3e-4))
 
 
+def test_a_system_serves_both_precisions_and_a_filter_only_its_own(grid):
+    with jax.enable_x64():
+        wide = fd.ParticleFilter(grid.system, None, 100, key=jax.random.key(0))
+        assert wide.run(YS[0, :2], US[:2]).mean.dtype == "float64"
+        with pytest.raises(ValueError, match="built in float32"):
+            grid.run(YS, US)
+
+
 def test_a_filter_that_is_dropped_is_freed():
     detector = fd.ParticleFilter(room(), None, 16, key=jax.random.key(0))
     detector.run(YS[0, :1], US[:1])
