@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
+from jaxfd.plot.monitoring import _tick
 from jaxfd.plot.style import BLUE, GREY, RED, panels, plain
 
 
@@ -90,7 +92,13 @@ def band(band: Any, times: Any = None, *, label: str = "P(fault)") -> Figure:
     if np.ndim(band.value) != 1:
         raise ValueError(f"a band of shape {np.shape(band.value)} is not one log's: index it")
     figure, (panel,) = panels(size=(8.0, 3.0))
-    clock = np.arange(len(band.value)) if times is None else times
+    clock = np.arange(len(band.value))
+    if times is not None:
+        labels = list(times)
+        if len(labels) != len(clock):
+            raise ValueError(f"there are {len(labels)} times for {len(clock)} steps")
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        panel.xaxis.set_major_formatter(lambda x, _: _tick(labels, round(x)))
     panel.fill_between(
         clock, band.low, band.high, color=BLUE, alpha=0.25, linewidth=0, label="credible band"
     )

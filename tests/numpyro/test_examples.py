@@ -1,7 +1,8 @@
-"""The examples run, at sizes that are too small for their results to mean much."""
+"""Parts of the examples. The whole of each takes minutes."""
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpyro.infer.util import log_density
 
@@ -21,10 +22,12 @@ def test_the_rooms_model_prefers_the_truth():
 
 
 @pytest.mark.spot
-def test_the_building_is_fitted_and_monitored(example_data, tmp_path, capsys):
-    fit_building.main(example_data / "building_log.csv", 24, 3, 2, tmp_path)
-    assert "No alarm" in capsys.readouterr().out
-    assert (tmp_path / "fit_building.png").exists()
+def test_the_buildings_grid_serves_the_least_noise_of_its_prior(example_data):
+    log = pd.read_csv(example_data / "building_log.csv")
+    draw = {"capacity": 450.0, "resistance": 0.6, "process_noise": fit_building.LEAST_NOISE}
+    detector = fit_building.builder(log.Ti.to_numpy())(draw)
+    _, status = detector.likelihood(log.Ti, {"heating": log.Ph, "outdoor": log.Ta})
+    assert not status.any()
 
 
 @pytest.mark.spot
