@@ -1,4 +1,5 @@
 import importlib.util
+import os
 from pathlib import Path
 
 import hypothesis
@@ -8,6 +9,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
+# Most of the suite's time goes on compiling small programs, which this shortens.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

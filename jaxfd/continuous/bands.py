@@ -41,7 +41,7 @@ def bands(refinement: Refinement, layout: Layout) -> list[Band]:
             if entered is not None and row != block.rows.start:
                 held = np.flatnonzero((entered == row).any(0))
                 held = held if len(held) else np.array([1])
-                nodes = slice(min(held[0], layout.size - 2), max(held[-1], 1) + 1)
+                nodes = slice(min(int(held[0]), layout.size - 2), max(int(held[-1]), 1) + 1)
             found.append(Band(range(row, row + 1), nodes))
     return found
 

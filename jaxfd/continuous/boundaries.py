@@ -17,7 +17,7 @@ MAX_BREAKS = 1024
 """The most fixed switches along one axis."""
 
 FIXED_SCAN, MOVING_SCAN = 2**16, 24
-"""The places at which switches are looked for: once along an axis, or at each step for each node."""
+"""The places searched for switches: once along an axis, or at each step for each node."""
 
 STEEP = 200
 """A sigmoid whose argument changes by more than this across the bounds counts as a switch."""
@@ -100,7 +100,7 @@ class Boundaries:
         return axes & np.isin(every, counted)[:, None], np.isin(every, counted[firsts])
 
     def _really_jumps(self, chosen: np.ndarray) -> bool:
-        """Whether the noise differs across these switches. Across `sign(d) * sqrt(|d|)` it does not."""
+        """Whether the noise differs across these switches, as `sign(d) * sqrt(|d|)` does not."""
         plant = self._plant
         if not len(chosen) or TRACED in self._programs[0].tags:
             return bool(len(chosen))

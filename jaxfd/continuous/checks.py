@@ -25,7 +25,7 @@ DEFECT = 2e-3
 
 
 class Verdict(NamedTuple):
-    """For each run: two statuses as in `Update`, whether it goes without a reading, and its mass."""
+    """For each run: the statuses of an `Update`, whether it has no usable reading, and its mass."""
 
     unusable: jax.Array
     fatal: jax.Array
@@ -97,7 +97,7 @@ def judge(
     )
 
 
-def first_of(*cases: tuple[jax.Array, Any]) -> jax.Array:
+def first_of(*cases: tuple[Any, Any]) -> jax.Array:
     """The status of the first condition that holds, or 0."""
     status = jnp.zeros((), jnp.int32)
     for holds, code in reversed(cases):

@@ -293,7 +293,7 @@ class Filter(ABC):
         if steps is not None and lead[-1:] != (steps,):
             raise ValueError(f"there are planned inputs of shape {lead} for {steps} steps")
         batch = np.broadcast_shapes(state.time.shape, lead[:-1])  # type: ignore[arg-type]
-        nothing = np.full((*batch, *lead[-1:], *self.system.reading_shape), np.nan)  # type: ignore[arg-type]
+        nothing = np.full((*batch, *lead[-1:], *self.system.reading_shape), np.nan)
         return self.run(nothing, us, state=state)
 
 

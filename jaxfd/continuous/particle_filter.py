@@ -209,7 +209,9 @@ class ParticleFilter(Filter):
         rows, modes = rows.reshape(len(weights), -1), jnp.repeat(targets, count)
         strata = modes[:, None] * refinement.rows + rows
         shape = len(plant.mode_probabilities), refinement.rows
-        masses = sum(_totals(weights, column, np.prod(shape)) for column in strata.T).reshape(shape)  # type: ignore[attr-defined]
+        masses = _totals(
+            jnp.repeat(weights, rows.shape[1]), strata.ravel(), np.prod(shape)
+        ).reshape(shape)
         own = weights.reshape(-1, count).sum(0).reshape(-1, *[1] * len(plant.state_shape))
         mean = (own * states).sum(0)
         summaries = {
@@ -281,7 +283,7 @@ def resample(
         count: the number of strata.
         size: how many to draw.
     """
-    fixed, even = jax.lax.stop_gradient(log_weights), 0.0
+    fixed, even = jax.lax.stop_gradient(log_weights), jnp.zeros_like(log_weights)
     for column in strata.T:
         # In logs, so that a stratum survives however small its mass is.
         top = jax.ops.segment_max(fixed, column, int(count))

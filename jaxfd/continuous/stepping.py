@@ -36,6 +36,7 @@ class Step:
 
     @full_precision
     def __call__(self, shared: Any, state: FilterState, common: Any, each: Any) -> Any:
+        """One step of a chunk, whose inputs are either in `common` or in `each`."""
         tables, skip, thresholds = shared
         readings, active, own = each
 

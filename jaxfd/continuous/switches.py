@@ -193,7 +193,7 @@ def _walk(jaxpr: Any, values: list, given: list[Tags]) -> Iterator[tuple[Switch,
         if name == "custom_vjp_call":
             raise ValueError(
                 "the model calls a function with no forward derivative, such as an adaptive ODE "
-                "solver, so a grid cannot be sized for it: take fixed steps, or use a ParticleFilter"
+                "solver, so no grid can be sized for it: take fixed steps, or use a ParticleFilter"
             )
         if name in _SEARCHES:
             if any(_is(jnp.floating, var) for var in eqn.outvars if id(var) in used) and _hides(

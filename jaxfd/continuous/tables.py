@@ -151,7 +151,9 @@ class Tables:
     def _from_bytes(self, leaves: tuple) -> Table:
         template = self._layout.plant.input_template
         arrays = [np.frombuffer(data, dtype).reshape(shape) for data, dtype, shape in leaves]
-        return self._compiled(jax.tree.structure(Cue(template, template, 0)).unflatten(arrays))
+        return self._compiled(
+            jax.tree.unflatten(jax.tree.structure(Cue(template, template, 0)), arrays)
+        )
 
     def for_log(self, cue: Cue) -> tuple[Table, np.ndarray] | None:
         """The tables of a log's distinct cues and each step's index among them, if they are few."""
