@@ -138,10 +138,11 @@ def breadth_first(table: np.ndarray, sinks: Sequence[str]) -> tuple[list[str], n
 
 def minimise(table: np.ndarray, sinks: int) -> np.ndarray:
     """Merge locations that no word tells apart (Moore). The last rows are the sinks."""
-    columns = distinct_rows(table.T)[0].T
+    columns = leaps = distinct_rows(table.T)[0].T
     classes = np.r_[np.zeros(len(table) - sinks), np.arange(1, sinks + 1)].astype(np.int32)
     while True:
-        _, finer = distinct_rows(np.column_stack([classes, classes[columns]]))
+        _, finer = distinct_rows(np.column_stack([classes, classes[columns], classes[leaps]]))
         if finer[-1] == classes[-1]:
             return classes[table[np.unique(classes, return_index=True)[1]]]
-        classes = finer
+        # Each letter repeated 2, 4, 8, ... times splits a long count in few rounds.
+        classes, leaps = finer, np.take_along_axis(leaps, leaps, axis=0)

@@ -1,4 +1,4 @@
-"""The only code that imports Spot: a script that reads one job as JSON and answers in JSON.
+"""The only code that imports Spot: a script that reads jobs as JSON and answers in JSON.
 
 Spot cannot be interrupted, and a short formula can ask it for 2^40 states. So it runs in a process
 of its own, under limits on memory and processor time. Nothing of jaxfd is imported here.
@@ -166,7 +166,7 @@ def restrict(kind: int, amount: int) -> None:
 
 
 def main() -> dict[str, Any]:
-    """Do the job on standard input."""
+    """Do the jobs on standard input."""
     job = json.load(sys.stdin)
     sys.path[:] = job["path"]
     try:
@@ -175,11 +175,12 @@ def main() -> dict[str, Any]:
         return {"missing": str(error)}
     restrict(resource.RLIMIT_CORE, 0)
     restrict(resource.RLIMIT_CPU, job["seconds"])
-    translator = Translator(job["conditions"])
+    translators = [Translator(each["conditions"]) for each in job["jobs"]]
     with suppress(FileNotFoundError):  # only Linux limits memory; elsewhere the time limit serves
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         restrict(resource.RLIMIT_AS, used + job["bytes"])
-    return translator.answer(job["parts"], job["max_states"])
+    pairs = zip(translators, job["jobs"], strict=True)
+    return {"answers": [one.answer(each["parts"], each["max_states"]) for one, each in pairs]}
 
 
 if __name__ == "__main__":

@@ -34,8 +34,8 @@ def split(outline: Outline, truth: np.ndarray) -> tuple[list[list[int]] | None, 
     """A table for the conjuncts that are safe and have a long bound, and the others for Spot."""
     timed: list[Outline] = []
     others: list[Outline] = []
-    for part in _conjuncts(outline):
-        (timed if longest(part) >= LONG and _is_safe(part)[True] else others).append(part)
+    for part in conjuncts(outline):
+        (timed if longest(part) >= LONG and is_safe(part)[True] else others).append(part)
     try:
         return expand(timed, truth) if timed else None, ["&", None, *others]
     except ValueError:  # Spot merges more states on the way, and takes many letters at once
@@ -57,21 +57,22 @@ def operand_signs(op: str, count: int) -> list[set[bool]]:
     return special.get(op, [{True, False} if op in ("<->", "xor") else {True}] * count)
 
 
-def _conjuncts(outline: Outline) -> list[Outline]:
+def conjuncts(outline: Outline) -> list[Outline]:
+    """The parts that must all hold, with G taken into each."""
     match outline:
         case ["&", _, *operands]:
-            return [part for operand in operands for part in _conjuncts(operand)]
+            return [part for operand in operands for part in conjuncts(operand)]
         case ["G", [0, None], operand]:
-            return [["G", [0, None], part] for part in _conjuncts(operand)]
+            return [["G", [0, None], part] for part in conjuncts(operand)]
     return [outline]
 
 
-def _is_safe(outline: Outline) -> dict[bool, bool]:
+def is_safe(outline: Outline) -> dict[bool, bool]:
     """Whether a formula (True) and its negation (False) are free of unbounded eventualities."""
     if isinstance(outline, int):
         return {True: True, False: True}
     op, bounds, *operands = outline
-    below = list(zip(map(_is_safe, operands), operand_signs(op, len(operands)), strict=True))
+    below = list(zip(map(is_safe, operands), operand_signs(op, len(operands)), strict=True))
     endless = bounds is not None and op != "X" and bounds[1] is None
     return {
         sign: not (endless and (op in ("F", "U")) == sign)
@@ -80,10 +81,10 @@ def _is_safe(outline: Outline) -> dict[bool, bool]:
     }
 
 
-def expand(conjuncts: list[Outline], truth: np.ndarray) -> list[list[int]]:
+def expand(parts: list[Outline], truth: np.ndarray) -> list[list[int]]:
     """The next state for each state and letter, or -1, given the truth (letters, conditions)."""
     expansion = _Expansion(truth)
-    whole = expansion.term(["X", [0, None], ["&", None, *conjuncts]], True)
+    whole = expansion.term(["X", [0, None], ["&", None, *parts]], True)
     states: list[State] = [[{(whole[1], 0): 0}]]
     index = {_key(states[0]): 0, _key([]): -1}
     rows = []

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxfd.logic import limits
-from jaxfd.logic.alphabet import Constants, build_alphabet
+from jaxfd.logic.alphabet import Constants, build_alphabet, distinct_rows
 from jaxfd.logic.guards import guard_text
 from jaxfd.logic.machine import (
     BROKEN,
@@ -25,8 +25,9 @@ from jaxfd.logic.machine import (
     minimise,
 )
 from jaxfd.logic.predicates import evaluate
+from jaxfd.logic.products import Factor, conjunction, side_by_side, with_sinks
 from jaxfd.logic.syntax import TEMPORAL, ZERO, Node, is_temporal, names, parse, show, walk
-from jaxfd.logic.timers import longest, operand_signs, split
+from jaxfd.logic.timers import conjuncts, is_safe, longest, operand_signs, split
 
 _INSTALL = (
     "compiling a formula needs Spot: install it with `conda install -c conda-forge spot` (the "
@@ -70,8 +71,7 @@ def _compile(source: Source, constants: Constants) -> Machine:
     conditions: dict[Node, int] = {}
     outlines = {part: _outline(tree, conditions, constants) for part, tree in trees.items()}
     alphabet, truth = build_alphabet(list(conditions), constants, source["exclusive"])
-    columns = tuple("".join(column) for column in np.where(truth.T, "1", "0"))
-    answer = _solve(json.dumps(outlines), columns)
+    answer = _solve(json.dumps(outlines), _columns(truth))
     if "lasso" in answer:
         letters = np.arange(len(truth))
         prefix, cycle = (
@@ -85,6 +85,7 @@ def _compile(source: Source, constants: Constants) -> Machine:
             f"{prefix + ', then ' if prefix else ''}forever {cycle}",
             answer["part"],
         )
+    alphabet = alphabet.renamed(answer["column"])
     return assemble(source, constants, alphabet, answer["locations"], answer["table"])
 
 
@@ -156,32 +157,69 @@ def _solve(outlines_text: str, conditions: tuple[str, ...]) -> dict[str, Any]:
     """The locations and table of a formula and its assumption, or the lasso that forbids them."""
     if importlib.util.find_spec("spot") is None:
         raise ImportError(_INSTALL)
-    outlines, letters = json.loads(outlines_text), len(conditions[0])
+    outlines = dict(sorted(json.loads(outlines_text).items()))
     truth = np.array([list(column) for column in conditions]).T == "1"
-    parts = {part: split(outline, truth) for part, outline in sorted(outlines.items())}
-    # Spot's time to minimise a chain grows as the square of its length.
-    extra = 10 * max(map(longest, outlines.values())) ** 2 // limits.MAX_BOUND**2
-    answer = _ask_spot(
-        parts=parts,
-        conditions=conditions,
-        max_states=min(limits.MAX_LOCATIONS, limits.MAX_TABLE // letters),
-        seconds=limits.SPOT_SECONDS + extra,
-        bytes=limits.SPOT_BYTES,
-    )
-    if "lasso" in answer:
-        return answer
-    if "assume" in parts:
-        table = _with_assumption(np.array(answer["formula"]), np.array(answer["assume"]))
-        locations, table = breadth_first(minimise(table, sinks=2), [FAULT, BROKEN])
+    # Spot is slow on a product over many letters, so it takes safe conjuncts one at a time.
+    apart = [{part: each} for part, outline in outlines.items() for each in conjuncts(outline)]
+    answers = None
+    if len(apart) > 1 and all(is_safe(outline)[True] for outline in outlines.values()):
+        with suppress(ValueError):  # One may be too large alone, and be cut down by the others.
+            answers, columns = _translate(apart, truth)
+    if answers is None:
+        answers, columns = _translate([outlines], truth)
+    if "lasso" in answers[0]:
+        example = np.unique(columns[0], return_index=True)[1]
+        return answers[0] | {"lasso": [example[part] for part in answers[0]["lasso"]]}
+    factors = [
+        (part, Factor(np.array(table, np.int32), column))
+        for answer, column in zip(answers, columns, strict=True)
+        for part, table in answer.items()
+    ]
+    whole = conjunction(factor for _, factor in factors)
+    if "assume" in outlines:
+        assumed = conjunction(factor for part, factor in factors if part == "assume")
+        if (assumed.table[0] < 0).all():
+            raise ValueError("the assumption can never hold, so no fault would ever be reported")
+        whole = side_by_side(whole, assumed)  # When the first rejects, the second says why.
+        locations, table = breadth_first(minimise(with_sinks(whole.table, 2), 2), [FAULT, BROKEN])
     else:
-        table = np.array([*answer["formula"], [-1] * letters], np.int32)
-        locations, table = breadth_first(table % len(table), [FAULT])
+        locations, table = breadth_first(with_sinks(whole.table, 1), [FAULT])
     limits.check_size(*table.shape)
-    return {"locations": locations, "table": table}
+    return {"locations": locations, "table": table, "column": whole.column}
 
 
-def _ask_spot(**job: Any) -> dict[str, Any]:
-    """The answer of `spot_process` to a job."""
+def _translate(jobs: list[dict[str, Any]], truth: np.ndarray) -> tuple[list[Any], list[Any]]:
+    """Spot's answer to each job, over the letters that it tells apart, and each letter's column."""
+    tasks, columns = [], []
+    for outlines in jobs:
+        own, column = distinct_rows(truth & _used(list(outlines.values()), truth.shape[1]))
+        parts = {part: split(outline, own) for part, outline in outlines.items()}
+        most = min(limits.MAX_LOCATIONS, limits.MAX_TABLE // len(own))
+        tasks.append({"parts": parts, "conditions": _columns(own), "max_states": most})
+        columns.append(column)
+    # Spot's time to minimise a chain grows as the square of its length.
+    bound = max(longest(outline) for outlines in jobs for outline in outlines.values())
+    seconds = limits.SPOT_SECONDS + 10 * bound**2 // limits.MAX_BOUND**2
+    return _ask_spot(jobs=tasks, seconds=seconds, bytes=limits.SPOT_BYTES), columns
+
+
+def _used(outlines: list[Any], count: int) -> np.ndarray:
+    """Which of so many conditions stand in the outlines."""
+    used = np.zeros(count, bool)
+    for outline in outlines:
+        if isinstance(outline, int):
+            used[outline] = True
+        else:
+            used |= _used(outline[2:], count)
+    return used
+
+
+def _columns(truth: np.ndarray) -> tuple[str, ...]:
+    return tuple("".join(column) for column in np.where(truth.T, "1", "0"))
+
+
+def _ask_spot(**job: Any) -> list[dict[str, Any]]:
+    """The answers of `spot_process` to its jobs."""
     command = [sys.executable, "-P", "-S", str(Path(__file__).with_name("spot_process.py"))]
     text = json.dumps({**job, "path": list(map(str, sys.path))})
     done = subprocess.run(command, input=text, capture_output=True, text=True)
@@ -189,26 +227,7 @@ def _ask_spot(**job: Any) -> dict[str, Any]:
         raise ValueError(f"Spot cannot compile this formula: {done.stderr.strip()[-200:]}")
     if done.returncode:
         raise limits.too_large()
-    answer: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+    answer = json.loads(done.stdout.splitlines()[-1])
     if "missing" in answer:
         raise ImportError(f"{_INSTALL} ({answer['missing']})")
-    return answer
-
-
-def _with_assumption(both: np.ndarray, assumed: np.ndarray) -> np.ndarray:
-    """Follow `formula & A` and `A` together. When the first rejects, the second says why."""
-    if (assumed < 0).all():
-        raise ValueError("the assumption can never hold, so no fault would ever be reported")
-    pairs, rows = [(0, 0)], []
-    index = {(0, 0): 0}
-    for first, second in pairs:
-        row = []
-        for pair in zip(both[first].tolist(), assumed[second].tolist(), strict=True):
-            if min(pair) >= 0 and pair not in index:
-                index[pair] = len(pairs)
-                pairs.append(pair)
-            row.append(-1 if pair[1] < 0 else -2 if pair[0] < 0 else index[pair])
-        rows.append(row)
-        limits.check_size(len(pairs), len(row))
-    table = np.array([*rows, [-2] * both.shape[1], [-1] * both.shape[1]], np.int32)
-    return table % len(table)
+    return answer["answers"]

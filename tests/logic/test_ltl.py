@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxfd as fd
-from jaxfd.logic import timers, translate
+from jaxfd.logic import limits, timers, translate
 from tests.logic import reference
 
 pytestmark = [pytest.mark.spot, pytest.mark.filterwarnings("ignore:this requirement can never")]
@@ -61,6 +61,36 @@ def test_timers_and_spot_agree_on_unbounded_operators(text, monkeypatch):
     monkeypatch.setattr(timers, "LONG", 0)
     monkeypatch.setattr(translate, "_solve", translate._solve.__wrapped__)
     assert fd.ltl(text).fingerprint == expected
+
+
+def test_conjuncts_one_at_a_time_equal_them_all_at_once(monkeypatch):
+    monkeypatch.setattr(translate, "_solve", translate._solve.__wrapped__)
+    cases = [
+        ("G(a -> X[2] b) & G(c -> F[0..1] !b) & G(b -> X c)", None),
+        ("G(a -> X b) & G(a -> X !b) & (c W b)", "G(c -> X !c) & G(b -> X[2] c)"),
+        ("G(a -> F[0..20] b) & G(b -> G[1..3] !b) & X !a", "G(a -> X a)"),
+    ]
+    apart = [fd.ltl(text, assume=assume).fingerprint for text, assume in cases]
+    monkeypatch.setattr(translate, "conjuncts", lambda outline: [outline])
+    assert [fd.ltl(text, assume=assume).fingerprint for text, assume in cases] == apart
+
+
+def test_many_ordinary_conjuncts_compile():
+    nexts = fd.ltl(" & ".join(f"G(a{i} -> X b{i})" for i in range(7)))
+    assert len(nexts.locations) == 2**7 + 1
+    parts = (f"G(0 < x{i} < 9) & G(x{i} > 3 -> F[0..2] ok{i})" for i in range(6))
+    dozen = fd.ltl(" & ".join(parts))
+    assert len(dozen.locations) == 3**6 + 1
+    calm = {f"{name}{i}": [1] * 4 for name in ("x", "ok") for i in range(6)}
+    late = calm | {"x4": [1, 5, 1, 1], "ok4": [0] * 4}
+    assert path(dozen, **calm) == ["l0"] * 4
+    assert path(dozen, **late).index("fault") == 3
+
+
+def test_a_conjunct_that_is_too_large_alone_is_cut_down_by_another(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_LOCATIONS", 100)
+    spaced = fd.ltl("G(a -> X[7] b) & G(a -> G[1..7] !a)")
+    assert len(spaced.locations) == 9
 
 
 def test_before_is_the_papers():
