@@ -9,11 +9,12 @@ import numpy as np
 
 import jaxfd as fd
 from jaxfd.cli.output import plural
-from jaxfd.cli.plants import configure_plant, for_each, names, numbers, on_plant, read_plant
+from jaxfd.cli.plants import configure_plant, for_each, names, numbers, read_plant
 from jaxfd.cli.replay import Columns, Replay, configure_log, describe, shortest
 from jaxfd.core.status import Status
 from jaxfd.events.automaton import suggest
 from jaxfd.events.logs import NOTHING
+from jaxfd.events.sensor import on_plant
 from jaxfd.io.readers import Entry, LogFormat, SymbolReader
 
 HELP = "count the special events of an event plant, from a log of its sensors' symbols"

@@ -3,9 +3,8 @@
 import argparse
 import csv
 import warnings
-from collections.abc import Mapping
 
-from jaxfd.events import Automaton, Sensor
+from jaxfd.events import Automaton
 from jaxfd.io.automata import AssumedProbabilities, read_automaton
 from jaxfd.io.table import clean
 
@@ -58,12 +57,3 @@ def read_plant(path: str, args: argparse.Namespace) -> Automaton:
                 f"{path} has no probabilities. Add them, or pass --uniform to make each state's "
                 "transitions equally likely"
             ) from None
-
-
-def on_plant(sensors: Mapping[str, Sensor], plant: Automaton) -> dict[str, Sensor]:
-    """The sensors that see any of the plant's events. One table may serve several plants."""
-    events = set(plant.events)
-    found = {name: sensor for name, sensor in sensors.items() if events & set(sensor.events)}
-    if not found:
-        raise ValueError("no sensor sees an event of the plant. Check the events' names")
-    return found

@@ -6,7 +6,8 @@ import jax
 
 import jaxfd as fd
 from jaxfd.cli.output import DONE, VERSION, plural, printable, protect, staged, to_json
-from jaxfd.cli.plants import configure_plant, for_each, names, numbers, on_plant, read_plant
+from jaxfd.cli.plants import configure_plant, for_each, names, numbers, read_plant
+from jaxfd.events.sensor import on_plant
 from jaxfd.io.table import format_row
 
 HELP = "choose the sensors that count an event plant's special events best for their cost"

@@ -38,11 +38,13 @@ class WindowDiagnoser:
 
     Args:
         plant: the automaton. Its probabilities and those of the sensors may be traced.
-        sensors: the sensors in use. An event without one is silent.
+        sensors: the sensors in use. An event without one is silent. Of a dict, such as a table
+            that serves several plants, those on no event of this plant are left out.
         special: the event to count, or a list of events to count separately. With None, the
             diagnoser only gives likelihoods and samples.
         tolerance: α, between 0 and 1: one, a list, or `{special event: α}`.
         on_error: what a symbol that the model rules out does to `run`: "raise", "nan" or "skip".
+            An unknown name is refused under "raise", and is otherwise such a symbol.
 
     Example:
         >>> pump = fd.Automaton([
@@ -52,7 +54,7 @@ class WindowDiagnoser:
         >>> ear = fd.Sensor("ear", ["hum", "drip"], miss=0.05, confuse=0.01)
         >>> counter = fd.WindowDiagnoser(pump, [ear], special="leak", tolerance=0.25)
         >>> counter.run(["hum", "drip", "hum"]).count.tolist()
-        [0.0, 1.0, 1.0]
+        [0, 1, 1]
 
     Reference:
         Lin, Garcia and Yoo (2011), equations (7)-(13).
@@ -102,13 +104,14 @@ class WindowDiagnoser:
 
     def step(self, state: CounterState, symbol: Any) -> tuple[CounterState, CounterStep]:
         """Take one symbol, live. One that the model rules out is skipped, and `status` says so."""
-        index = self._alphabet.encode_one(symbol)
+        index = self._alphabet.encode_one(symbol, strict=self.on_error == "raise")
         result = self._live and self._live(state, index)
         if not result:
             self._need_special()
             result = window.skipping_step(self.matrices, self._tolerance, state, jnp.int32(index))
             if self._live and not is_traced(result):
                 result = jax.device_get(result)
+            result = result[0], result[1]._replace(count=window.whole(result[1].count))
         return result
 
     def reset(self, state: CounterState) -> CounterState:
@@ -135,7 +138,7 @@ class WindowDiagnoser:
         """
         check_on_error(policy := on_error or self.on_error)
         self._need_special()
-        symbols = self._alphabet.encode(logs, lengths)
+        symbols = self._alphabet.encode(logs, lengths, strict=policy == "raise")
         shared = self.matrices, self._tolerance, np.bool_(policy == "skip")
         first = self.init() if state is None else self._own(state, symbols)
         state, (steps, log_likelihood) = window.scan(window.batch_step, shared, first, symbols)
@@ -145,7 +148,8 @@ class WindowDiagnoser:
         p_fault, count = (
             values.transpose(*range(len(axes), values.ndim), *axes) for values in steps[:2]
         )
-        return CounterTrace(p_fault, count, steps.status, window.total(log_likelihood), state)
+        count, log_likelihood = window.whole(count), window.total(log_likelihood)
+        return CounterTrace(p_fault, count, steps.status, log_likelihood, state)
 
     def likelihood(self, logs: Any, *, lengths: Any = None) -> tuple[Any, Any]:
         """The log-probability that the sensors' first reports are the log, and a status.

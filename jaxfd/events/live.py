@@ -53,4 +53,4 @@ def _step(
     exponent = np.frexp(phi[0, :slots, 0])[1]
     mass = np.ldexp(phi[:, :slots], -exponent[:, None]).astype(dtype)
     state = CounterState(Belief(mass, exponent, np.int32(symbol)), count, _ZERO, _ZERO)
-    return state, CounterStep(p_fault, count.astype(dtype), _ZERO)
+    return state, CounterStep(p_fault, count.copy(), _ZERO)

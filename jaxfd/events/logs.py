@@ -19,7 +19,7 @@ class Alphabet:
     """The symbols of the sensors in use.
 
     An event of the plant that none of them reports has the index `len(symbols)`, which the model
-    rules out. Any other name is a mistake in the log.
+    rules out. So has any other name, unless `strict` refuses it as a mistake in the log.
     """
 
     def __init__(self, symbols: tuple[str, ...], events: tuple[str, ...]):
@@ -27,9 +27,9 @@ class Alphabet:
         self.index = dict.fromkeys(events, len(symbols)) | {y: i for i, y in enumerate(symbols)}
         self.numbered = any(name.lstrip("-").isdigit() for name in self.index)
 
-    def encode(self, logs: Any, lengths: Any = None) -> Any:
+    def encode(self, logs: Any, lengths: Any = None, strict: bool = True) -> Any:
         """Indices of shape ([runs,] time), with `NOTHING` past each log's length."""
-        indices = self._indices(logs)
+        indices = self._indices(logs, strict)
         if indices.ndim not in (1, 2):
             raise ValueError("give a log of symbols or a batch of logs. For one symbol, use step")
         if indices.ndim == 2 and not len(indices):
@@ -43,7 +43,7 @@ class Alphabet:
             raise ValueError(f"give each log one length, a whole number from 0 to {time}")
         return xp.where(np.arange(time) < lengths[..., None], indices, NOTHING)
 
-    def encode_one(self, symbol: Any) -> Any:
+    def encode_one(self, symbol: Any, strict: bool) -> Any:
         """The index of one symbol."""
         if isinstance(symbol, str) and symbol in self.index:
             return self.index[symbol]
@@ -52,10 +52,11 @@ class Alphabet:
             return int(symbol)
         if np.ndim(symbol):
             raise ValueError("step takes one symbol. For a log, use run")
-        index = self._indices(symbol[None] if isinstance(symbol, jax.Array) else [symbol])[0]
+        log = symbol[None] if isinstance(symbol, jax.Array) else [symbol]
+        index = self._indices(log, strict)[0]
         return index if is_traced(index) else int(index)
 
-    def _indices(self, logs: Any, run: int | None = None) -> Any:
+    def _indices(self, logs: Any, strict: bool, run: int | None = None) -> Any:
         logs = list(logs) if isinstance(logs, Iterator) else logs
         if is_traced(logs):
             indices = jnp.nan_to_num(jnp.asarray(logs), nan=NOTHING).astype(jnp.int32)
@@ -71,11 +72,11 @@ class Alphabet:
         typed = hasattr(logs, "dtype")
         ragged = not typed or (logs.dtype == object and logs.ndim == 1)
         if ragged and run is None and _is_sequence(next(iter(logs), None)):
-            return _pad([self._indices(log, i) for i, log in enumerate(logs)])
+            return _pad([self._indices(log, strict, i) for i, log in enumerate(logs)])
         values = np.asarray(logs) if typed else np.array(list(logs), object)
         if values.dtype.kind in "iuf":
             return self._numbers(values, trusted=isinstance(logs, jax.Array))
-        return self._names(values, run)
+        return self._names(values, strict, run)
 
     def _numbers(self, values: np.ndarray, trusted: bool) -> np.ndarray:
         given = values == values
@@ -93,7 +94,7 @@ class Alphabet:
             )
         return values.astype(np.int32)
 
-    def _names(self, values: np.ndarray, run: int | None) -> np.ndarray:
+    def _names(self, values: np.ndarray, strict: bool, run: int | None) -> np.ndarray:
         try:
             place, distinct = pd.factorize(values.ravel())
         except TypeError:
@@ -106,6 +107,8 @@ class Alphabet:
                 indices[i] = self._numbers(np.array([name]), trusted=False)[0]
             elif (name := str(name)) in self.index:
                 indices[i] = self.index[name]
+            elif name and not strict:
+                indices[i] = len(self.symbols)
             elif name:
                 *batch, step = np.unravel_index(np.argmax(place == i), values.shape)
                 run = int(batch[0]) if batch else run

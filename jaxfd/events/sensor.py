@@ -1,5 +1,6 @@
 """Unreliable sensors: the output function b(σ, y) of equations (2) and (3)."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -149,7 +150,11 @@ class Platform:
 
     def __init__(self, plant: Automaton, sensors: Sensors):
         if isinstance(sensors, Mapping):
-            sensors = sensors.values()
+            used = on_plant(sensors, plant)
+            if idle := ", ".join(str(name) for name in sensors if name not in used):
+                message = f"the plant has none of the events of {idle}, which are left out"
+                warnings.warn(message, stacklevel=3)
+            sensors = used.values()
         self.sensors = (sensors,) if isinstance(sensors, Sensor) else tuple(sensors)
         _check_placement(plant, self.sensors)
         self.symbols = tuple(dict.fromkeys(y for sensor in self.sensors for y in sensor.symbols))
@@ -166,6 +171,15 @@ class Platform:
             self.silence = _put(self.silence, rows, sensor.silence)
             self.possible[block] = can_happen(sensor.table)
             self.silent[rows], self.watched[rows] = can_happen(sensor.silence), True
+
+
+def on_plant(sensors: Mapping[str, Sensor], plant: Automaton) -> dict[str, Sensor]:
+    """The sensors that see any of the plant's events. One table may serve several plants."""
+    events = set(plant.events)
+    found = {name: sensor for name, sensor in sensors.items() if events & set(sensor.events)}
+    if sensors and not found:
+        raise ValueError("no sensor sees an event of the plant. Check the events' names")
+    return found
 
 
 def _put(array: Any, where: Any, values: Any) -> Any:

@@ -40,8 +40,8 @@ class CounterTrace(NamedTuple):
     Attributes:
         p_fault: the probability that the special event has happened since the count last rose,
             before any reset. Its axes are ([special event,] [tolerance,] [run,] time).
-        count: the count after each symbol, with the same axes. It is a float, since it is NaN
-            once a run has failed. Past the end of a log it stays as it was.
+        count: the count after each symbol, with the same axes. Past the end of a log it stays as
+            it was. These are integers, or floats if traced or if a failed run needs NaN.
         status: a `Status` for each ([run,] time).
         log_likelihood: the log-probability of the symbols that were used, for each run.
         state: the state after the last symbol, to go on from.
@@ -71,6 +71,11 @@ def scan(step: Any, shared: Any, state: Any, symbols: Any) -> tuple[Any, Any]:
 def total(terms: Any) -> Any:
     """The sum over time, in float64 on the host."""
     return terms.sum(-1) if is_traced(terms) else terms.sum(-1, np.float64)
+
+
+def whole(count: Any) -> Any:
+    """Counts as integers, unless they are traced or some are NaN."""
+    return count if is_traced(count) or np.isnan(count).any() else count.astype(np.int32)
 
 
 start = jax.jit(phi.start, static_argnums=1)

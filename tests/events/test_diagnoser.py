@@ -194,6 +194,29 @@ def test_a_symbol_out_of_order_is_impossible(engine):
     assert live(counter, ["tick", "tick", "tock"]).count.tolist() == [0, 0, 1]
 
 
+def test_counts_are_integers_until_a_run_fails(counter, case):
+    log = [*case.symbol[:200], None]
+    for result in counter.run(log), counter.run(log, on_error="skip"), live(counter, log):
+        assert result.count.dtype == np.int32
+        assert len(range(result.count[-1])) == case["count"][199] > 0
+
+
+def test_an_unknown_name_follows_a_lenient_policy(counter, case):
+    good = list(case.symbol[:20])
+    bad, expected = [*good[:3], "#garbled", *good[3:]], counter.run(good).p_fault
+    lenient = fd.WindowDiagnoser(counter.plant, counter.sensors, "f1", on_error="skip")
+    for result in lenient.run(bad), live(lenient, bad):
+        assert np.flatnonzero(result.status).tolist() == [3]
+        np.testing.assert_allclose(np.delete(result.p_fault, 3), expected, atol=1e-6)
+    assert np.isnan(counter.run(bad, on_error="nan").count).tolist() == [False] * 3 + [True] * 18
+
+
+def test_a_table_may_hold_the_sensors_of_another_line(counter):
+    table = {sensor.name: sensor for sensor in [*counter.sensors, *sensors("s31")]}
+    with pytest.warns(UserWarning, match="s31, which are left out"):
+        assert fd.WindowDiagnoser(counter.plant, table, "f1").fingerprint == counter.fingerprint
+
+
 def test_logs_come_in_many_forms(counter, case):
     log = list(case.symbol[:20])
     expected = counter.encode(log).tolist()
@@ -215,7 +238,7 @@ def test_names_like_numbers_are_never_taken_for_indices():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda c: c.run(["s15.low", "s15.lwo"], on_error="skip"), "step 1.*mean 's15.low'"),
+        (lambda c: c.run(["s15.low", "s15.lwo"]), "step 1.*mean 's15.low'"),
         (lambda c: c.step(c.init(), "s15.lwo"), "neither a symbol"),
         (lambda c: c.run("s15.low"), "use step"),
         (lambda c: c.run(np.zeros((0, 4), int)), "batch is empty"),
