@@ -84,7 +84,9 @@ class Boundaries:
     def _probe(self, soft: np.ndarray, traced: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The axes that each switch depends on, and whether it differs from all before it."""
         rng, dimensions = np.random.default_rng(0), len(self._bounds)
-        base, other = rng.uniform(*self._bounds.T, (2, PROBES, 1, dimensions))
+        base, other = rng.uniform(
+            self._bounds[:, 0], self._bounds[:, 1], (2, PROBES, 1, dimensions)
+        )
         xs = np.where(np.eye(dimensions + 1, dimensions, -1), other, base).astype(default_float())
         us = jax.tree.map(lambda like: arbitrary(rng, like, PROBES), self._input)
         constants = [program.stand_ins(rng, PROBES) for program in self._programs]
@@ -114,7 +116,9 @@ class Boundaries:
             outline = jnp.concatenate([humps(noise).reshape(2, -1) for noise in noises], 1)
             return self._programs[0].evaluate(x, u)[0][chosen], outline
 
-        ends = np.random.default_rng(0).uniform(*self._bounds.T, (2, PROBES, len(self._bounds)))
+        ends = np.random.default_rng(0).uniform(
+            self._bounds[:, 0], self._bounds[:, 1], (2, PROBES, len(self._bounds))
+        )
         with jax.core.eval_context():
             at = jax.jit(jax.vmap(look))
             labels = np.asarray(at(ends[0])[0])
@@ -146,7 +150,9 @@ class Boundaries:
         hair = 4 * np.finfo(default_float()).eps * max(abs(low), abs(high))
         gaps = np.array([[low, high]])
         while len(gaps) and np.ptp(gaps, axis=1).max() > hair:
-            places = np.linspace(*gaps.T, FIXED_SCAN // len(gaps), axis=1).astype(default_float())
+            places = np.linspace(
+                gaps[:, 0], gaps[:, 1], FIXED_SCAN // len(gaps), axis=1, dtype=default_float()
+            )
             with jax.core.eval_context():
                 labels = np.asarray(labels_at(np.resize(places, FIXED_SCAN)))[: places.size]
             run, at = np.nonzero(np.diff(labels.reshape(*places.shape, -1), axis=1).any(-1))

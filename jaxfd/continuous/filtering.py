@@ -95,7 +95,7 @@ class Filter(ABC):
 
     def _initial(self, runs: np.ndarray) -> FilterState:
         self._check_precision()
-        counts = [np.zeros(len(runs), np.int32)] * 3
+        counts: list[Any] = [np.zeros(len(runs), np.int32)] * 3
         return FilterState(self._start(runs), logs.no_inputs(self.system, runs.shape), *counts)
 
     def step(self, state: FilterState, y: Any, u: Any = None) -> tuple[FilterState, Trace]:

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
+from numpyro.distributions import Distribution as Noise
 from numpyro.distributions import constraints
 
 from jaxfd.core.arrays import default_float
 
-Noise = dist.Distribution
-Sensors = Noise | Sequence[Noise]
+Sensors: TypeAlias = Noise | Sequence[Noise]
 
 _MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
 _GAUSSIAN = (dist.Normal, dist.MultivariateNormal)
@@ -135,7 +135,7 @@ def _summary(noise: Noise) -> jax.Array:
     elif type(plain) is dist.MultivariateStudentT:
         middle, width = plain.loc, jnp.linalg.norm(plain.scale_tril, axis=-1)
     elif isinstance(plain, dist.CategoricalProbs | dist.CategoricalLogits):
-        middle, width = jnp.argmax(plain.probs, -1), 1.0
+        middle, width = jnp.argmax(plain.probs, -1), jnp.ones(())
     else:
         try:
             middle, width = plain.mean, jnp.sqrt(plain.variance)
@@ -151,8 +151,7 @@ def humps(noise: Noise) -> jax.Array:
     """The centre and the width of each part of a mixture, of shape (2, parts, *shape)."""
     plain = bare(noise)
     if isinstance(plain, dist.MixtureGeneral):
-        found = [_widen(humps(part), noise) for part in plain.component_distributions]
-        return jnp.concatenate(found, 1)
+        return jnp.concatenate([_widen(humps(p), noise) for p in plain.component_distributions], 1)
     if isinstance(plain, dist.MixtureSameFamily):
         found = jnp.moveaxis(humps(plain.component_distribution), plain.mixture_dim, 1)
         return _widen(found.reshape(2, -1, *found.shape[3:]), noise)

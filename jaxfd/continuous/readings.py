@@ -18,9 +18,8 @@ def parts(sensors: Sensors) -> list[Noise]:
 
 def reading_shape(sensors: Sensors) -> tuple[int, ...]:
     """The shape of one reading."""
-    if isinstance(sensors, tuple | list):
-        return (sum(math.prod(part.shape()) for part in sensors),)
-    return sensors.shape()
+    shapes = [part.shape() for part in parts(sensors)]
+    return (sum(map(math.prod, shapes)),) if isinstance(sensors, tuple | list) else shapes[0]
 
 
 def _columns(sensors: Sensors) -> list[np.ndarray]:

@@ -134,6 +134,6 @@ def _block(monitor: Monitor | None, start: int, modes: int, fault_modes: tuple[i
         table, fault, broken = np.array([[0]]), None, None
     tables = np.repeat(table[None], modes, 0).astype(np.int32)
     for mode in fault_modes:
-        tables[mode, np.arange(len(table)) != broken] = fault
+        tables[mode, np.arange(len(table)) != broken] = np.asarray(fault)
     fault, broken = (None if row is None else start + row for row in (fault, broken))
     return Block(monitor, range(start, start + len(table)), start + tables, fault, broken)

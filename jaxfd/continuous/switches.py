@@ -114,7 +114,9 @@ class Program:
         self, x: jax.Array, u: Any, constants: list | None = None
     ) -> tuple[jax.Array, jax.Array]:
         """The label and the margin of each switch."""
-        found = list(self._walk(self.constants if constants is None else constants, x, u))
+        found: list[Any] = list(
+            self._walk(self.constants if constants is None else constants, x, u)
+        )
         labels, margins = (
             jnp.concatenate([jnp.zeros(0)] + [jnp.ravel(row[i]).astype(float) for row in found])
             for i in (1, 2)

@@ -113,17 +113,17 @@ class Plant:
                 return
             except (TypeError, IndexError, KeyError) as error:
                 failures.append(error)
-        error = failures[0]
+        first = failures[0]
         remedy = (
             "Use jnp.where in place of `if`, and jax.numpy in place of math or NumPy"
-            if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+            if isinstance(first, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
             else "Check `initial`, and give the shape of one input as `example_input`"
         )
         raise ValueError(
             f"the model fails on a state of shape {self.state_shape} and the input "
-            f"{self.example_input!r}, with {type(error).__name__}: {str(error).splitlines()[0]}. "
+            f"{self.example_input!r}, with {type(first).__name__}: {str(first).splitlines()[0]}. "
             f"{remedy}"
-        ) from error
+        ) from first
 
     def _check(self, x: jax.Array, u: Any) -> None:
         for transition in self.transitions:

@@ -100,7 +100,7 @@ def _compiled(function: Callable, shared: Any, batched: Any) -> Any:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _sharded(function: Callable, mesh: Mesh, shared: Any, batched: Any) -> Any:
-    specs = {"in_specs": (_ALL, _SPLIT), "out_specs": _SPLIT}
+    specs: dict[str, Any] = {"in_specs": (_ALL, _SPLIT), "out_specs": _SPLIT}
     return jax.shard_map(function, mesh=mesh, check_vma=False, **specs)(shared, batched)
 
 

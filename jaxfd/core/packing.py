@@ -14,7 +14,8 @@ class _Packing:
     """Where each leaf of a pytree lies in one vector. Integers and Booleans keep their bits."""
 
     def __init__(self, example: Any) -> None:
-        leaves, self._structure = jax.tree.flatten(example)
+        leaves = jax.tree.leaves(example)
+        self._structure: Any = jax.tree.structure(example)
         self._float = default_float()
         self._int = np.dtype(f"i{self._float.itemsize}")
         ends = np.cumsum([leaf.size for leaf in leaves]).tolist()
