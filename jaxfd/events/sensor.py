@@ -17,6 +17,9 @@ from jaxfd.events.automaton import (
     can_happen,
 )
 
+MAX_TABLE = 2**24
+"""The most entries of b(event, symbol), for one sensor and for all on a plant."""
+
 
 class Sensor:
     """A sensor that reports some of a plant's events, but may miss or confuse them.
@@ -46,6 +49,7 @@ class Sensor:
     ):
         self._name(name, as_names(events), cost)
         self.symbols = self.events
+        _check_size(self.events, self.symbols)
         self.miss, self.confuse = miss, confuse
         if np.ndim(miss) or np.ndim(confuse):
             raise ValueError(
@@ -89,6 +93,7 @@ class Sensor:
                 f"sensor {name!r} needs named symbols. Leave silence out: it is the rest of a row"
             )
         sensor.symbols, sensor.miss, sensor.confuse = as_names(symbols), None, None
+        _check_size(sensor.events, sensor.symbols)
         sensor.table = as_floats([[row.get(y, 0.0) for y in symbols] for row in table.values()])
         rest = 1 - sensor.table.sum(1)
         if is_traced(rest):
@@ -158,6 +163,7 @@ class Platform:
         self.sensors = (sensors,) if isinstance(sensors, Sensor) else tuple(sensors)
         _check_placement(plant, self.sensors)
         self.symbols = tuple(dict.fromkeys(y for sensor in self.sensors for y in sensor.symbols))
+        _check_size(plant.events, self.symbols)
         column = {symbol: i for i, symbol in enumerate(self.symbols)}
         self.table: Any = np.zeros((len(plant.events), len(self.symbols)))
         self.silence: Any = np.ones(len(plant.events))
@@ -180,6 +186,14 @@ def on_plant(sensors: Mapping[str, Sensor], plant: Automaton) -> dict[str, Senso
     if sensors and not found:
         raise ValueError("no sensor sees an event of the plant. Check the events' names")
     return found
+
+
+def _check_size(events: tuple[str, ...], symbols: tuple[str, ...]) -> None:
+    if len(events) * len(symbols) > MAX_TABLE:
+        raise ValueError(
+            f"{len(events):,} events times {len(symbols):,} symbols is past the limit of "
+            f"{MAX_TABLE:,}. Give one name to events that need not be told apart"
+        )
 
 
 def _put(array: Any, where: Any, values: Any) -> Any:

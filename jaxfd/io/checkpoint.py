@@ -89,6 +89,8 @@ def read_notes(path: PathLike) -> dict[str, Any]:
 def _read(path: PathLike) -> tuple[dict[str, Any], list[np.ndarray]]:
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
+            if sum(each.file_size for each in archive.zip.infolist()) > os.path.getsize(path):
+                raise ValueError("a saved state is not compressed, so it cannot outgrow its file")
             header = json.loads(archive["header"].item())
             kind, version = header["format"], header["version"]
             if (kind, version) == (FORMAT, VERSION):

@@ -241,6 +241,7 @@ def test_names_like_numbers_are_never_taken_for_indices():
         (lambda c: c.run(["s15.low", "s15.lwo"]), "step 1.*mean 's15.low'"),
         (lambda c: c.step(c.init(), "s15.lwo"), "neither a symbol"),
         (lambda c: c.run("s15.low"), "use step"),
+        (lambda c: fd.Sensor("s", range(20_000)), "past the limit"),
         (lambda c: c.run(np.zeros((0, 4), int)), "batch is empty"),
         (lambda c: c.run([99]), "not the index"),
         (lambda c: c.run([[0], [0]], lengths=[1, 2]), "length"),

@@ -75,6 +75,16 @@ def saved(tmp_path):
     return tmp_path / "state", detector
 
 
+def test_a_small_file_is_not_unpacked_into_a_large_array(saved):
+    path, detector = saved
+    with np.load(path) as archive:
+        arrays = dict(archive) | {"arr_0": np.zeros(2**20)}
+    with path.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+    with pytest.raises(ValueError, match="not a saved state"):
+        fd.load_state(path, detector)
+
+
 def test_damage_is_refused_or_harmless(saved):
     path, detector = saved
     good, expected = path.read_bytes(), jax.tree.leaves(fd.load_state(path, detector))
