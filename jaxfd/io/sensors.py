@@ -92,7 +92,8 @@ def _sensor(
 
     first, cost = rows[0], number(rows[0], "cost")
     if len(rows) == 1 and not (given(first, "symbol") or given(first, "probability")):
-        miss, confuse = number(first, "miss"), number(first, "confuse")
+        miss, several = number(first, "miss"), len(events(first)) > 1
+        confuse = number(first, "confuse") if several or given(first, "confuse") else 0
         build = partial(Sensor, name, events(first), cost=cost, miss=miss, confuse=confuse)
     else:
         entries: dict[str, dict[str, float]] = {}

@@ -231,3 +231,10 @@ def test_any_damage_gives_a_result_or_a_value_error_that_names_the_file(sample, 
             assert reader(text if reader is fsm else io.StringIO(text, newline=""))
     except ValueError as error:
         assert str(error).startswith(("plant.FSM", "the table"))
+
+
+def test_confuse_may_be_empty_only_where_there_is_nothing_to_confuse():
+    header = "sensor,events,cost,miss,confuse\n"
+    assert fd.read_sensors(io.StringIO(header + "a,x,1,0.25,"))["a"].table.tolist() == [[0.75]]
+    with pytest.raises(ValueError, match="'confuse': a number is needed"):
+        fd.read_sensors(io.StringIO(header + "a,x y,1,0.25,"))

@@ -310,3 +310,10 @@ def test_scores_agree_with_a_window_diagnoser_on_its_own_simulation(facility):
 
 if __name__ == "__main__":
     print(jax.device_count(), summary())
+
+
+def test_the_number_of_events_may_be_a_whole_float():
+    plant = fd.Automaton([("on", "work", "on", 0.5), ("on", "leak", "on", 0.5)])
+    gauge, key = fd.Sensor("gauge", ["leak"]), jax.random.key(0)
+    first, second = (fd.CountingStudy(key, plant, [gauge], "leak", n) for n in (1000, 1e3))
+    assert first.fingerprint == second.fingerprint

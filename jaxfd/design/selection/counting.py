@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
+from numbers import Real
 from typing import Literal, Self
 
 import jax
@@ -83,7 +83,7 @@ class CountingStudy(RememberingStudy):
         score: Literal["errors", "area"] = "errors",
     ):
         check_score(score)
-        if not isinstance(events, Integral) or not 1 <= events <= MAX_EVENTS:
+        if not (isinstance(events, Real) and 1 <= events <= MAX_EVENTS and events % 1 == 0):
             raise ValueError(
                 f"events must be a whole number from 1 to {MAX_EVENTS:,}, not {events}"
             )
@@ -101,7 +101,7 @@ class CountingStudy(RememberingStudy):
         self._simulate(np.random.SeedSequence(key_data(key)))
         for target, times in zip(self.targets, self.occurrences, strict=True):
             check_occurrences(
-                times, f"{target} happens {times} times in {events:,} events", "events"
+                times, f"{target} happens {times} times in {self.events:,} events", "events"
             )
 
     @property
