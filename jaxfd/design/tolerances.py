@@ -106,8 +106,9 @@ def _soft_runs(
     weight = jnp.zeros((len(truth), HISTORIES)).at[:, 0].set(1)
     first = phi.start(matrices, HISTORIES), weight, jnp.zeros(weight.shape, truth.dtype)
     uniforms = jax.random.uniform(jax.random.key(0), symbols.shape)
-    (_, weight, covered), totals = jax.lax.scan(step, first, (symbols, truth.T, uniforms))
-    count, false_counts, misses = (total.sum(0) for total in totals)
+    terms: list
+    (_, weight, covered), terms = jax.lax.scan(step, first, (symbols, truth.T, uniforms))
+    count, false_counts, misses = (term.sum(0) for term in terms)
     return SmoothCounts(count, false_counts, misses + (weight * (truth[:, -1:] - covered)).sum(1))
 
 

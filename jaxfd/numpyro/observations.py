@@ -87,7 +87,7 @@ class Observations(dist.Distribution):
             )
         self._steps = lead[-1]
         self.lengths: Any = None if lengths is None else library(lengths).asarray(lengths)
-        batch = _broadcast(lead[:-1], np.shape(self.lengths), *runs)
+        batch = _broadcast(lead[:-1], getattr(self.lengths, "shape", ()), *runs)
         # A length of 1 stands for any, as NumPyro only checks that shapes broadcast.
         super().__init__(batch, (self._steps or 1, *self._kind.shape), validate_args=validate_args)
 
