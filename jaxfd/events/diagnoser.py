@@ -148,8 +148,8 @@ class WindowDiagnoser:
         p_fault, count = (
             values.transpose(*range(len(axes), values.ndim), *axes) for values in steps[:2]
         )
-        count, log_likelihood = window.whole(count), window.total(log_likelihood)
-        return CounterTrace(p_fault, count, steps.status, log_likelihood, state)
+        count = count if policy == "nan" else window.whole(count)
+        return CounterTrace(p_fault, count, steps.status, window.total(log_likelihood), state)
 
     def likelihood(self, logs: Any, *, lengths: Any = None) -> tuple[Any, Any]:
         """The log-probability that the sensors' first reports are the log, and a status.

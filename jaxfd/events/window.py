@@ -41,7 +41,7 @@ class CounterTrace(NamedTuple):
         p_fault: the probability that the special event has happened since the count last rose,
             before any reset. Its axes are ([special event,] [tolerance,] [run,] time).
         count: the count after each symbol, with the same axes. Past the end of a log it stays as
-            it was. These are integers, or floats if traced or if a failed run needs NaN.
+            it was. These are integers, or floats if traced, under "nan", or once a run is lost.
         status: a `Status` for each ([run,] time).
         log_likelihood: the log-probability of the symbols that were used, for each run.
         state: the state after the last symbol, to go on from.

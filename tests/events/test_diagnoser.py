@@ -199,6 +199,7 @@ def test_counts_are_integers_until_a_run_fails(counter, case):
     for result in counter.run(log), counter.run(log, on_error="skip"), live(counter, log):
         assert result.count.dtype == np.int32
         assert len(range(result.count[-1])) == case["count"][199] > 0
+    assert counter.run(log, on_error="nan").count.dtype.kind == "f"
 
 
 def test_an_unknown_name_follows_a_lenient_policy(counter, case):
