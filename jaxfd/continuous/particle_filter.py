@@ -119,12 +119,17 @@ class ParticleFilter(Filter):
             return first
         poor = first.summaries["effective_sample_size"] < min(RETRY_BELOW, self.particles / 10)
 
-        def choose(new: jax.Array, old: jax.Array) -> jax.Array:
-            return jnp.where(poor.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+        def retry() -> Update:
+            second = attempt(copies)
+            # A reading that stays unusable must leave the same particles as a missing one.
+            better = poor & ((first.unusable == 0) | (second.unusable == 0))
 
-        return jax.lax.cond(
-            poor.any(), lambda: jax.tree.map(choose, attempt(copies), first), lambda: first
-        )
+            def choose(new: jax.Array, old: jax.Array) -> jax.Array:
+                return jnp.where(better.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+            return jax.tree.map(choose, second, first)
+
+        return jax.lax.cond(poor.any(), retry, lambda: first)
 
     def _map_runs(self, function: Any, *batched: Any) -> Any:
         if jax.default_backend() != "cpu":

@@ -30,15 +30,21 @@ def _projections(order: int) -> np.ndarray:
     return np.stack([integrals, rises]) / weights[:, None]
 
 
-def _volume_below(slopes: jax.Array, places: jax.Array) -> jax.Array:
-    """The share of a box that lies below planes across its diagonal, at places in [-1/2, 1/2]."""
-    sides = jnp.maximum(jnp.abs(slopes) / jnp.abs(slopes).sum(), 0.01)  # or the sum would cancel
-    sides = sides / sides.sum()
-    corners = np.array(list(itertools.product((0, 1), repeat=len(sides))), sides.dtype)
-    depths = 0.5 - jnp.where(places > 0, places, -places)[:, None] - (corners * sides).sum(-1)
-    terms = (-1) ** corners.sum(-1) * jnp.maximum(depths, 0) ** len(sides)
-    smaller = terms.sum(-1) / (math.factorial(len(sides)) * sides.prod())
-    return jnp.where(places > 0, 1 - smaller, smaller)
+def _below(slopes: jax.Array, places: jax.Array) -> jax.Array:
+    """The volume of a unit box below planes across its diagonal, then its moment along each axis.
+
+    The planes cross the diagonal at `places`, from -1/2 to 1/2.
+    """
+    sides = jnp.maximum(jnp.abs(slopes) / jnp.abs(slopes).sum(), 0.01)  # or the sums would cancel
+    sides, n = sides / sides.sum(), len(sides)
+    corners = np.array(list(itertools.product((0, 1), repeat=n)), sides.dtype)
+    distance = jnp.where(places > 0, places, -places)
+    depths = jnp.maximum(0.5 - distance[:, None] - (corners * sides).sum(-1), 0)
+    terms = (-1) ** corners.sum(-1) * depths**n / (math.factorial(n) * sides.prod())
+    smaller = terms.sum(-1)
+    moment = -distance * smaller - (terms * depths).sum(-1) / (n + 1)
+    along = jnp.sign(slopes) * sides / (sides**2).sum()
+    return jnp.column_stack([jnp.where(places > 0, 1 - smaller, smaller), moment[:, None] * along])
 
 
 def _moments(gates: Callable, margins: Callable, middle: jax.Array, size: jax.Array) -> jax.Array:
@@ -51,16 +57,13 @@ def _moments(gates: Callable, margins: Callable, middle: jax.Array, size: jax.Ar
     known = jnp.isfinite(margin) & jnp.isfinite(slopes).all(-1) & (slopes != 0).any(-1)
     margin, slopes = jnp.where(known, margin, 1.0), jnp.where(known[:, None], slopes, 1e-3)
     normal = slopes[jnp.argmin(jnp.abs(margin) / jnp.abs(slopes).sum(-1))]
-    normal, diagonal = normal / jnp.linalg.norm(normal), jnp.sign(normal)
+    diagonal = jnp.sign(normal)
     rise = (slopes * diagonal).sum(-1)
     cut = jnp.abs(margin) < jnp.abs(rise) / 2
     cuts = jnp.sort(jnp.where(cut, -margin / jnp.where(cut, rise, 1.0), 0.5))
     ends = jnp.pad(cuts, 1, constant_values=(-0.5, 0.5))
-    below = jnp.pad(_volume_below(normal, cuts), 1, constant_values=(0, 1))
     values = jax.vmap(gates)(middle + (ends[1:] + ends[:-1])[:, None] / 2 * diagonal * size)
-    centroids = (below[1:] + below[:-1] - 1)[:, None] / 2 * normal
-    weights = jnp.diff(below)[:, None] * jnp.pad(centroids, ((0, 0), (1, 0)), constant_values=1)
-    return (weights[..., None] * values[:, None]).sum(0)
+    return (jnp.diff(_below(normal, ends), axis=0)[..., None] * values[:, None]).sum(0)
 
 
 def sliced(

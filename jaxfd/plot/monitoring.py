@@ -1,6 +1,5 @@
 """Pictures of one log under a requirement."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from jaxfd.design.alarms import as_floats, exceeds, for_requirement, named
-from jaxfd.plot.style import BLUE, COLOURS, GREY, RED, panels, plain
+from jaxfd.plot.style import BLUE, COLOURS, GREY, RED, panels, plain, tick
 
 _STATES = 4  # the most components of the state that get a panel
 
@@ -63,7 +62,7 @@ def trace(
     axes[-1].set_xlabel("step" if labels is None else "time")
     axes[-1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
     if labels is not None:
-        axes[-1].xaxis.set_major_formatter(FuncFormatter(lambda x, _: _tick(labels, round(x))))
+        axes[-1].xaxis.set_major_formatter(FuncFormatter(lambda x, _: tick(labels, round(x))))
         axes[-1].tick_params("x", labelsize="small")
     figure.align_ylabels()
     return figure
@@ -71,12 +70,6 @@ def trace(
 
 def _components(values: Any, steps: int) -> np.ndarray:
     return np.empty((0, steps)) if values is None else as_floats(values).reshape(steps, -1).T
-
-
-def _tick(labels: list[Any], step: int) -> str:
-    """A step's label, with the time of day under the date."""
-    text = plain(labels[step]) if 0 <= step < len(labels) else ""
-    return re.sub(r"[ T](?=\d\d?:)", "\n", text, count=1)
 
 
 def _draw_readings(panel: Axes, observations: Any, steps: int) -> None:

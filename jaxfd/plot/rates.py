@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxfd.plot.monitoring import _tick
-from jaxfd.plot.style import BLUE, GREY, RED, panels, plain
+from jaxfd.plot.style import BLUE, GREY, RED, panels, plain, tick
 
 
 def error_rates(rates: Any, threshold: float = 0.5) -> Figure:
@@ -98,7 +97,7 @@ def band(band: Any, times: Any = None, *, label: str = "P(fault)") -> Figure:
         if len(labels) != len(clock):
             raise ValueError(f"there are {len(labels)} times for {len(clock)} steps")
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        panel.xaxis.set_major_formatter(lambda x, _: _tick(labels, round(x)))
+        panel.xaxis.set_major_formatter(lambda x, _: tick(labels, round(x)))
     panel.fill_between(
         clock, band.low, band.high, color=BLUE, alpha=0.25, linewidth=0, label="credible band"
     )

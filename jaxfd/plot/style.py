@@ -1,6 +1,8 @@
 """The look that all pictures share."""
 
 import io
+import re
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -44,3 +46,9 @@ def plain(text: object) -> str:
     """A user's text, escaped so that it is not read as mathtext or left out of a legend."""
     escaped = str(text).replace("$", r"\$")
     return f"\N{ZERO WIDTH SPACE}{escaped}" if escaped.startswith("_") else escaped
+
+
+def tick(labels: list[Any], step: int) -> str:
+    """A step's label, with the time of day under the date."""
+    text = plain(labels[step]) if 0 <= step < len(labels) else ""
+    return re.sub(r"[ T](?=\d\d?:)", "\n", text, count=1)
