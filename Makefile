@@ -12,7 +12,7 @@ PEERS := .conda/.peers
 export PATH := $(ENV)/bin:$(PATH)
 endif
 
-.PHONY: env demo test lint bench clean
+.PHONY: env demo test test-slow lint bench clean
 
 env: $(READY)
 
@@ -32,8 +32,13 @@ env: $(READY)
 demo: $(READY)
 	$(PYTHON) -m examples.room_heating
 
+PYTEST := OPENBLAS_NUM_THREADS=1 $(PYTHON) -m pytest -q -n logical --maxprocesses 8 --dist loadfile
+
 test: $(READY)
-	OPENBLAS_NUM_THREADS=1 $(PYTHON) -m pytest -q -n auto --maxprocesses 8 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 lint: $(READY)
 	$(PYTHON) -m ruff check .

@@ -37,6 +37,7 @@ def scratch(tmp_path, monkeypatch):
 
 @pytest.mark.spot
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_a_pages_code_runs_and_its_links_resolve(page, scratch):
     text, namespace = page.read_text(encoding="utf-8"), {}
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
@@ -49,6 +50,7 @@ def test_a_pages_code_runs_and_its_links_resolve(page, scratch):
 @pytest.mark.parametrize(
     "name", [n for n in MODULES if ">>>" in inspect.getsource(importlib.import_module(n))]
 )
+@pytest.mark.slow
 def test_docstring_examples(name, scratch):
     given = {"fd": fd, "np": np, "jax": jax, "jnp": jnp, "dist": dist}
     flags = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS

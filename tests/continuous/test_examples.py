@@ -4,7 +4,7 @@ import pytest
 
 from examples import liveness, room_heating, tclab, two_rooms
 
-pytestmark = pytest.mark.spot
+pytestmark = [pytest.mark.spot, pytest.mark.slow]
 
 
 def test_the_room(tmp_path, capsys):

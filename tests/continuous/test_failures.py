@@ -90,6 +90,7 @@ def test_a_leap_beyond_the_bounds_is_not_taken_for_outliers():
         detector.run([0, 0, 0, *[40] * 6])
 
 
+@pytest.mark.slow
 def test_particles_get_through_a_surprising_reading():
     ys = np.tile([80, 82, 80.8 + 4.2], (10, 1))
     detector = fd.ParticleFilter(room(), always("temp < 83.5"), 20_000, key=jax.random.key(0))
@@ -138,6 +139,7 @@ def test_the_traced_likelihood_fails_as_the_filter_does():
     assert eager[1].tolist() == [0] * 17 + [eager[1, 17]] * 13 + [0] * 10 and eager[1, 17]
 
 
+@pytest.mark.slow
 def test_noise_that_shrinks_with_the_input_is_sized_by_inputs():
     system = fd.System(
         0.0, lambda x, u: dist.Normal(x / 2, 1 / (1 + u)), lambda x, u: dist.Normal(x, 1.0)
@@ -161,6 +163,7 @@ def test_a_drift_into_tails_that_underflowed_is_right_or_reported(precision):
     assert trace.mean[used - 1] == pytest.approx(mean[-1], abs=2e-3)
 
 
+@pytest.mark.slow
 def test_a_signal_that_is_not_a_number_fails_the_step():
     system = fd.System(
         1.0,

@@ -238,6 +238,7 @@ def test_spread_initial_states(initial, reference):
     close(trace.log_likelihood, log_likelihood, 5e-3)
 
 
+@pytest.mark.slow
 def test_a_point_start_may_lie_on_a_limit_or_beyond_the_bounds():
     def p_fault(start, condition):
         system = fd.System(start, lambda x, u: dist.Normal(0.1 * x, 0.5), normal_sensor)
@@ -261,6 +262,7 @@ def test_a_boundary_that_moves_with_the_input(precision):
     close(trace.p_fault, reference.p_fault(YS[:6], 1, us - 1.1, us + 1.1), 3e-4)
 
 
+@pytest.mark.slow
 def test_a_band_far_narrower_than_the_nodes_is_found():
     system = fd.System(dist.Normal(0.0, 0.5), NORMAL_MOVE[0], normal_sensor)
     trace = fd.GridFilter(system, always("abs(x - u) > 0.002"), (-300, 300)).run([np.nan], [0.1234])

@@ -77,6 +77,7 @@ def test_three_dimensions_with_a_slanted_boundary():
     )
 
 
+@pytest.mark.slow
 def test_uniform_noise_and_a_round_boundary_in_two_dimensions():
     system = fd.System(np.zeros(2), lambda x, u: dist.Uniform(A @ x - 0.7, A @ x + 0.7), sensor)
     ys = np.nan_to_num(YS[:3])
@@ -92,6 +93,7 @@ def test_uniform_noise_and_a_round_boundary_in_two_dimensions():
     np.testing.assert_allclose(trace.p_fault, expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_two_tanks_whose_flow_bends_but_does_not_jump():
     def levels(x, xp):
         flow = 0.3 * xp.sign(x[..., 0] - x[..., 1]) * xp.sqrt(xp.abs(x[..., 0] - x[..., 1]))

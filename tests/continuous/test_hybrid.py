@@ -137,6 +137,7 @@ def valve():
 
 
 @pytest.mark.parametrize(("heard", "jammed"), [(None, 1 / 3), ("click", 0.0)])
+@pytest.mark.slow
 def test_symbolic_inputs_and_outputs(run, heard, jammed):
     system = valve()
     us = {"command": system.encode_commands([None, "lift", None])}
@@ -151,6 +152,7 @@ def test_simulated_modes_and_outputs_have_their_probabilities():
     np.testing.assert_array_equal(runs.fault, runs.modes == 2)
 
 
+@pytest.mark.slow
 def test_guards_that_sum_past_one_fail_the_step(run):
     edges = [fd.Edge("a", "b", 0.6), fd.Edge("a", "a", lambda x, u: 0.6 * (x > 0.5))]
     with pytest.raises(fd.StepError, match=r"step 1.*valid"):
@@ -158,6 +160,7 @@ def test_guards_that_sum_past_one_fail_the_step(run):
 
 
 @pytest.mark.spot
+@pytest.mark.slow
 def test_example_1_keeps_the_broken_assumption_apart(run):
     monitor = fd.ltl("G F (r < 0)", assume="G(r >= 0 -> X r >= 0)")
     system = fd.System(

@@ -35,11 +35,13 @@ def check(jobs, alone, devices):
                 np.testing.assert_allclose(found[name], expected, 1e-5, 1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_four_devices_give_what_one_does(tmp_path, alone):
     path = tmp_path / "four.npz"
     check({path: launch(4, path)}, alone, 4)
 
 
+@pytest.mark.slow
 def test_two_processes_give_what_one_does(tmp_path, alone):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -85,6 +85,7 @@ def test_a_schedule_beats_every_single_threshold(runs):
     assert tuned.cost.high < (sweep.false_alarms + sweep.misses).min() / 3000
 
 
+@pytest.mark.slow
 def test_sensor_noise_is_tuned_against_its_price():
     def errors_by_integration(noise):
         """With x ~ N(0, 1) and one reading, the best alarm errs with min(p, 1 - p)."""

@@ -11,6 +11,7 @@ from examples import fit_building, learn_room, tune_thresholds
 
 
 @pytest.mark.spot
+@pytest.mark.slow
 def test_the_rooms_model_prefers_the_truth():
     heater = (1 + np.arange(200)) % 2
     readings = fd.simulate(
@@ -22,6 +23,7 @@ def test_the_rooms_model_prefers_the_truth():
 
 
 @pytest.mark.spot
+@pytest.mark.slow
 def test_the_buildings_grid_serves_the_least_noise_of_its_prior(example_data):
     log = pd.read_csv(example_data / "building_log.csv")
     draw = {"capacity": 450.0, "resistance": 0.6, "process_noise": fit_building.LEAST_NOISE}
@@ -31,6 +33,7 @@ def test_the_buildings_grid_serves_the_least_noise_of_its_prior(example_data):
 
 
 @pytest.mark.spot
+@pytest.mark.slow
 def test_thresholds_are_tuned(tmp_path, capsys):
     tune_thresholds.thresholds(jax.random.key(0), 400, 3, tmp_path)
     assert "12 knots" in capsys.readouterr().out

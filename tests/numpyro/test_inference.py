@@ -29,6 +29,7 @@ def sample(model, *data, start=None, chains=2):
 
 
 @pytest.mark.filterwarnings("error::jaxfd.LikelihoodWarning")
+@pytest.mark.slow
 def test_nuts_finds_the_exact_posterior_and_arviz_reads_it():
     arviz = pytest.importorskip("arviz")
     readings, inputs = linear_logs(1.2, 3, 30)
@@ -62,6 +63,7 @@ def test_nuts_recovers_a_miss_rate():
     assert numpyro.diagnostics.split_gelman_rubin(draws["miss"]) < 1.05
 
 
+@pytest.mark.slow
 def test_nuts_on_too_coarse_a_grid_warns():
     readings, inputs = linear_logs(0.02, 2, 30)
     with pytest.warns(fd.LikelihoodWarning) as caught:
@@ -71,6 +73,7 @@ def test_nuts_on_too_coarse_a_grid_warns():
     assert any("failed 100 times" in message for message in messages)
 
 
+@pytest.mark.slow
 def test_svi_fits_and_on_too_small_a_grid_warns_even_if_it_skips_the_update():
     readings, inputs = linear_logs(1.2, 3, 30)
     guide = AutoNormal(noise_model)

@@ -72,6 +72,7 @@ def test_the_fingerprint_follows_the_model_and_the_settings(study):
     assert len({each.fingerprint for each in [study, *changed]}) == 5
 
 
+@pytest.mark.slow
 def test_particles_delays_and_named_requirements_on_a_hybrid_plant():
     modes = {
         name: fd.Mode(lambda x, u, level=level: dist.Normal(level, 0.1), NOISE.observation)
