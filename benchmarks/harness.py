@@ -64,7 +64,7 @@ def machine():
     size = 2048 if jax.default_backend() == "cpu" else 8192
     square = jax.numpy.ones((size, size))
     product = jax.jit(lambda a: jax.numpy.matmul(a, a, precision="highest"))
-    best = min(timed(lambda: product(square)[0, 0])[0] for _ in range(8))
+    best = min(timed(lambda: product(square)[0, 0])[0] for _ in range(24))
     return f"{jax.device_count()} × {jax.devices()[0].device_kind}", 2 * size**3 / best
 
 
