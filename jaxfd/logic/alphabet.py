@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.logic.limits import MAX_LETTERS, MAX_PREDICATES, MAX_TABLE
+from jaxfd.logic.limits import MAX_LETTERS, MAX_PREDICATES, MAX_TABLE, SPLIT
 from jaxfd.logic.predicates import Cut, Predicate, as_cut, as_predicate
 from jaxfd.logic.syntax import COMPARISONS, FALSE, TRUE, Node, walk
 
@@ -68,7 +68,7 @@ def group_predicates(
     if len(predicates) > MAX_PREDICATES:
         raise ValueError(
             f"the requirement has {len(predicates)} predicates and the limit is "
-            f"{MAX_PREDICATES}: split it into several"
+            f"{MAX_PREDICATES}: {SPLIT}"
         )
     known = {name: value for name, value in constants.items() if value is not None}
     cuts = {i: as_cut(p, known) for i, p in enumerate(predicates) if p.operator != "flag"}
@@ -174,7 +174,7 @@ def _check_letters(too_many: bool) -> None:
     if too_many:
         raise ValueError(
             f"the conditions combine in too many ways (the limit is {MAX_LETTERS:,} letters, or "
-            "16 independent conditions): split the requirement into several, or pass "
+            f"16 independent conditions): {SPLIT}, or pass "
             "exclusive=True if its names are events of which one happens at a time"
         )
 

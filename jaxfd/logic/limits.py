@@ -9,9 +9,11 @@ MAX_LOCATIONS = 20_000
 MAX_TABLE = 2**22  # locations times letters
 MAX_FILE_BYTES = 2**25  # of a saved monitor
 MAX_HOA_BYTES = 2**20
-MAX_EXPANSION = 3_000_000  # operations on counters
+MAX_EXPANSION = 6_000_000  # operations on counters
 SPOT_BYTES = 2**27
 SPOT_SECONDS = 5  # of processor time, and up to ten more for the longest bounds
+
+SPLIT = 'give the filter a dict of separate requirements, {"name": fd.ltl(...), ...}'
 
 
 def check_size(locations: int, letters: int) -> None:
@@ -24,7 +26,8 @@ def too_large() -> ValueError:
     """The refusal of a monitor that is too large, or too much work to build."""
     return ValueError(
         f"the monitor is too large to build (the limits are {MAX_LOCATIONS:,} locations, "
-        f"{MAX_TABLE:,} table entries and a few seconds): shorten the delays, start each range at "
-        "0, or split the requirement into several. An exact delay, as in G(a -> X[n] b) or "
-        "G(a -> F[n..m] b), takes about 2^n locations"
+        f"{MAX_TABLE:,} table entries and a few seconds). Parts joined by & multiply: {SPLIT}. "
+        "G(a -> X[n] b), G(a -> F[n..m] b) and G(a -> F[0..m] G[0..n] b) take about 2^n locations, "
+        "one for each pattern of triggers: shorten n, or say that triggers keep apart, as in "
+        'assume="G(a -> G[1..n] !a)"'
     )

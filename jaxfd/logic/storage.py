@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,8 +65,11 @@ def read_machine(path: str | os.PathLike[str]) -> Machine:
 
 def read_text(path: str | os.PathLike[str], limit: int) -> str:
     """The text of a file of at most `limit` bytes."""
-    with Path(path).open("rb") as file:
-        content = file.read(limit + 1)
+    try:
+        with open(path, "rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from error
     if len(content) > limit:
         raise ValueError(f"{path} is past the limit of {limit:,} bytes for such a file")
     return content.decode("utf-8-sig", errors="replace")

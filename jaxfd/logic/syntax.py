@@ -12,7 +12,7 @@ from jaxfd.logic.limits import MAX_LENGTH, MAX_NESTING
 
 NAME = r"[^\W\d]\w*(?:\.\w+)*"
 _END = r"(?![\w.])"
-_INFIX_WORD = rf"(?:[UWRB]|(?i:and|or|xor|implies)){_END}"
+_INFIX_WORD = rf"(?:[UWRB]|(?i:and|or|xor|implies|until)){_END}"
 # `GF` is two operators only where a name could not stand: before an operand or a range.
 _RUN = rf"""[GFX]{{1,99}}(?:\s*(?:[(~¬"']|!(?!=))|\s+(?!{_INFIX_WORD})\w|\[\w+\s*\.\.)"""
 
@@ -43,9 +43,10 @@ _OR.2: /\|\|?|∨|(?i:or){_END}/
 _AND.2: /&&?|∧|(?i:and){_END}/
 NOT.2: /[!~¬]|(?i:not){_END}/
 TRUTH.2: /(?i:true|false){_END}/
-UNTIL.2: /[UWRB]{_END}/
+UNTIL.2: /(?:[UWRB]|(?i:until)){_END}/
 TEMPORAL.2: /[GFX](?:{_END}(?!\s*(?:[<>=*\/≤≥≠]|!=))|(?={_RUN}))/
-COMPARE: /[<>=!]=|[<>=≤≥≠]/
+    | /\[\]|<>|[□◇◊○]|(?i:always|eventually){_END}/
+COMPARE: /[<>=!]=|<>|[<>=≤≥≠]/
 POWER.2: /\*\*|\^/
 TIMES: /[*\/]/
 SIGN: /[-+]/
@@ -59,9 +60,16 @@ INDEX: /[0-9]{{1,9}}/
 _SPELLINGS = {
     **dict.fromkeys(["=>", "→", "⇒", "implies"], "->"),
     **dict.fromkeys(["<=>", "↔", "⇔"], "<->"),
-    **{"=": "==", "≤": "<=", "≥": ">=", "≠": "!=", "^": "**"},
+    **{"=": "==", "≤": "<=", "≥": ">=", "≠": "!=", "<>": "!=", "^": "**"},
 }
-_RESERVED = re.compile(r"[GFX]+|[UWRB]|(?i:and|or|xor|implies|not|true|false)")
+_TEMPORAL_SPELLINGS = {
+    **dict.fromkeys(["[]", "□", "always"], "G"),
+    **dict.fromkeys(["<>", "◇", "◊", "eventually"], "F"),
+    **{"○": "X", "until": "U"},
+}
+_RESERVED = re.compile(
+    r"[GFX]+|[UWRB]|(?i:and|or|xor|implies|not|true|false|always|eventually|until)"
+)
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 TEMPORAL = ("X", "F", "G", "U", "W", "R", "B")
 FUNCTIONS = ("abs", "min", "max", "sqrt", "exp", "log")
@@ -212,11 +220,9 @@ class _Reader:
                 return Node("!", (self.condition(operand),))
             case "infix", [left, op, right]:
                 return Node(_spelling(op), (self.condition(left), self.condition(right)))
-            case "prefix", [op, bounds, operand]:
-                return Node(str(op), (self.condition(operand),), self.bounds(op, bounds))
-            case "until", [left, op, bounds, right]:
-                both = self.condition(left), self.condition(right)
-                return Node(str(op), both, self.bounds(op, bounds))
+            case "prefix" | "until", [*left, token, bounds, right]:
+                op = _TEMPORAL_SPELLINGS.get(token.lower(), str(token))
+                return Node(op, tuple(map(self.condition, [*left, right])), self.bounds(op, bounds))
         return Node("&" if tree.data == "conjunction" else "|", tuple(map(self.condition, parts)))
 
     def bounds(self, op: str, tree: lark.Tree | None) -> tuple[Node, Node | None] | None:

@@ -3,23 +3,29 @@
 Spot knows F[0..n] only as n nested X, and compares those in pairs: 600 MB for n = 1,000. Here a
 state is what remains to be shown (formula progression), and of two deadlines for the same thing
 only the stricter is kept. That takes time linear in n. Spot then minimises the result.
+
+A state is a conjunction of clauses, because `G(trigger -> response)` adds one for each trigger.
 """
 
 import math
-from functools import reduce
+from functools import cache, reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfd.logic.limits import MAX_EXPANSION, check_size, too_large
+from jaxfd.logic.limits import MAX_EXPANSION, MAX_LOCATIONS, MAX_TABLE, too_large
 
 Outline = Any  # a condition's number, or [operator, bounds, *operands]
-LONG = 16  # shorter bounds are left to Spot
-TOO_LONG = 300  # longer ones are past its budget
+LONG = 16  # steps; a formula that looks less far ahead is left to Spot
 
-# A duty is a timer that has to hold from the next step: {(timer, steps until its range opens):
-# strictness}. A state is a list of alternatives, each a dict of duties that must all be met.
-State = list[dict[tuple[int, int], float]]
+# A duty is a timer that has to hold from the next step: (timer, steps until its range opens,
+# strictness). A clause is met if one of its duties is, and a state if all of its clauses are.
+Duty = tuple[int, int, float]
+Clause = frozenset[Duty]
+State = frozenset[Clause]
+MET: State = frozenset()
+FAILED: State = frozenset([frozenset()])
 
 
 class Timer(NamedTuple):
@@ -30,25 +36,26 @@ class Timer(NamedTuple):
     right: Any
 
 
-def split(outline: Outline, truth: np.ndarray) -> tuple[list[list[int]] | None, Outline]:
-    """A table for the conjuncts that are safe and have a long bound, and the others for Spot."""
-    timed: list[Outline] = []
-    others: list[Outline] = []
-    for part in conjuncts(outline):
-        (timed if longest(part) >= LONG and is_safe(part)[True] else others).append(part)
-    try:
-        return expand(timed, truth) if timed else None, ["&", None, *others]
-    except ValueError:  # Spot merges more states on the way, and takes many letters at once
-        if longest(outline) > TOO_LONG:
-            raise
+def split(
+    outline: Outline, given: list[Outline], truth: np.ndarray
+) -> tuple[list[list[int]] | None, Outline]:
+    """A table for the safe conjuncts, if one looks far ahead, and the other conjuncts for Spot.
+
+    The table follows the safe conjuncts of what is `given` too, which may spare it most states.
+    """
+    safe = [part for part in conjuncts(["&", None, outline, *given]) if is_safe(part)[True]]
+    if not any(horizon(part) >= LONG for part in safe):
         return None, outline
+    others = [part for part in conjuncts(outline) if part not in safe]
+    return expand(safe, truth), ["&", None, *others]
 
 
-def longest(outline: Outline) -> int:
-    """The largest bound."""
+def horizon(outline: Outline) -> int:
+    """The largest sum of nested bounds."""
     if isinstance(outline, int):
         return 0
-    return max([*filter(None, outline[1] or ()), *map(longest, outline[2:])])
+    own = max(filter(None, outline[1] or ()), default=0)
+    return own + max(map(horizon, outline[2:]), default=0)
 
 
 def operand_signs(op: str, count: int) -> list[set[bool]]:
@@ -85,23 +92,21 @@ def expand(parts: list[Outline], truth: np.ndarray) -> list[list[int]]:
     """The next state for each state and letter, or -1, given the truth (letters, conditions)."""
     expansion = _Expansion(truth)
     whole = expansion.term(["X", [0, None], ["&", None, *parts]], True)
-    states: list[State] = [[{(whole[1], 0): 0}]]
-    index = {_key(states[0]): 0, _key([]): -1}
+    states = [_owing((whole[1], 0, 0))]
+    index = {states[0]: 0, FAILED: -1}
     rows = []
     for state in states:
         row = []
         for letter in range(len(truth)):
-            after = expansion.advance(state, letter)
-            row.append(index.setdefault(_key(after), len(states)))
+            after = expansion.both(*(expansion.advance(clause, letter) for clause in state))
+            row.append(index.setdefault(after, len(states)))
             if row[-1] == len(states):
                 states.append(after)
         rows.append(row)
-        check_size(len(states), len(truth))
+        # There is room to spare, since minimising may merge states.
+        if len(states) > 2 * MAX_LOCATIONS or len(states) * len(truth) > MAX_TABLE:
+            raise too_large()
     return rows
-
-
-def _key(state: State) -> frozenset[Any]:
-    return frozenset(frozenset(duties.items()) for duties in state)
 
 
 class _Expansion:
@@ -111,7 +116,10 @@ class _Expansion:
         self.truth = truth
         self.timers: list[Timer] = []
         self.terms: dict[tuple[str, bool], Any] = {}
-        self.known: dict[tuple[int, int, float, int], State] = {}
+        self.advance, self.timer = cache(self._advance), cache(self._timer)
+        self.clauses: list[Clause] = []
+        # For each clause its own bit, and the bits of those compared with it and that imply it.
+        self.bits: dict[Clause, list[int]] = {}
         self.work = 0
 
     def spend(self, work: int) -> None:
@@ -140,10 +148,10 @@ class _Expansion:
                 return self.term(["|", None, ["!", None, first], last], sign)
             case "<->" | "xor":
                 same = (op == "<->") == sign
-                cases = [
-                    ("&", self.term(first, s), self.term(last, s == same)) for s in (True, False)
-                ]
-                return "|", *cases
+                return "&", *(
+                    ("|", self.term(first, not s), self.term(last, s == same))
+                    for s in (True, False)
+                )
             case "X" | "F":
                 return self.term(["U", bounds if op == "F" else bounds[:1] * 2, true, last], sign)
             case "G":
@@ -155,61 +163,92 @@ class _Expansion:
                     ["|", None, ["U", bounds, *args], ["G", [0, bounds[1]], first]], sign
                 )
         release, high = (op == "R") == sign, math.inf if bounds[1] is None else bounds[1]
-        self.timers.append(Timer(release, self.term(first, sign), self.term(last, sign)))
-        return "timer", len(self.timers) - 1, bounds[0], high if release else -high
+        timer = Timer(release, self.term(first, sign), self.term(last, sign))
+        if timer not in self.timers:
+            self.timers.append(timer)
+        return "timer", self.timers.index(timer), bounds[0], high if release else -high
 
-    def advance(self, state: State, letter: int) -> State:
-        """What remains of a state."""
-        alternatives = []
-        for duties in state:
-            after = [self.timer(*duty, strictness, letter) for duty, strictness in duties.items()]
-            alternatives += reduce(self.both, after) if after else [{}]
-        return self.either(alternatives)
+    def _advance(self, clause: Clause, letter: int) -> State:
+        """What remains of a clause."""
+        return self.either(*(self.timer(*duty, letter) for duty in clause))
 
     def progress(self, term: Any, letter: int) -> State:
         """What remains of a term."""
         self.spend(1)
         kind, *args = term
         if kind == "condition":
-            return [{}] if self.truth[letter, args[0]] == args[1] else []
+            return MET if self.truth[letter, args[0]] == args[1] else FAILED
         if kind == "timer":
-            return self.timer(args[0], args[1], args[2], letter)
-        parts = [self.progress(arg, letter) for arg in args]
-        return reduce(self.both, parts, [{}]) if kind == "&" else self.either(*parts)
+            return self.timer(*args, letter)
+        join = self.both if kind == "&" else self.either
+        return join(*(self.progress(arg, letter) for arg in args))
 
-    def timer(self, number: int, low: int, strictness: float, letter: int) -> State:
+    def _timer(self, number: int, low: int, strictness: float, letter: int) -> State:
         """a U[0..n] b is b | (a & X(a U[0..n-1] b)), and R is its dual."""
-        key = number, low, strictness, letter
-        if key not in self.known:
-            self.spend(8)
-            release, left, right = self.timers[number]
-            either, both = (self.both, self.either) if release else (self.either, self.both)
-            later: State = [{(number, max(low - 1, 0)): strictness + (-1 if release else 1)}]
-            if strictness == 0:
-                result = self.progress(right, letter)
-            else:
-                result = both(self.progress(left, letter), later)
-                result = result if low else either(self.progress(right, letter), result)
-            self.known[key] = result
-        return self.known[key]
-
-    def both(self, first: State, second: State) -> State:
-        self.spend(len(first) * len(second) + 1)
-        merged = []
-        for a in first:
-            for b in second:
-                merged.append(a | {duty: max(s, a.get(duty, s)) for duty, s in b.items()})
-        return self.either(merged) if len(merged) > 1 else merged
+        release, left, right = self.timers[number]
+        if strictness == 0:
+            return self.progress(right, letter)
+        either, both = (self.both, self.either) if release else (self.either, self.both)
+        later = _owing((number, max(low - 1, 0), strictness + (-1 if release else 1)))
+        result = both(self.progress(left, letter), later)
+        return result if low else either(self.progress(right, letter), result)
 
     def either(self, *states: State) -> State:
-        """All alternatives but those that ask for more than another does."""
-        kept: State = []
-        for duties in (duties for state in states for duties in state):
-            self.spend(2 * len(kept))
-            if not any(_implies(duties, other) for other in kept):
-                kept = [*(other for other in kept if not _implies(other, duties)), duties]
-        return kept
+        """The disjunction, multiplied out."""
+
+        def two(first: State, second: State) -> State:
+            self.spend(sum(map(len, first)) * len(second) + sum(map(len, second)) * len(first))
+            return self.both(frozenset(_weakest(a | b) for a in first for b in second))
+
+        return MET if MET in states else reduce(two, states) if states else FAILED
+
+    def both(self, *states: State) -> State:
+        """The conjunction, less each clause that another implies."""
+        clauses = set(chain(*states))
+        self.spend(len(states) + len(clauses) + 4)
+        if len(clauses) < 2 or FAILED in states:
+            return FAILED if FAILED in states else frozenset(clauses)
+        self.join_ranges(clauses)
+        for clause in clauses.difference(self.bits):
+            bit = 1 << len(self.clauses)
+            self.spend(len(self.clauses) // 64)
+            self.bits[clause] = [bit, bit, 0]
+            self.clauses.append(clause)
+        present = sum(self.bits[clause][0] for clause in clauses)
+        return frozenset(clause for clause in clauses if not self.is_implied(clause, present))
+
+    def is_implied(self, clause: Clause, present: int) -> bool:
+        """Whether another clause among the bits `present` implies it. Pairs are compared once."""
+        bits = self.bits[clause]
+        while not bits[2] & present and (fresh := present & ~bits[1]):
+            self.spend(2)
+            last = fresh.bit_length() - 1
+            bits[1] |= 1 << last
+            if _implies(self.clauses[last], clause):
+                bits[2] |= 1 << last
+        return bool(bits[2] & present)
+
+    def join_ranges(self, clauses: set[Clause]) -> None:
+        """Make G[2..5] a and G[4..7] a one clause, lest each pattern of triggers be a state."""
+        alone = (duty for clause in clauses if len(clause) == 1 for duty in clause)
+        last = None
+        for duty in sorted(duty for duty in alone if self.timers[duty[0]][:2] == (True, ("|",))):
+            if last and last[0] == duty[0] and duty[1] <= last[2] + 1:
+                clauses -= _owing(last) | _owing(duty)
+                duty = *last[:2], max(last[2], duty[2])
+                clauses |= _owing(duty)
+            last = duty
 
 
-def _implies(first: dict[Any, float], second: dict[Any, float]) -> bool:
-    return all(duty in first and first[duty] >= strictness for duty, strictness in second.items())
+def _owing(duty: Duty) -> State:
+    return frozenset([frozenset([duty])])
+
+
+def _weakest(clause: Clause) -> Clause:
+    """Of duties that differ only in strictness, keep the easiest to meet."""
+    return frozenset({duty[:2]: duty for duty in sorted(clause, reverse=True)}.values())
+
+
+def _implies(first: Clause, second: Clause) -> bool:
+    needed = {duty[:2]: duty[2] for duty in second}
+    return all(duty[:2] in needed and duty[2] >= needed[duty[:2]] for duty in first)

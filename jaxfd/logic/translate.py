@@ -27,7 +27,7 @@ from jaxfd.logic.machine import (
 from jaxfd.logic.predicates import evaluate
 from jaxfd.logic.products import Factor, conjunction, side_by_side, with_sinks
 from jaxfd.logic.syntax import TEMPORAL, ZERO, Node, is_temporal, names, parse, show, walk
-from jaxfd.logic.timers import conjuncts, is_safe, longest, operand_signs, split
+from jaxfd.logic.timers import conjuncts, horizon, is_safe, operand_signs, split
 
 _INSTALL = (
     "compiling a formula needs Spot: install it with `conda install -c conda-forge spot` (the "
@@ -193,13 +193,14 @@ def _translate(jobs: list[dict[str, Any]], truth: np.ndarray) -> tuple[list[Any]
     tasks, columns = [], []
     for outlines in jobs:
         own, column = distinct_rows(truth & _used(list(outlines.values()), truth.shape[1]))
-        parts = {part: split(outline, own) for part, outline in outlines.items()}
+        given = [outlines["assume"]] if "assume" in outlines else []
+        parts = {part: split(outline, given, own) for part, outline in outlines.items()}
         most = min(limits.MAX_LOCATIONS, limits.MAX_TABLE // len(own))
         tasks.append({"parts": parts, "conditions": _columns(own), "max_states": most})
         columns.append(column)
     # Spot's time to minimise a chain grows as the square of its length.
-    bound = max(longest(outline) for outlines in jobs for outline in outlines.values())
-    seconds = limits.SPOT_SECONDS + 10 * bound**2 // limits.MAX_BOUND**2
+    bound = max(horizon(outline) for outlines in jobs for outline in outlines.values())
+    seconds = limits.SPOT_SECONDS + 10 * min(bound, limits.MAX_BOUND) ** 2 // limits.MAX_BOUND**2
     return _ask_spot(jobs=tasks, seconds=seconds, bytes=limits.SPOT_BYTES), columns
 
 

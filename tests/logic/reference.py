@@ -4,6 +4,7 @@ from functools import cache
 from itertools import accumulate, product
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 LETTERS = list(product([False, True], [0.0, 1.0, 2.0]))  # the values of a and x
 ATOMS = {
@@ -94,3 +95,34 @@ def is_minimal(monitor):
     for _ in monitor.locations:
         apart |= apart[monitor.table[:, None], monitor.table].any(axis=-1)
     return (apart | np.eye(len(apart), dtype=bool)).all()
+
+
+class Verdicts:
+    """A formula on long words: for each start, the step that shows it true, or false."""
+
+    def __init__(self, true, false):
+        self.true, self.false = true, false
+
+    @classmethod
+    def of(cls, signal):
+        steps = np.arange(signal.shape[1])
+        return cls(np.where(signal, steps, np.inf), np.where(signal, np.inf, steps))
+
+    def __invert__(self):
+        return Verdicts(self.false, self.true)
+
+    def __and__(self, other):
+        return Verdicts(np.maximum(self.true, other.true), np.minimum(self.false, other.false))
+
+    def __rshift__(self, other):
+        return ~(self & ~other)
+
+    def G(self, low, high):
+        padded = np.pad(
+            [self.true, self.false], [(0, 0), (0, 0), (0, high)], constant_values=np.inf
+        )
+        true, false = sliding_window_view(padded, high + 1, axis=-1)[..., low:]
+        return Verdicts(true.max(axis=-1), false.min(axis=-1))
+
+    def F(self, low, high):
+        return ~(~self).G(low, high)

@@ -130,6 +130,41 @@ def test_a_long_deadline_falls_on_the_right_step(text):
     assert faults.argmax() == 1000
 
 
+PATTERNS = {
+    "G[0..300] a -> F[300..330] b": lambda a, b: a.G(0, 300) >> b.F(300, 330),
+    "G[0..40] a -> G[40..90] b": lambda a, b: a.G(0, 40) >> b.G(40, 90),
+    "G[0..20] a <-> X[20] b": lambda a, b: (
+        (a.G(0, 20) >> b.G(20, 20)) & (b.G(20, 20) >> a.G(0, 20))
+    ),
+    "!a & X a -> G[1..200] a": lambda a, b: (~a & a.G(1, 1)) >> a.G(1, 200),
+    "a -> G[12..400] b": lambda a, b: a >> b.G(12, 400),
+    "a -> F[0..100] G[0..3] b": lambda a, b: a >> b.G(0, 3).F(0, 100),
+    "a -> G[0..100] F[0..10] b": lambda a, b: a >> b.F(0, 10).G(0, 100),
+    "F[0..100] a -> F[0..200] b": lambda a, b: a.F(0, 100) >> b.F(0, 200),
+}
+
+
+@pytest.mark.parametrize("text", PATTERNS)
+def test_debounce_hold_and_settling_fault_on_the_right_step(text):
+    rng = np.random.default_rng(0)
+    flips = rng.random((2, 120, 700)) < 10 ** rng.uniform(-3.5, -0.5, (2, 120, 1))
+    a, b = (flips.cumsum(axis=-1) + rng.integers(2, size=(2, 120, 1))) % 2 == 1
+    expected = PATTERNS[text](*map(reference.Verdicts.of, (a, b))).false.min(axis=1)
+    monitor = fd.ltl(f"G({text})")
+    faults = np.asarray(jax.jit(monitor.run)({"a": a, "b": b})) == monitor.fault
+    np.testing.assert_array_equal(faults, np.arange(700) >= expected[:, None])
+    assert len(set(expected)) > 5
+
+
+def test_an_assumption_that_triggers_keep_apart_makes_a_long_delay_small(monkeypatch):
+    monkeypatch.setattr(timers, "MAX_LOCATIONS", 100)
+    with pytest.raises(ValueError, match=r"too large.*assume="):
+        fd.ltl("G(a -> X[40] b)")
+    monitor = fd.ltl("G(a -> X[40] b)", assume="G(a -> G[1..40] !a)")
+    assert path(monitor, a=np.arange(50) == 3, b=np.arange(50) != 43).index("fault") == 43
+    assert len(monitor.locations) == 43
+
+
 def test_many_predicates():
     monitor = fd.ltl(" & ".join(f"G(0 < x[{i}] < 1)" for i in range(20)))
     x = np.full((2, 20), 0.5)
@@ -230,13 +265,12 @@ def test_trivial_requirements_work_and_warn():
 @pytest.mark.parametrize(
     ("text", "constants", "message"),
     [
-        ("G(a -> X[400] b)", {}, "too large"),
         ("G(a -> X[15] X[15] X[15] b)", {}, "too large"),
         ("F[0..5001] a", {}, "limit of 5,000"),
         ("F[0..n] a", {"n": 2.5}, "whole number"),
         ("F[0..n] a", {}, "'n' stands in a bound"),
         ("F[3..2] a", {}, "is empty"),
-        (" & ".join(f"G(a{i} -> X b{i})" for i in range(20)), {}, "too many ways"),
+        (" & ".join(f"G(a{i} -> X b{i})" for i in range(20)), {}, "too many ways.*a dict"),
         (" & ".join(f"a{i}" for i in range(300)), {}, "300 predicates"),
         ("G(temp < high)", {"hihg": 1}, "'hihg' is not in the requirement.*'high'"),
         ("G(x < 1 / 0)", {}, "not finite"),

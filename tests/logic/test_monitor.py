@@ -196,6 +196,8 @@ def test_a_damaged_file_is_refused_or_unchanged(room, example_data, tmp_path):
             assert fd.load_monitor(tmp_path / "m.json").fingerprint == room.fingerprint
         except ValueError as error:
             assert "m.json" in str(error)
+    with pytest.raises(ValueError, match="cannot read"):
+        fd.load_monitor(tmp_path / "absent.json")
 
 
 def test_a_large_monitor_is_drawn_in_part():
