@@ -15,7 +15,8 @@ from jaxfd.core.status import Status
 from jaxfd.events.automaton import suggest
 from jaxfd.events.logs import NOTHING
 from jaxfd.events.sensor import on_plant
-from jaxfd.io.readers import Entry, LogFormat, SymbolReader
+from jaxfd.io.form import LogFormat
+from jaxfd.io.readers import Entry, SymbolReader
 
 HELP = "count the special events of an event plant, from a log of its sensors' symbols"
 

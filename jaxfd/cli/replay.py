@@ -25,7 +25,8 @@ from jaxfd.cli.output import (
 from jaxfd.cli.stream import StandardInput
 from jaxfd.core.status import OnError, Status
 from jaxfd.io.checkpoint import load_state, read_notes, write_checkpoint
-from jaxfd.io.readers import Entry, LogFormat, Place, Reader
+from jaxfd.io.form import LogFormat
+from jaxfd.io.readers import Entry, Place, Reader
 from jaxfd.io.table import Lines, Verbatim, format_row, open_lines
 
 SAVE_EVERY = 1.0

@@ -15,6 +15,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise ValueError(f"cannot write {path}: its folder does not exist")
     if target.exists() and not target.is_file():
         raise ValueError(f"cannot write {path}: it is not a regular file")
+    if not os.access(target.parent, os.W_OK):
+        raise ValueError(f"cannot write {path}: its folder is read-only")
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".jaxfd-") as folder:
         scratch = Path(folder, target.name)
         yield scratch

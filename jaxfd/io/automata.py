@@ -122,11 +122,11 @@ def _read_csv(lines: Lines, decimal: str | None) -> Automaton:
     said: dict[str, dict] = {"initial": {}, "observable": {}, "urgent": {}}
     for row in rows:
         names = table.name(row, source), table.name(row, event), table.name(row, target)
-        chance = numbers.read(table, row, probability, required=True)
+        chance = numbers.probability(table, row, probability)
         transitions.append((row.line, (*names, chance)))
         for column, place in extras.items():
             if row.cells[place]:
-                read = numbers.read if column == "initial" else _flag
+                read = numbers.probability if column == "initial" else _flag
                 name = names[1] if column == "observable" else names[0]
                 _agree(
                     lines, row.line, said[column], name, read(table, row, place), f"{column} for"

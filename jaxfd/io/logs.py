@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxfd.io.readers import Columns, LogFormat, StepReader
+from jaxfd.io.form import Columns, LogFormat
+from jaxfd.io.readers import StepReader
 from jaxfd.io.table import Source, open_lines
 
 
@@ -55,7 +56,8 @@ def read_log(
         time_column: the column of times. By default it is found by its name or its dates. False
             takes the rows as evenly spaced.
         period: the model's step, as a number or a time such as `"15min"`. A log with another
-            period is refused. By default it is the log's usual interval.
+            period is refused. By default it is the log's usual interval. Times that are plain
+            numbers count seconds, unless the header names a unit, as in `time (min)`.
         hold: whether an input keeps its last value over a gap or an empty cell.
         decimal: the decimal mark, `"."` or `","`, where a number such as 1,234 is in doubt.
         dayfirst: whether 01/02/2024 is in February, where no other date settles it.

@@ -16,7 +16,7 @@ import numpy as np
 from jaxfd.continuous import GridFilter
 from jaxfd.continuous.filtering import Filter
 from jaxfd.continuous.system import Plant
-from jaxfd.io.readers import LogFormat
+from jaxfd.io.form import LogFormat
 from jaxfd.logic import Monitor, load_monitor, ltl
 
 VERSION = 1

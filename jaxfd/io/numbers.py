@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 
 from jaxfd.io.table import Row, Table, quote
 
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"}
-_SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
+_SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
 _PLAIN = re.compile(r"-?\d{1,30}(\.\d*)?")
 _OTHER = {".": ",", ",": "."}
 _NUMBER = {
@@ -62,12 +63,19 @@ class Numbers:
 
     def learn(self, cells: Iterable[str]) -> None:
         """Take note of cells that can be read in only one way, such as 0,25 and 1.234,5."""
-        for cell in cells:
+        for cell in (cell.rstrip("% \N{NO-BREAK SPACE}") for cell in cells):
             if self.decimal and (self.grouped or _OTHER[self.decimal] not in cell):
                 continue
             if ("." in cell or "," in cell) and len(values := meanings(cell)) == 1:
                 self.decimal = self.decimal or next(iter(values))
                 self.grouped |= self.decimal in values and _OTHER[self.decimal] in cell
+
+    def probability(self, table: Table, row: Row, place: int) -> float:
+        """The number in a cell, which may be written as a percentage."""
+        if not row.cells[place].endswith("%"):
+            return self.read(table, row, place, required=True)
+        bare = Row(row.line, [cell.removesuffix("%").rstrip() for cell in row.cells])
+        return float(Decimal(repr(self.read(table, bare, place, required=True))) / 100)
 
     def read(self, table: Table, row: Row, place: int, *, required: bool = False) -> float:
         """The finite number in a cell, or NaN if it is missing and not `required`."""

@@ -2,22 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import timedelta
-from functools import cached_property
 from itertools import chain
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
-import pandas as pd
+from typing import Any, NamedTuple
 
 from jaxfd.io.clock import Clock
+from jaxfd.io.dates import Calendar, is_date
+from jaxfd.io.form import LogFormat
 from jaxfd.io.numbers import Numbers, is_text, meanings
 from jaxfd.io.table import MAX_PREAMBLE, Lines, Row, Table, quote, unescape
-from jaxfd.io.times import Calendar, Tick, Timeline, counts_rows, find_time, is_date, time_label
-
-Columns = str | Sequence[str]
+from jaxfd.io.times import Tick, Timeline, counts_rows, find_time, holds_dates, time_label, unit_of
 
 MAX_FILLED = 1_000_000
 """The most steps that the gaps of one file may leave out together."""
@@ -26,54 +21,6 @@ LIVE_PREAMBLE = 10
 """The lines of a stream in which the header is looked for, since each may be long in coming."""
 
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean):?", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class LogFormat:
-    """Which columns of a log hold what, and how it is written. `read_log` explains the fields."""
-
-    readings: Columns
-    inputs: Columns | Mapping[str, Columns] | None = None
-    time_column: str | Literal[False] | None = None
-    period: float | str | timedelta | None = None
-    hold: bool = False
-    decimal: str | None = None
-    dayfirst: bool | None = None
-    timezone: str | None = None
-
-    def __post_init__(self) -> None:
-        groups = self.inputs.values() if isinstance(self.inputs, Mapping) else [self.inputs]
-        for group in [self.readings, *([] if self.inputs is None else groups)]:
-            names = group if isinstance(group, list | tuple) else [group]
-            if not names or not all(isinstance(name, str) and name.strip() for name in names):
-                raise ValueError(f"name a column or give a list of names, not {group!r}")
-        if not (self.time_column in (None, False) or isinstance(self.time_column, str)):
-            raise ValueError(f"time_column must be a name or False, not {self.time_column!r}")
-        if self.hold not in (True, False) or self.dayfirst not in (True, False, None):
-            raise ValueError("hold and dayfirst must each be True or False")
-
-    @cached_property
-    def input_columns(self) -> list[str]:
-        """The names of the inputs."""
-        return _names(self.inputs)
-
-    @cached_property
-    def columns(self) -> list[str]:
-        """The names of the readings and the inputs, each once."""
-        return list(dict.fromkeys(_names(self.readings) + self.input_columns))
-
-    def arrange(self, values: Sequence[Sequence[float]]) -> tuple[np.ndarray, Any]:
-        """The readings and the inputs, time first, from rows of the `columns`."""
-        by_name = dict(zip(self.columns, np.array(values, float).T, strict=True))
-
-        def gather(names: Any) -> Any:
-            if isinstance(names, Mapping):
-                return {key: gather(group) for key, group in names.items()}
-            if isinstance(names, list | tuple):
-                return np.stack([by_name[name] for name in names], axis=-1)
-            return by_name.get(names)
-
-        return gather(self.readings), gather(self.inputs)
 
 
 @dataclass
@@ -151,12 +98,19 @@ class Reader:
         if self.form.time_column is None:
             self.time = find_time(self.table, first, self.used)
 
+    def _needed(self, row: Row) -> Row:
+        """A row less the cells that are not read, which in a wide log would fill the memory."""
+        cells = [""] * (max(places := self.used + self.time) + 1)
+        for place in places:
+            cells[place] = row.cells[place]
+        return Row(row.line, cells)
+
     def _timed(
         self, rows: Iterator[Row], numeric: list[int], *, strict: bool
     ) -> Iterator[tuple[Row, Tick | None]]:
         """The rows with their times. `numeric` are the columns that show the decimal mark."""
         numbers, timeline = self.place.numbers, self.place.timeline
-        for part in ([row] for row in rows) if self.live else [list(rows)]:
+        for part in ([row] for row in rows) if self.live else [list(map(self._needed, rows))]:
             dated = self.time and not meanings(time_label(part[0], self.time))
             columns = numeric if dated else numeric + self.time
             numbers.learn(row.cells[place] for row in part for place in columns)
@@ -184,6 +138,8 @@ class SymbolReader(Reader):
 class StepReader(Reader):
     """A log of readings and inputs, one row for each step of the model."""
 
+    _unit_note = ""  # how the time column's numbers were taken, for an error to say
+
     def __iter__(self) -> Iterator[list[Entry]]:
         if (rows := self._data_rows()) is None:
             return
@@ -202,7 +158,7 @@ class StepReader(Reader):
         try:
             clock.check_period()
         except ValueError as error:
-            raise ValueError(f"{self.table.lines.name}: {error}") from None
+            raise ValueError(f"{self.table.lines.name}: {error}{self._unit_note}") from None
 
     def _data_rows(self) -> Iterator[Row] | None:
         """Find the time column and the period, and give the rows below any that hold units."""
@@ -215,6 +171,12 @@ class StepReader(Reader):
                 meanings(cell) or is_date(cell) for cell in first.cells
             ):
                 break
+            elif not self.table.absent(first.cells):
+                raise self.table.lines.error(
+                    first.line,
+                    f"this line and line {self.table.header_line} could each be the header. "
+                    "Delete the other",
+                )
             else:
                 above.setdefault("units", first)
         else:
@@ -222,17 +184,26 @@ class StepReader(Reader):
                 self._values(above["units"])
             return None
         self._find_time(first)
-        period = _seconds(self.form.period)
-        if self.form.time_column is None and any(
-            counts_rows(self.table, first, i) for i in self.time
-        ):
-            period = 1.0
-        if period:
+        if period := self._period(first, above.get("units")):
             self.place.clock.period, self.place.clock.stated = period, True
         if self.time:
             return (row for row in chain([first], rows) if row.cells)
         # With no time to show it, a row of text may as well be a step with a bad reading.
         return self._untimed(chain(sorted(above.values()), [first], rows), first)
+
+    def _period(self, first: Row, units: Row | None) -> float | None:
+        """The stated period, in the unit of the time column."""
+        period = self.form.period_in(1.0)
+        if not self.time or holds_dates(self.table, first, self.time):
+            return period
+        (place,) = self.time
+        if self.form.time_column is None and counts_rows(self.table, first, place):
+            self._unit_note = ". The column is taken to count steps: if it is a time, call it so"
+            return 1.0
+        unit = unit_of(self.table.header[place]) or (units and unit_of(units.cells[place]))
+        if not unit and self.form.period_has_unit:
+            self._unit_note = ". The times are taken as seconds: name another unit as in 'time (h)'"
+        return self.form.period_in(unit or 1.0)
 
     def _untimed(self, rows: Iterator[Row], first: Row) -> Iterator[Row]:
         """Refuse the stray rows that times would have given away, and leave out empty ones."""
@@ -264,7 +235,7 @@ class StepReader(Reader):
             steps = self.place.clock.advance(tick.interval)
             if steps == 1:
                 return []
-            tick.check_gap()
+            tick.check_gap(tick.interval / steps)
             if self.form.inputs and not self.form.hold:
                 raise ValueError(
                     f"{steps - 1:,} step(s) of {self.place.clock.period:g} are missing before "
@@ -273,7 +244,7 @@ class StepReader(Reader):
                     "has another period than the model"
                 )
         except ValueError as error:
-            raise self.table.error(row, self.time[0], error) from None
+            raise self.table.error(row, self.time[0], f"{error}{self._unit_note}") from None
         values = [self.place.held.get(name, math.nan) for name in self.form.columns]
         return [Entry(0, tick.earlier(back / steps), values) for back in range(steps - 1, 0, -1)]
 
@@ -292,27 +263,3 @@ class StepReader(Reader):
                 value = held[name] = held[name] if math.isnan(value) else value
             values.append(value)
         return values
-
-
-def _names(columns: Any) -> list[str]:
-    if isinstance(columns, Mapping):
-        return [name for group in columns.values() for name in _names(group)]
-    return [columns] if isinstance(columns, str) else list(columns or ())
-
-
-def _seconds(period: Any) -> float | None:
-    """A period as a number: itself, or the seconds in a length of time such as "15min"."""
-    if period is None:
-        return None
-    try:
-        if isinstance(period, timedelta | np.timedelta64) or (
-            isinstance(period, str) and not meanings(period)
-        ):
-            value = pd.Timedelta(period).total_seconds()
-        else:
-            value = float(period)
-    except (TypeError, ValueError):
-        value = math.nan
-    if not 0 < value < math.inf:
-        raise ValueError(f'period must be a positive number or a time such as "1h", not {period!r}')
-    return value

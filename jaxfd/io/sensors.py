@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 
+import pandas as pd
+
 from jaxfd.events.sensor import Sensor
 from jaxfd.io.numbers import Numbers
 from jaxfd.io.table import (
@@ -18,14 +20,15 @@ from jaxfd.io.table import (
     write_text,
 )
 
-_EVENT = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)')
+_EVENT = re.compile(r'"((?:[^"]|"")*)"(?![^\s,;|])|([^\s,;|]+)')
 
 
 def read_sensors(source: Source, *, decimal: str | None = None) -> dict[str, Sensor]:
     r"""Read `{name: Sensor}` from a table.
 
     The columns are `sensor`, `events`, `cost`, `miss` and `confuse`, and the last three are 0 if
-    left out. Spaces part the events, and double quotes hold a name with a space together.
+    left out. Spaces, commas, semicolons or bars part the events, and double quotes hold a name
+    with one of those together. In a frame, the events may be a list.
 
     A sensor with a full table b(event, symbol) takes one row for each entry, with the columns
     `symbol` and `probability` in place of `miss` and `confuse`.
@@ -38,6 +41,8 @@ def read_sensors(source: Source, *, decimal: str | None = None) -> dict[str, Sen
     >>> fd.read_sensors(io.StringIO("sensor,events,cost,miss\nlevel,low high,7,0.02"))
     {'level': <Sensor level: low, high; cost 7>}
     """
+    if isinstance(source, pd.DataFrame):
+        source = source.map(lambda cell: _words(cell) if pd.api.types.is_list_like(cell) else cell)
     with open_lines(source) as lines:
         table = Table(lines, ("sensor", "events"))
         places = table.optional("cost", "miss", "confuse", "symbol", "probability")
@@ -84,7 +89,8 @@ def _sensor(
         return column in places and bool(row.cells[places[column]])
 
     def number(row: Row, column: str) -> float:
-        return numbers.read(table, row, places[column], required=True) if column in places else 0
+        read = partial(numbers.read, required=True) if column == "cost" else numbers.probability
+        return read(table, row, places[column]) if column in places else 0
 
     def events(row: Row) -> list[str]:
         found = _EVENT.findall(table.name(row, table.column("events")))
@@ -125,12 +131,15 @@ def _sensor(
 def _rows(sensor: Sensor) -> Iterator[list[object]]:
     if sensor.miss is not None:
         rates = float(sensor.miss), float(sensor.confuse)
-        yield [sensor.name, " ".join(map(_word, sensor.events)), sensor.cost, *rates, "", ""]
+        yield [sensor.name, _words(sensor.events), sensor.cost, *rates, "", ""]
         return
     for event, row in zip(sensor.events, sensor.table.tolist(), strict=True):
         for symbol, probability in zip(sensor.symbols, row, strict=True):
-            yield [sensor.name, _word(event), sensor.cost, "", "", symbol, probability]
+            yield [sensor.name, _words([event]), sensor.cost, "", "", symbol, probability]
 
 
-def _word(event: str) -> str:
-    return '"{}"'.format(event.replace('"', '""')) if re.search(r'[\s"]', event) else event
+def _words(events: Iterable[object]) -> str:
+    return " ".join(
+        '"{}"'.format(name.replace('"', '""')) if re.search(r'[\s",;|]', name) else name
+        for name in map(str, events)
+    )

@@ -70,8 +70,13 @@ def open_lines(source: Source) -> Iterator[Lines]:
     with ExitStack() as stack:
         if hasattr(source, "to_csv"):
             yield Lines(io.StringIO(source.to_csv(), newline=""), "the frame")
-        elif hasattr(source, "readline"):
+        elif hasattr(source, "readline") and source.readline(0) == "":
             yield Lines(source, str(getattr(source, "name", "the table")))
+        elif not isinstance(source, str | os.PathLike):
+            raise ValueError(
+                "a table is a path, a file opened as text, or a pandas frame, not "
+                f"{type(source).__name__}"
+            )
         else:
             try:
                 file = stack.enter_context(open(os.fspath(source), encoding="utf-8", newline=""))

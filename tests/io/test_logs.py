@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxfd as fd
-from jaxfd.io.readers import LogFormat, StepReader
+from jaxfd.io.form import LogFormat
+from jaxfd.io.readers import StepReader
 from jaxfd.io.table import Lines
 
 NAN = np.nan
@@ -96,6 +97,11 @@ REFUSALS = {
     "time,elapsed,y\n0,0,1\n": "could each be the time",
     "Hour,y\n0,1\n0,2\n": "line 3, column 'Hour': the time repeats",
     "t,y\n0,\0\n": "not UTF-8",
+    "Channels,y,u\ntime,u,y\n2024-01-01,1,20\n": "line 2: this line and line 1 could each be",
+    ",y\n0,1\n60,2\n": "taken to count steps",
+    timed(120058, 120059, 120100, 120101): "line 4.*may be a time of day",
+    timed(1240, 1250, 1300, 1310): "line 4.*may be a time of day",
+    timed("24-01-30 23:00", "24-01-31 00:00"): "line 3.*the year may come first",
     timed(0, 1, 1): "line 4.*repeats",
     timed(0, 2, 1): "line 4.*runs backwards",
     timed(0, 1, 2, 3.5, 4.5): "line 5.*not a whole number of periods",
@@ -149,6 +155,7 @@ def test_other_cells_or_the_user_settle_the_decimal_mark(cells, decimal, expecte
         "%a, %d %b %Y %H:%M:%S GMT",
         "%B %d, %Y %I:%M %p",
         "%Y%m%d%H%M",
+        "%Y%m%d%H",
         "%Y-%m-%d %H:%M:%S.%f +0530",
     ],
 )
@@ -163,6 +170,31 @@ def test_dates_and_times_of_day_may_be_two_columns_and_durations_may_pass_a_day(
     log = read("Date,Time,y\n2024-01-01,23:00,1\n2024-01-02,00:00,2\n")
     assert (log.times, log.period) == (["2024-01-01 23:00", "2024-01-02 00:00"], 3600)
     assert read(timed("23:59:30", "24:00:00", "1 days 00:00:30")).period == 30
+
+
+def test_dates_in_parts_days_that_end_at_24_and_a_spreadsheets_minutes():
+    log = read("Year,Month,Day,Hour,y\n2024,1,31,23,1\n2024,1,31,24,2\n2024,2,1,2,3\n")
+    np.testing.assert_array_equal(log.observations, [1, 2, NAN, 3])
+    assert (log.times[0], log.period) == ("2024-01-31 23:00", 3600)
+    assert read(timed("Jan 24 2024 23:00", "Jan 24 2024 24:00")).period == 3600
+    assert read(timed("9:59.5", "10:00.0")).period == 0.5
+
+
+def test_a_change_of_the_clocks_puts_no_gap_between_days_in_doubt():
+    assert len(read(timed("2024-03-29", "2024-03-30", "2024-04-02")).observations) == 5
+
+
+@pytest.mark.parametrize(
+    ("header", "period"),
+    [("Time (min),y", "2min"), ("hour,y", "2h"), ("t_ms,y", "2ms"), ("time,y\n[d],m", "48h")],
+)
+def test_a_period_is_measured_in_the_time_columns_unit(header, period):
+    text = header + "\n0,1\n2,2\n6,3\n"
+    np.testing.assert_array_equal(read(text, period=period).observations, [1, 2, NAN, 3])
+    with pytest.raises(ValueError, match="period"):
+        read(text, period="2s")
+    with pytest.raises(ValueError, match="taken as seconds"):
+        read(timed(0, 2, 6), period=period)
 
 
 def test_the_order_of_day_and_month_matters_only_where_it_changes_an_interval():
@@ -272,6 +304,9 @@ def test_files_that_are_not_text_or_not_there(tmp_path):
     for name, message in ("wide.csv", "UTF-8"), ("long.csv", "shorter"), ("no.csv", "cannot read"):
         with pytest.raises(ValueError, match=message):
             fd.read_log(tmp_path / name, "temp")
+    for source in io.BytesIO(CLEAN.encode()), np.zeros(3):
+        with pytest.raises(ValueError, match="opened as text"):
+            fd.read_log(source, "temp")
 
 
 def test_real_logs_are_read_unedited(shared_data):

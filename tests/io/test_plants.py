@@ -190,7 +190,7 @@ def test_written_sensors_read_back_the_same(folder, names, p, with_table):
         ("sensor,events\n", "no sensors"),
         ("sensor,events,misses\ns,a,0.1", "'misses' meant as 'miss'"),
         ("sensor,events,miss\ns,a,", "line 2, column 'miss': a number is needed"),
-        ("sensor,events,miss\ns,a,2%", "line 2, column 'miss'"),
+        ("sensor,events,cost\ns,a,2%", "line 2, column 'cost'"),
         ("sensor,events,miss\ns,a,0\nt,b,2", "line 3: sensor 't' has miss=2"),
         ("sensor,events\ns,a\ns,b", "'s' is on lines 2 and 3"),
         ("sensor,events,cost\ns,a,1\nTotal,,1", "line 3, column 'events'"),
@@ -238,3 +238,18 @@ def test_confuse_may_be_empty_only_where_there_is_nothing_to_confuse():
     assert fd.read_sensors(io.StringIO(header + "a,x,1,0.25,"))["a"].table.tolist() == [[0.75]]
     with pytest.raises(ValueError, match="'confuse': a number is needed"):
         fd.read_sensors(io.StringIO(header + "a,x y,1,0.25,"))
+
+
+@pytest.mark.parametrize(
+    "events", ['a,b,"c, d"', 'a, b, "c, d"', 'a;b | "c, d"', ["a", "b", "c, d"]]
+)
+def test_any_separator_parts_a_sensors_events(events):
+    frame = pd.DataFrame({"sensor": ["s"], "events": [events]})
+    assert fd.read_sensors(frame)["s"].events == ("a", "b", "c, d")
+
+
+def test_probabilities_may_be_percentages():
+    sensor = fd.read_sensors(io.StringIO("sensor;events;miss;confuse\ns;a b;0,7 %;1,250%"))["s"]
+    assert (sensor.miss, sensor.confuse) == (0.007, 0.0125)
+    plant = fd.read_automaton(io.StringIO(HEADER + "a,x,a,93%\na,y,a,0.07"))
+    assert plant.probability.tolist() == [0.93, 0.07]

@@ -1,0 +1,92 @@
+"""What the user says about a log."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jaxfd.io.numbers import meanings
+
+Columns = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class LogFormat:
+    """Which columns of a log hold what, and how it is written. `read_log` explains the fields."""
+
+    readings: Columns
+    inputs: Columns | Mapping[str, Columns] | None = None
+    time_column: str | Literal[False] | None = None
+    period: float | str | timedelta | None = None
+    hold: bool = False
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    timezone: str | None = None
+
+    def __post_init__(self) -> None:
+        groups = self.inputs.values() if isinstance(self.inputs, Mapping) else [self.inputs]
+        for group in [self.readings, *([] if self.inputs is None else groups)]:
+            names = group if isinstance(group, list | tuple) else [group]
+            if not names or not all(isinstance(name, str) and name.strip() for name in names):
+                raise ValueError(f"name a column or give a list of names, not {group!r}")
+        if not (self.time_column in (None, False) or isinstance(self.time_column, str)):
+            raise ValueError(f"time_column must be a name or False, not {self.time_column!r}")
+        if self.hold not in (True, False) or self.dayfirst not in (True, False, None):
+            raise ValueError("hold and dayfirst must each be True or False")
+
+    @cached_property
+    def input_columns(self) -> list[str]:
+        """The names of the inputs."""
+        return _names(self.inputs)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The names of the readings and the inputs, each once."""
+        return list(dict.fromkeys(_names(self.readings) + self.input_columns))
+
+    @property
+    def period_has_unit(self) -> bool:
+        """Whether the period is a length of time, such as "15min", and not a plain number."""
+        if isinstance(self.period, str):
+            return not meanings(self.period)
+        return isinstance(self.period, timedelta | np.timedelta64)
+
+    def period_in(self, seconds: float) -> float | None:
+        """The period, for a time column whose unit is so many seconds."""
+        period: Any = self.period
+        if period is None:
+            return None
+        try:
+            if self.period_has_unit:
+                period = pd.Timedelta(period) / pd.Timedelta(seconds, "s")
+            if 0 < float(period) < math.inf:
+                return float(period)
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(
+            f'period must be a positive number or a time such as "1h", not {self.period!r}'
+        )
+
+    def arrange(self, values: Sequence[Sequence[float]]) -> tuple[np.ndarray, Any]:
+        """The readings and the inputs, time first, from rows of the `columns`."""
+        by_name = dict(zip(self.columns, np.array(values, float).T, strict=True))
+
+        def gather(names: Any) -> Any:
+            if isinstance(names, Mapping):
+                return {key: gather(group) for key, group in names.items()}
+            if isinstance(names, list | tuple):
+                return np.stack([by_name[name] for name in names], axis=-1)
+            return by_name.get(names)
+
+        return gather(self.readings), gather(self.inputs)
+
+
+def _names(columns: Any) -> list[str]:
+    if isinstance(columns, Mapping):
+        return [name for group in columns.values() for name in _names(group)]
+    return [columns] if isinstance(columns, str) else list(columns or ())
