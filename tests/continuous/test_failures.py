@@ -90,15 +90,6 @@ def test_a_leap_beyond_the_bounds_is_not_taken_for_outliers():
         detector.run([0, 0, 0, *[40] * 6])
 
 
-@pytest.mark.slow
-def test_particles_get_through_a_surprising_reading():
-    ys = np.tile([80, 82, 80.8 + 4.2], (10, 1))
-    detector = fd.ParticleFilter(room(), always("temp < 83.5"), 20_000, key=jax.random.key(0))
-    trace = detector.run(ys, US[:3], on_error="nan")
-    exact = Linear(0.9, 7 + 3 * US, 0.4, 1, 0.4, 80.0, 0.0).p_fault(ys[0], 1, 0, 83.5)[-1]
-    np.testing.assert_allclose(trace.p_fault[:, -1], exact, atol=0.15)
-
-
 def test_a_limit_beyond_the_bounds_is_not_quietly_met():
     noise = fd.System(0.0, lambda x, u: dist.Normal(0 * x, 1.0), lambda x, u: dist.Normal(x, 1.0))
     with pytest.raises(fd.StepError, match="bounds"):

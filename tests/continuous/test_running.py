@@ -114,11 +114,12 @@ def test_new_data_and_other_lengths_compile_nothing(detector):
 
 
 def test_the_two_filters_agree_on_the_room():
-    trace = build("particles", room_monitor()).run(YS[:, :60], US[:60])
+    detector = fd.ParticleFilter(room(), room_monitor(), 60_000, key=jax.random.key(0))
+    trace = detector.run(YS[:, :60], US[:60])
     np.testing.assert_allclose(trace.p_fault, EXACT[:, :60], atol=0.04)
     kalman = Linear(0.9, 7 + 3 * US, 0.4, 1, 0.4, 80.0, 0.0)
     np.testing.assert_allclose(trace.log_likelihood, [kalman.path(y[:60])[2] for y in YS], atol=0.3)
-    assert trace.effective_sample_size.min() > 50
+    assert trace.effective_sample_size.min() > 1000
 
 
 def test_a_small_p_fault_survives_resampling():
