@@ -61,26 +61,23 @@ def dense_matrices(model: Model) -> DenseMatrices | None:
     states, symbols = len(model.initial), model.table.shape[1]
     if states > MAX_STATES or len(model.source) * symbols > MAX_ENTRIES:
         return None
-    entered = np.zeros((symbols, states), bool)
-    transition, symbol = np.nonzero(model.possible[model.event])
-    entered[symbol, model.target[transition]] = True
+    entered = model.touched(model.target)
     slots = min(round_up(max(entered.sum(1).max(), 1), 16), states)
     if slots > MAX_SLOTS or symbols * states * slots * max(len(model.special), 1) > MAX_ENTRIES:
         return None
     support = np.argsort(~entered, axis=1, kind="stable")[:, :slots]
     support = np.vstack([support, np.full(slots, states)]).astype(np.int32)
-    blocks = _blocks(model, transition, symbol, entered.cumsum(1) - 1, slots)
+    blocks = _blocks(model, entered.cumsum(1) - 1, slots)
     return jax.device_put(DenseMatrices(blocks, support, model.valid))
 
 
-def _blocks(
-    model: Model, transition: np.ndarray, symbol: np.ndarray, slot: np.ndarray, slots: int
-) -> Any:
+def _blocks(model: Model, slot: np.ndarray, slots: int) -> Any:
     """Equation (9): Φ(y) = (I - E)⁻¹ Y(y), any silent events and then one reported as y.
 
-    Each `transition` may be reported as its `symbol`, and `slot` is by symbol and state.
+    `slot` is by symbol and state.
     """
     (symbols, states), xp = slot.shape, jnp if is_traced(model) else np
+    transition, symbol = np.nonzero(model.possible[model.event])
 
     def silent(probability: Any) -> Any:
         values, place = (

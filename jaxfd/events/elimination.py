@@ -9,11 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfd.events.composition import spans
+from jaxfd.events.sweeps import BLOCK
 
-BLOCK = 128
-"""Moves are applied in blocks of this many."""
-
-_MOVE_COST = 8  # One sparse move takes about as long as this many entries of the core.
+_MOVE_COST = 4  # One sparse move takes about as long as this many entries of the core.
 _SHARE = 0.3  # A round chooses among this share of the states, those that make least fill.
 _MAX_WORK = 30_000_000  # Moves handled over all rounds, which bounds a plan's time and memory.
 _MAX_ROUNDS = 150

@@ -4,15 +4,15 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxfd.core.arrays import is_traced, matmul
 from jaxfd.events.automaton import group_sums
-from jaxfd.events.elimination import BLOCK, Merge, Plan, make_plan
+from jaxfd.events.elimination import Merge, Plan, make_plan
 from jaxfd.events.model import Model, round_up
 from jaxfd.events.silence import NEVER, Paths, silent_paths
+from jaxfd.events.sweeps import Moves, Sweep, join, routed, sweep_of
 
 MAX_CORE = 4000
 """The most states that are solved as one dense matrix."""
@@ -21,77 +21,62 @@ MAX_TERMS = 2000
 """The longest silence that is summed event by event, on a plant with a larger core."""
 
 _SMALL_CORE = 1500
-_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-class Moves(NamedTuple):
-    """Weighted moves between states."""
+class Ends(NamedTuple):
+    """Where the plant can be just before and just after each symbol, if that is worth listing.
 
-    source: Any
-    target: Any
-    weight: Paths
+    Attributes:
+        before: (symbols, states).
+        after: (symbols + 1, states). The last row is for the start.
+    """
 
-    def pick(self, index: Any) -> "Moves":
-        """Some of the moves."""
-        return Moves(self.source[index], self.target[index], self.weight.pick(index))
-
-    def blocks(self) -> "Moves":
-        """Cut into blocks that stay in cache, filled up with moves of weight 0."""
-        return _blocks([self])
-
-    def sweep(self, into: jax.Array, mass: jax.Array | None = None) -> jax.Array:
-        """Add what these blocks move out of `mass`, or else out of the sum so far.
-
-        A faulty move takes the first column, pᴺ + pᶠ, into all the columns.
-        """
-
-        def add(into: jax.Array, block: Moves) -> tuple:
-            origin, (normal, faulty) = into if mass is None else mass, block.weight
-            whole = origin.at[block.source, 0].get(**_UNCHECKED)
-            moved = normal[:, None] * origin.at[block.source].get(**_UNCHECKED)
-            return into.at[block.target].add(moved + (faulty * whole)[:, None], **_UNCHECKED), None
-
-        return lax.scan(add, into, self)[0]
+    before: np.ndarray | None = None
+    after: np.ndarray | None = None
 
 
 class Factors(NamedTuple):
     """(I - E)⁻¹ as blocks of moves into a core, a dense matrix on it, and blocks out of it."""
 
-    inward: Moves
+    inward: Sweep
     core: Any
     transposed: Paths
-    outward: Moves
+    outward: Sweep
 
-    def wait(self, mass: jax.Array) -> jax.Array:
-        """Multiply, but for the loops back to each eliminated state, which its moves carry."""
-        mass = self.inward.sweep(mass)
+    def wait(self, mass: jax.Array, last: Any, symbol: Any = None) -> jax.Array:
+        """Multiply, but for the loops back to each eliminated state, which its moves carry.
+
+        `mass` is a belief after the symbol `last`. Given the next `symbol`, the result is right
+        only in the states from which that can be reported.
+        """
+        mass = self.inward.add(mass, case=last)
         inside = mass[self.core]
         becoming = (self.transposed.faulty * inside[:, 0]).sum(1)  # Faster in XLA than a dot.
         inside = matmul(self.transposed.normal, inside) + becoming[:, None]
-        return self.outward.sweep(mass.at[self.core].set(inside))
+        return self.outward.add(mass.at[self.core].set(inside), case=symbol)
 
 
 class Series(NamedTuple):
     """I + E + E² + ..., for as many terms as `terms` is long."""
 
-    silent: Moves
+    silent: Sweep
     terms: Any
 
-    def wait(self, mass: jax.Array) -> jax.Array:
+    def wait(self, mass: jax.Array, last: Any, symbol: Any = None) -> jax.Array:
         """Multiply by Horner's rule."""
-        return lax.scan(lambda sums, _: (self.silent.sweep(mass, sums), None), mass, self.terms)[0]
+        return lax.scan(lambda sums, _: (self.silent.add(mass, sums), None), mass, self.terms)[0]
 
 
-def solve_silence(model: Model, special: np.ndarray) -> tuple[Factors | Series, Paths]:
+def solve_silence(model: Model, special: np.ndarray, ends: Ends) -> tuple[Factors | Series, Paths]:
     """(I - E)⁻¹ for one special event, and the weight of each transition that may follow it."""
     rows, plan = _choose_plan(model)
     if len(plan.core) <= MAX_CORE:
-        return _factorise(model, rows, plan, special)
+        return _factorise(model, rows, plan, special, ends)
     moves = model.moves(special)
     weight = moves.map(lambda p: (p * model.silence[model.event])[rows])
     silent = Moves(model.source[rows], model.target[rows], weight)
     terms = _longest_silence(silent, len(model.initial))
-    return Series(silent.blocks(), np.zeros(terms, bool)), moves
+    return Series(sweep_of([silent]), np.zeros(terms, bool)), moves
 
 
 def _longest_silence(silent: Moves, states: int) -> int:
@@ -124,7 +109,7 @@ def _remembered_plan(source: bytes, target: bytes, states: int) -> Plan:
 
 
 def _factorise(
-    model: Model, rows: np.ndarray, plan: Plan, special: np.ndarray
+    model: Model, rows: np.ndarray, plan: Plan, special: np.ndarray, ends: Ends
 ) -> tuple[Factors, Paths]:
     """Carry out the plan, in NumPy unless the numbers are traced."""
     states, graph = len(model.initial), plan.merge.graph
@@ -146,13 +131,15 @@ def _factorise(
         lost = outward[-1].weight.total * (exits / out)[outward[-1].target]
         exits = exits + group_sums(lost, outward[-1].source, states)
         fill = weight.pick(step.first).then(onward.pick(step.second))
-        joined = Paths(*map(_join, zip(weight.pick(step.kept), fill, strict=True)))
+        joined = Paths(*map(join, zip(weight.pick(step.kept), fill, strict=True)))
         weight, more = _merged(joined, step.merge, states)
         graph, loops = step.merge.graph, loops + more
     outward = [m._replace(weight=stay.pick(m.source).then(m.weight)) for m in outward[::-1]]
     source, target = np.searchsorted(plan.core, graph)
     through = _solve_core(Moves(source, target, weight), loops[plan.core], exits[plan.core])
-    factors = Factors(_blocks(inward), plan.core, through, _blocks(outward))
+    factors = Factors(
+        routed(inward, ends.after), plan.core, through, routed(outward, ends.before, backward=True)
+    )
     return factors, stay.pick(model.source).then(all_moves)
 
 
@@ -167,21 +154,6 @@ def _merged(weight: Paths, merge: Merge, states: int) -> tuple[Paths, Any]:
 def _solve_core(moves: Moves, loops: Any, exits: Any) -> Paths:
     size = len(exits)
     place = np.append(moves.source * size + moves.target, np.arange(size) * (size + 1))
-    weight = Paths(*map(_join, zip(moves.weight, (0 * loops, loops), strict=True)))
+    weight = Paths(*map(join, zip(moves.weight, (0 * loops, loops), strict=True)))
     dense = weight.map(lambda w: group_sums(w, place, size * size).reshape(size, size))
     return silent_paths(dense, exits).map(lambda matrix: matrix.T)
-
-
-def _join(arrays: Any) -> Any:
-    return (jnp if is_traced(arrays) else np).concatenate(arrays)
-
-
-def _blocks(rounds: list[Moves]) -> Moves:
-    """Cut each round's moves into blocks of their own."""
-
-    def cut(*arrays: Any) -> Any:
-        filled = [part for a in arrays for part in (a, np.zeros(-len(a) % BLOCK, a.dtype))]
-        return _join(filled).reshape(-1, BLOCK)
-
-    none = Moves(np.zeros(0, np.int32), np.zeros(0, np.int32), Paths(np.zeros(0), np.zeros(0)))
-    return jax.tree.map(cut, none, *rounds)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from jaxfd.core.arrays import is_traced
 from jaxfd.events.automaton import SUM_TOLERANCE, Automaton, group_sums
@@ -44,6 +45,12 @@ class Model(NamedTuple):
         """The probability that each state's next event is reported."""
         reported = self.probability * self.table.sum(1)[self.event]
         return group_sums(reported, self.source, len(self.initial))
+
+    def touched(self, end: np.ndarray) -> np.ndarray:
+        """Whether a state is the `end`, source or target, of a symbol's moves: (symbols, states)."""
+        shape = len(self.table), len(self.initial)
+        by_event = sparse.csr_array((np.ones(len(self.event)), (self.event, end)), shape)
+        return (sparse.csr_array(self.possible.T) @ by_event).toarray() > 0
 
 
 def model_of(plant: Automaton, platform: Platform, special: np.ndarray) -> Model:

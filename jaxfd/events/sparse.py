@@ -8,12 +8,16 @@ import numpy as np
 from jax import lax
 
 from jaxfd.core.arrays import matmul
+from jaxfd.events.automaton import can_happen
 from jaxfd.events.belief import ABSENT, Belief, power_of_two
-from jaxfd.events.factors import Factors, Moves, Series, solve_silence
+from jaxfd.events.factors import Ends, Factors, Series, solve_silence
 from jaxfd.events.model import Model, round_up
+from jaxfd.events.sweeps import Moves, sweep_of
 
 _BANDS = {32: 8, 64: 2}
 """The bands of exponents that are followed, by float width. They span more than float64 does."""
+
+_MAX_ENDS = 2**24
 
 
 class SparseMatrices(NamedTuple):
@@ -24,7 +28,10 @@ class SparseMatrices(NamedTuple):
         reported, event: the transitions, in such order that each symbol's are together.
         window: (symbols,): where in `reported` the transitions that a symbol needs begin.
         reach: an array as long as the most transitions that a symbol needs.
-        table, start, valid: b(σ, y), π₀, and whether the model's numbers are probabilities.
+        support: (symbols + 1, slots): the state in each slot, as in `DenseMatrices`. It is None
+            where that would save little, and each state is then a slot.
+        states: an array as long as the states.
+        table, start, valid: b(σ, y), π₀ by slot, and whether the numbers are probabilities.
     """
 
     silences: tuple[Factors | Series, ...]
@@ -32,13 +39,15 @@ class SparseMatrices(NamedTuple):
     event: jax.Array
     window: Any
     reach: Any
+    support: Any
+    states: Any
     table: jax.Array
     start: jax.Array
     valid: jax.Array
 
     def initial(self) -> tuple[jax.Array, int]:
-        """π₀, with one slot for each state."""
-        return jnp.tile(self.start, (len(self.silences), 1)), 0
+        """π₀ for each special event."""
+        return jnp.tile(self.start, (len(self.silences), 1)), len(self.window)
 
     def advance(self, belief: Belief, symbol: jax.Array) -> tuple[jax.Array, jax.Array]:
         """φ Φ(y), one band of exponents at a time. Often the first band holds them all."""
@@ -53,7 +62,7 @@ class SparseMatrices(NamedTuple):
             below = belief.exponent <= top - width
             inside = (belief.exponent <= top) & ~below
             scale = jnp.where(inside, power_of_two(belief.exponent - top + lift), 0)
-            more = self._multiply(wide * scale[:, None], symbol)
+            more = self._multiply(wide * scale[:, None], belief.last, symbol)
             # The first band to reach a state sets its exponent.
             fresh = (mass[0, :, 0] == 0) & (more[0, :, 0] > 0)
             exponent = jnp.where(fresh, top - lift, exponent)
@@ -71,10 +80,19 @@ class SparseMatrices(NamedTuple):
     def forecast(self, weights: jax.Array, last: jax.Array) -> jax.Array:
         """The probability that each symbol comes next."""
         source, _, weight = self.reported[0]
-        flow = self.silences[0].wait(weights[:, None])[source, 0] * weight.total
+        flow = (
+            self.silences[0].wait(self._spread(weights[:, None], last), last)[source, 0]
+            * weight.total
+        )
         return matmul(jnp.zeros(len(self.table)).at[self.event].add(flow), self.table)
 
-    def _multiply(self, mass: jax.Array, symbol: jax.Array) -> jax.Array:
+    def _spread(self, mass: jax.Array, last: jax.Array) -> jax.Array:
+        """From slots to states."""
+        if self.support is None:
+            return mass
+        return jnp.zeros((len(self.states), mass.shape[1])).at[self.support[last]].add(mass)
+
+    def _multiply(self, mass: jax.Array, last: jax.Array, symbol: jax.Array) -> jax.Array:
         def needed(values: jax.Array) -> jax.Array:
             return lax.dynamic_slice_in_dim(values, self.window[symbol], len(self.reach))
 
@@ -83,15 +101,21 @@ class SparseMatrices(NamedTuple):
         for values, silence, moves in zip(mass, self.silences, self.reported, strict=True):
             moves = jax.tree.map(needed, moves)
             moves = moves._replace(weight=moves.weight.map(lambda weight: weight * chance))
-            results.append(moves.blocks().sweep(jnp.zeros_like(values), silence.wait(values)))
+            waited = silence.wait(self._spread(values, last), last, symbol)
+            moved = sweep_of([moves]).add(jnp.zeros_like(waited), waited)
+            results.append(moved if self.support is None else moved[self.support[symbol]])
         return jnp.stack(results)
 
 
 def sparse_matrices(model: Model) -> SparseMatrices:
     """Factorise I - E for each special event, or once if there is none."""
     specials = model.special if len(model.special) else np.zeros((1, len(model.source)), bool)
-    silences, weights = zip(*(solve_silence(model, special) for special in specials), strict=True)
+    ends = _ends(model)
+    silences, weights = zip(
+        *(solve_silence(model, special, ends) for special in specials), strict=True
+    )
     order, window, reach = _group_by_symbol(model)
+    support = _support(ends.after)
     matrices = SparseMatrices(
         silences=silences,
         reported=tuple(
@@ -100,11 +124,31 @@ def sparse_matrices(model: Model) -> SparseMatrices:
         event=model.event[order],
         window=window,
         reach=np.zeros(reach, bool),
+        support=support,
+        states=np.zeros(len(model.initial), bool),
         table=model.table,
-        start=model.initial,
+        start=model.initial if support is None else model.initial[support[-1]],
         valid=model.valid,
     )
     return jax.device_put(matrices)
+
+
+def _ends(model: Model) -> Ends:
+    if len(model.initial) * model.table.shape[1] > _MAX_ENDS:
+        return Ends()
+    after = np.vstack([model.touched(model.target), can_happen(model.initial)])
+    return Ends(model.touched(model.source), after)
+
+
+def _support(held: np.ndarray | None) -> np.ndarray | None:
+    """The states that each row holds, filled up with others."""
+    if held is None:
+        return None
+    states = held.shape[1]
+    slots = round_up(held.sum(1).max(), -(-states // 8))
+    if 2 * slots > states:
+        return None
+    return np.argsort(~held, axis=1, kind="stable")[:, :slots].astype(np.int32)
 
 
 def _group_by_symbol(model: Model) -> tuple[np.ndarray, np.ndarray, int]:
