@@ -15,6 +15,8 @@ ABSENT = -(2**30)
 STEEPEST = 40
 """Derivatives through a state or move of probability 0 are capped near 2 to this power."""
 
+_ROUNDING = {4: 1e-6, 8: 1e-12}
+
 
 class Belief(NamedTuple):
     """φ of equation (7), for all special events and tolerances.
@@ -84,7 +86,12 @@ def p_fault(belief: Belief) -> jax.Array:
 def is_counted(belief: Belief, tolerance: jax.Array) -> jax.Array:
     """Equation (11), as P(no fault) < α, since 1 - α would round a small tolerance away."""
     faulty, total = _sums(belief)
-    return total - faulty < tolerance * total
+    return total - faulty < strict(tolerance) * total
+
+
+def strict(tolerance: Any) -> Any:
+    """α less a rounding error. With round numbers P(fault) can equal 1 - α, which is no count."""
+    return tolerance - (tolerance / 100).clip(max=_ROUNDING[tolerance.dtype.itemsize])
 
 
 def reset(belief: Belief, amount: jax.Array) -> Belief:

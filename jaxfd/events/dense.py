@@ -68,7 +68,7 @@ def dense_matrices(model: Model) -> DenseMatrices | None:
     support = np.argsort(~entered, axis=1, kind="stable")[:, :slots]
     support = np.vstack([support, np.full(slots, states)]).astype(np.int32)
     blocks = _blocks(model, entered.cumsum(1) - 1, slots)
-    return jax.device_put(DenseMatrices(blocks, support, model.valid))
+    return DenseMatrices(blocks, support, model.valid)
 
 
 def _blocks(model: Model, slot: np.ndarray, slots: int) -> Any:

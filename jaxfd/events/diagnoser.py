@@ -1,7 +1,7 @@
 """The sequential window diagnoser of Lin, Garcia and Yoo, section III-B."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import default_float, digest, is_traced
+from jaxfd.core.arrays import default_float, digest, is_traced, transforming
 from jaxfd.core.status import (
     OnError,
     Status,
@@ -20,10 +20,11 @@ from jaxfd.core.status import (
 from jaxfd.events import window
 from jaxfd.events.automaton import Automaton, as_floats, as_names
 from jaxfd.events.belief import Matrices
-from jaxfd.events.dense import dense_matrices
-from jaxfd.events.live import live_step
+from jaxfd.events.dense import DenseMatrices, dense_matrices
+from jaxfd.events.live import LiveStep
 from jaxfd.events.logs import Alphabet
-from jaxfd.events.model import model_of
+from jaxfd.events.model import Model, model_of
+from jaxfd.events.precision import needs_float64
 from jaxfd.events.sensor import Platform, Sensors
 from jaxfd.events.sparse import sparse_matrices
 from jaxfd.events.window import CounterState, CounterStep, CounterTrace
@@ -80,18 +81,24 @@ class WindowDiagnoser:
         self.special = self._names if listed else next(iter(self._names), None)
         self.tolerance = tolerance
         self._tolerance = _tolerances(tolerance, self._names, listed)
-        self.matrices = self._build(self._names)
+        model = self._model(self._names)
+        matrices = _matrices(model)
+        self.matrices: Matrices = _on_device(matrices)
         self._plain = None if self._names else self.matrices
+        self._precise: Matrices | None = None
+        self._live: LiveStep | None = None
+        if self._names and not is_traced(model, self._tolerance):
+            if needs_float64(model, matrices):
+                with jax.enable_x64(True):
+                    self._precise = _on_device(matrices)
+            if isinstance(self._precise, DenseMatrices):
+                self._live = LiveStep(self._precise, self._tolerance)
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the plant, the sensors, the special events and the tolerances."""
         names = repr((self.plant.fingerprint, self.symbols, self._names)).encode()
-        return digest(names, self.platform.table, self._tolerance)
-
-    @cached_property
-    def _live(self) -> Callable | None:
-        return live_step(self.matrices, self._tolerance) if self._names else None
+        return digest(names, self.platform.table, self._tolerance, str(default_float()))
 
     def encode(self, logs: Any) -> jax.Array:
         """Names as indices of `symbols`. No report is -1, which also pads shorter logs."""
@@ -99,7 +106,8 @@ class WindowDiagnoser:
 
     def init(self) -> CounterState:
         """The state before any symbol."""
-        state = window.init(self.matrices, self._tolerance)
+        with self._counting() as shared:
+            state = window.init(*shared)
         return state if is_traced(state) else jax.device_get(state)
 
     def step(self, state: CounterState, symbol: Any) -> tuple[CounterState, CounterStep]:
@@ -108,9 +116,9 @@ class WindowDiagnoser:
         result = self._live and self._live(state, index)
         if not result:
             self._need_special()
-            result = window.skipping_step(self.matrices, self._tolerance, state, jnp.int32(index))
-            if self._live and not is_traced(result):
-                result = jax.device_get(result)
+            with self._counting() as shared:
+                result = window.skipping_step(*shared, _in_default_float(state), jnp.int32(index))
+            result = result if is_traced(result) else jax.device_get(result)
             result = result[0], result[1]._replace(count=window.whole(result[1].count))
         return result
 
@@ -139,9 +147,14 @@ class WindowDiagnoser:
         check_on_error(policy := on_error or self.on_error)
         self._need_special()
         symbols = self._alphabet.encode(logs, lengths, strict=policy == "raise")
-        shared = self.matrices, self._tolerance, np.bool_(policy == "skip")
         first = self.init() if state is None else self._own(state, symbols)
-        state, (steps, log_likelihood) = window.scan(window.batch_step, shared, first, symbols)
+        with self._counting() as shared:
+            state, (steps, log_likelihood) = window.scan(
+                window.batch_step,
+                (*shared, np.bool_(policy == "skip")),
+                _in_default_float(first),
+                symbols,
+            )
         if policy == "raise":
             self._raise_first_failure(steps.status, symbols)
         axes = list(range(symbols.ndim))
@@ -171,16 +184,20 @@ class WindowDiagnoser:
         """Draw a log of so many symbols, as indices, with -1 once the plant is silent for good."""
         return window.sample(self._plain_matrices(), key, symbols)
 
-    def _build(self, special: tuple[str, ...]) -> Matrices:
+    def _model(self, special: tuple[str, ...]) -> Model:
         indices = self.plant.event_indices(special, "the special event")
-        model = model_of(self.plant, self.platform, indices)
-        # Known numbers are worked out once, and not at each call of a function being traced.
-        with nullcontext() if is_traced(model) else jax.core.eval_context():
-            return dense_matrices(model) or sparse_matrices(model)
+        return model_of(self.plant, self.platform, indices)
+
+    @contextmanager
+    def _counting(self) -> Iterator[tuple[Matrices, Any]]:
+        """The matrices and tolerances to count with, and JAX set to their float width."""
+        precise = None if transforming() else self._precise
+        with jax.enable_x64(True) if precise else nullcontext():
+            yield precise or self.matrices, self._tolerance.astype(default_float())
 
     def _plain_matrices(self) -> Matrices:
         """The matrices with no special event, which are all that a likelihood pays for."""
-        matrices = self._plain or self._build(())
+        matrices = self._plain or _on_device(_matrices(self._model(())))
         if not is_traced(matrices):
             self._plain = matrices
         return matrices
@@ -206,6 +223,22 @@ class WindowDiagnoser:
             raise StepError(error.status, error.step, error.run, details[index]) from None
 
 
+def _matrices(model: Model) -> Matrices:
+    return dense_matrices(model) or sparse_matrices(model)
+
+
+def _on_device(matrices: Matrices) -> Matrices:
+    """Known numbers are put there once, and not at each call of a function being traced."""
+    with nullcontext() if is_traced(matrices) else jax.core.eval_context():
+        return jax.device_put(matrices)
+
+
+def _in_default_float(state: CounterState) -> CounterState:
+    """A state may pass between plain calls and transformed ones, whose floats can differ."""
+    mass = state.belief.mass if is_traced(state.belief.mass) else np.asarray(state.belief.mass)
+    return state._replace(belief=state.belief._replace(mass=mass.astype(default_float())))
+
+
 def _tolerances(tolerance: Any, special: tuple[str, ...], listed: bool) -> Any:
     """The tolerances in the shape of one step's result: ([special event,] [tolerance])."""
     by_event = isinstance(tolerance, Mapping)
@@ -219,4 +252,4 @@ def _tolerances(tolerance: Any, special: tuple[str, ...], listed: bool) -> Any:
     usable = is_traced(values) or ((values > 0) & (values < 1)).all()
     if not (usable and values.size and values.ndim <= 2):
         raise ValueError(f"a tolerance is a number between 0 and 1, or a list, not {tolerance!r}")
-    return (values if listed else values[0]).astype(default_float())
+    return values if listed else values[0, ...]

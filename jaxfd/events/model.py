@@ -47,7 +47,7 @@ class Model(NamedTuple):
         return group_sums(reported, self.source, len(self.initial))
 
     def touched(self, end: np.ndarray) -> np.ndarray:
-        """Whether a state is the `end`, source or target, of a symbol's moves: (symbols, states)."""
+        """Whether a state is the `end` (source or target) of a symbol's move, by symbol."""
         shape = len(self.table), len(self.initial)
         by_event = sparse.csr_array((np.ones(len(self.event)), (self.event, end)), shape)
         return (sparse.csr_array(self.possible.T) @ by_event).toarray() > 0

@@ -116,7 +116,7 @@ def sparse_matrices(model: Model) -> SparseMatrices:
     )
     order, window, reach = _group_by_symbol(model)
     support = _support(ends.after)
-    matrices = SparseMatrices(
+    return SparseMatrices(
         silences=silences,
         reported=tuple(
             Moves(model.source[order], model.target[order], w.pick(order)) for w in weights
@@ -130,7 +130,6 @@ def sparse_matrices(model: Model) -> SparseMatrices:
         start=model.initial if support is None else model.initial[support[-1]],
         valid=model.valid,
     )
-    return jax.device_put(matrices)
 
 
 def _ends(model: Model) -> Ends:
