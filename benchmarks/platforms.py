@@ -74,13 +74,13 @@ def ours():
 def peer():
     study, platforms = problem(PEER_UNITS)
     recording = recording_of(study)
-    plant, (special,), (occurred,) = recording.plant, recording.special, recording.occurred
+    plant, (special,), (happened,) = recording.plant, recording.special, recording.happened
     logs = [recording.log(platform) for platform in platforms]
     matrices = [dense_matrices(plant, log.placed, special) for log in logs]
 
     def score(log, phis):
         count = counts(phis, plant.initial, log.symbols.tolist())
-        return errors_score(tally(count, occurred[log.times], occurred[-1]))
+        return errors_score(tally(count, happened.searchsorted(log.times, "right"), len(happened)))
 
     return lambda: np.array(list(map(score, logs, matrices)))
 

@@ -70,8 +70,12 @@ def plain_scores(study, platform):
     recording, score = engine.recording, {"errors": errors_score, "area": area_score}[study.score]
     log = recording.log(platform)
     return [
-        score(tally(plain_counts(recording, log, special), occurred[log.times], occurred[-1]))
-        for special, occurred in zip(recording.special, recording.occurred, strict=True)
+        score(
+            tally(
+                plain_counts(recording, log, special), at.searchsorted(log.times, "right"), len(at)
+            )
+        )
+        for special, at in zip(recording.special, recording.happened, strict=True)
     ]
 
 
@@ -240,7 +244,10 @@ def test_the_fingerprint_follows_everything_that_scores_depend_on():
 def test_the_ane_and_the_tolerance_for_wanted_rates():
     study, platform = general(), ["ab", "bf", "d"]
     recording = study._replays[study.modules[0]].recording
-    log, occurred = recording.log(platform), recording.occurred[0]
+    log, occurred = (
+        recording.log(platform),
+        np.isin(np.arange(1500), recording.happened[0]).cumsum(),
+    )
     count = plain_counts(recording, log, recording.special[0])
     by_event = np.append(0, count[4])[np.isin(np.arange(1500), log.times).cumsum()]
     expected = normalised_error(by_event[np.diff(occurred, prepend=0) > 0])

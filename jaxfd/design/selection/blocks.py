@@ -46,14 +46,15 @@ class Halves:
             ends: for each symbol, the set of states that it can enter.
 
         Returns:
-            (copies, origins x symbols, slots, slots + 1), where the last column is the row's sum.
+            (origins, symbols, copies, slots, slots + 1), where the last column is the row's sum.
         """
         size, slots = len(self.initial), ends.shape[1]
-        leaving, start = np.unique(origins, return_inverse=True)
-        starts = np.zeros((len(leaving) + 2, size + 1))
-        starts[np.arange(len(leaving)), leaving], starts[-2, :size] = 1, self.initial
-        start = np.vstack([np.where(np.arange(slots), -1, -2), start.reshape(origins.shape)])
-        visits = self._silent_visits(placed.silence, np.tile(starts[:, :size], self.copies).T)
+        starts = np.zeros((self.copies, size + 1, (1 + len(origins)) * slots))
+        starts[:, :size, 0], starts[:, origins.ravel(), slots + np.arange(origins.size)] = (
+            self.initial,
+            1,
+        )
+        visits = self._silent_visits(placed.silence, starts[:, :size].reshape(self.states, -1))
 
         output = placed.table[:, symbols]
         move, symbol = np.nonzero((output > 0)[self.event])
@@ -64,8 +65,8 @@ class Halves:
         weight = np.tile(self.probability[move] * output[self.event[move], symbol], 2)
         shape = self.copies * len(symbols) * (slots + 1), self.states
         reported = sparse.coo_array((weight, (row, np.tile(self.source[move], 2))), shape)
-        paths = (reported @ visits).reshape(self.copies, len(symbols), slots + 1, -1)
-        return paths[..., start].transpose(0, 3, 1, 4, 2).reshape(self.copies, -1, slots, slots + 1)
+        paths = (reported @ visits).reshape(self.copies, len(symbols), slots + 1, -1, slots)
+        return paths.transpose(3, 1, 0, 4, 2)
 
     def _silent_visits(self, silence: np.ndarray, starts: np.ndarray) -> np.ndarray:
         """(I - E)⁻ᵀ starts. Pivots on the diagonal change no sign, so a 0 stays exactly 0."""

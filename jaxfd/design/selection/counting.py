@@ -12,20 +12,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxfd.core.arrays import default_float, digest
-from jaxfd.design.selection.modules import installed, split
+from jaxfd.core.random import key_data
+from jaxfd.design.selection.modules import fates, installed, split
 from jaxfd.design.selection.problem import InfeasibleError
-from jaxfd.design.selection.recording import Recording
+from jaxfd.design.selection.recording import Recording, counts_before
 from jaxfd.design.selection.replay import Replay
 from jaxfd.design.selection.study import (
     Module,
     Platform,
     RememberingStudy,
     check_occurrences,
-    check_score,
     jackknife,
-    key_data,
     part,
-    sensors_by_name,
 )
 from jaxfd.events.automaton import Automaton, as_names
 from jaxfd.events.scores import (
@@ -82,23 +80,20 @@ class CountingStudy(RememberingStudy):
         events: int = 200_000,
         score: Literal["errors", "area"] = "errors",
     ):
-        check_score(score)
+        super().__init__(sensors, Sensor, score)
         if not (isinstance(events, Real) and 1 <= events <= MAX_EVENTS and events % 1 == 0):
             raise ValueError(
                 f"events must be a whole number from 1 to {MAX_EVENTS:,}, not {events}"
             )
         self.plant: Automaton = plant
-        self.sensors: dict[str, Sensor] = sensors_by_name(sensors, Sensor)
         self.events: int = int(events)
-        self.score: str = score
         self.targets = as_names(special)
         if not 0 < len(self.targets) == len(set(self.targets)):
             raise ValueError("`special` must name at least one event, and each only once")
         plant.event_indices(self.targets, "the special event")
-        self.costs = {name: sensor.cost for name, sensor in self.sensors.items()}
         self._plants: dict[Module, Automaton] = self._find_modules()
         self.modules = tuple(self._plants)
-        self._simulate(np.random.SeedSequence(key_data(key)))
+        self._simulate(np.random.SeedSequence(key_data(key).tolist()))
         for target, times in zip(self.targets, self.occurrences, strict=True):
             check_occurrences(
                 times, f"{target} happens {times} times in {self.events:,} events", "events"
@@ -109,7 +104,7 @@ class CountingStudy(RememberingStudy):
         """A hash of the model, the candidates, the settings and the simulated history."""
         sensors = [(s.name, s.cost, s.events, s.symbols, s.table) for s in self.sensors.values()]
         histories = [
-            (each.plant.fingerprint, each.reading, repr(each.readings), each.occurred)
+            (each.plant.fingerprint, each.reading, repr(each.readings), each.happened)
             for each in (replay.recording for replay in self._replays.values())
         ]
         return digest(
@@ -189,12 +184,11 @@ class CountingStudy(RememberingStudy):
         platform, errors = self._named(platform), np.empty(len(self.targets))
         for module, replay in self._replays.items():
             ((log, counted),) = replay.counts([part(platform, module)])
-            each = zip(module.targets, counted, replay.recording.occurred, strict=True)
-            for target, bits, occurred in each:
+            each = zip(module.targets, counted, replay.recording.happened, strict=True)
+            for target, bits, happened in each:
                 column = self.targets.index(target)
-                rises = log.times[bits >> matches[column].argmax() & 1 != 0]
-                happened = np.flatnonzero(np.diff(occurred, prepend=0))
-                errors[column] = normalised_error(np.searchsorted(rises, happened, side="right"))
+                counts = counts_before(log, bits, happened + 1)
+                errors[column] = normalised_error(counts[matches[column].argmax()])
         return errors
 
     def floors(
@@ -207,7 +201,7 @@ class CountingStudy(RememberingStudy):
         """
         if self.score == "area":
             return np.zeros((len(platforms), len(module.targets)))
-        totals = np.maximum(self._replays[module].recording.occurred[:, -1], 1)
+        totals = np.maximum([*map(len, self._replays[module].recording.happened)], 1)
         known = self._floors[module]
         pairs = list(zip(platforms, shares, strict=True))
         new = {p: share for p, share in pairs if known.get(p, (0,))[0] < share}
@@ -227,11 +221,9 @@ class CountingStudy(RememberingStudy):
     def _judge(self, stretches: Windows) -> tuple[float, float, float]:
         """The score, its standard error and the tolerance of fewest errors."""
         score, whole = _SCORES[self.score], _summed(stretches)
-        without = Windows(*(a - b for a, b in zip(whole, stretches, strict=True)))
-        error = float(jackknife(score(without)))
-        if self.score == "errors" and whole.windows.any():
-            error = max(error, 1 / max(whole.occurrences[0], 1))  # no error seen is not certainty
-        return float(score(whole)), error, TOLERANCES[error_share(whole).argmin()]
+        least = (self.score == "errors" and whole.windows.any()) / max(whole.occurrences[0], 1)
+        estimate = jackknife(lambda totals: score(Windows(*totals)), np.array(stretches), least)
+        return *estimate, TOLERANCES[error_share(whole).argmin()]
 
     def _tallies(
         self, module: Module, platforms: Sequence[Platform], shares: ArrayLike = 1
@@ -253,6 +245,13 @@ class CountingStudy(RememberingStudy):
             sensors = tuple(s.name for s in pool if not set(s.events).isdisjoint(plant.events))
             if targets := tuple(name for name in self.targets if name in plant.events):
                 plants[Module(sensors, targets)] = plant
+                if len(states := fates(plant)) > 1:
+                    warnings.warn(
+                        f"the plant can settle for good around {states[0]!r} or {states[1]!r}, and "
+                        f"the scores of {', '.join(targets)} hold only where this history does. "
+                        "Add a way back, such as a repair, or study each case on its own",
+                        stacklevel=3,
+                    )
         return plants
 
     def _simulate(self, seed: np.random.SeedSequence) -> None:
@@ -266,7 +265,7 @@ class CountingStudy(RememberingStudy):
             random = np.random.default_rng(self._child(number))
             recording = Recording(random, plant, sensors, module.targets, self.events)
             self._replays[module] = Replay(recording)
-            occurrences |= zip(module.targets, recording.occurred[:, -1].tolist(), strict=True)
+            occurrences |= zip(module.targets, map(len, recording.happened), strict=True)
         self.occurrences = tuple(occurrences[target] for target in self.targets)
         shapes = [replay.shape for replay in self._replays.values()]
         for replay in self._replays.values():  # modules with as many slots share compiled code

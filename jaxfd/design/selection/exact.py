@@ -8,19 +8,19 @@ better) already shows that another, which costs no more, beats it.
 import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import combinations, islice, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfd.design.selection.ledger import Entry, Ledger
+from jaxfd.design.selection.ledger import Ledger
 from jaxfd.design.selection.problem import Goal, Problem
 from jaxfd.design.selection.study import Module, Platform, part
 
 Objective = Callable[[Goal, np.ndarray, Any], np.ndarray]
 """A method of `Goal`. It adds up over modules, and never falls as a score or the cost rises."""
 
-_SHARES = np.arange(1, 49) / 64
+_SHARES = np.arange(1, 57) / 64
 """The shares of a platform's work that may be spent on a floor. They affect only the speed."""
 
 
@@ -113,20 +113,25 @@ def _screen(
 ) -> list[Platform]:
     """Raise the floors while that promises to save work, and give the platforms still unbeaten.
 
-    A floor is expected to grow in proportion to the work, at first like those of recent platforms.
+    A floor is expected to grow in proportion to the work, at first a little more slowly than the
+    slowest among the platforms with one sensor fewer.
     """
-    recent = islice(reversed(ledger.entries[module].values()), 64)
-    rates = [np.minimum(entry.values[0] / entry.share, 1) for entry in recent]
-    usual = np.quantile(rates, 0.15, axis=0) if rates else np.full(len(module.targets), 0.3)
+    known = ledger.entries[module]
 
-    def promising_share(entry: Entry, cost: float) -> float:
-        rate = 0.85 * entry.values[0] / entry.share if entry.share else usual
+    def promising_share(platform: Platform, cost: float) -> float:
+        entry, fewer = (
+            ledger.entry(module, platform),
+            combinations(platform, max(len(platform) - 1, 0)),
+        )
+        guides = [entry] if entry.share else [known[each] for each in fewer if each in known]
+        rates = [np.minimum(each.values[0] / each.share, 1) for each in guides]
+        rate = 0.8 * np.min(rates or [np.full(len(module.targets), 0.4)], axis=0)
         enough = beaten(np.outer(_SHARES, rate), cost, aiming=True) & (entry.share < _SHARES)
         return float(_SHARES[enough].min(initial=1))
 
     while True:
         chunk = [(c, p) for c, p in chunk if not beaten(ledger.entry(module, p).values[0], c)]
-        shares = {p: promising_share(ledger.entry(module, p), cost) for cost, p in chunk}
+        shares = {p: promising_share(p, cost) for cost, p in chunk}
         shares = {platform: share for platform, share in shares.items() if share < 1}
         if not shares or not hasattr(ledger.study, "floors"):
             return [platform for _, platform in chunk]

@@ -4,6 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import product
 
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components, dijkstra
+
 from jaxfd.events.automaton import Automaton
 from jaxfd.events.composition import compose
 from jaxfd.events.sensor import Sensor
@@ -51,6 +55,21 @@ def split(plant: Automaton, sensors: Sequence[Sensor]) -> list[Automaton]:
             weights = [plant.weights[i] for i in group]
             modules.append(compose(*(parts[i] for i in group), weights=weights))
     return modules
+
+
+def fates(plant: Automaton) -> list[str]:
+    """One state of each class that the plant can reach and never leave."""
+    live = plant.probability > 0
+    source, target = plant.source[live], plant.target[live]
+    graph = sparse.csr_array((np.ones(len(source)), (source, target)), (len(plant.states),) * 2)
+    label = connected_components(graph, connection="strong")[1]
+    reached = np.isfinite(dijkstra(graph, indices=np.flatnonzero(plant.initial), min_only=True))
+    closed = np.flatnonzero(
+        reached & ~np.isin(label, label[source[label[source] != label[target]]])
+    )
+    return [
+        plant.states[i] for i in np.sort(closed[np.unique(label[closed], return_index=True)[1]])
+    ]
 
 
 def sharing(sensors: Sequence[Sensor]) -> list[list[Sensor]]:

@@ -20,6 +20,7 @@ from jaxfd.continuous.refinement import Requirement
 from jaxfd.continuous.simulation import Controller, Runs, simulate
 from jaxfd.continuous.system import Observation, Plant
 from jaxfd.core.arrays import digest
+from jaxfd.core.random import key_data
 from jaxfd.core.status import StepError
 from jaxfd.design.rates import check_sweep, error_rates
 from jaxfd.design.selection.study import (
@@ -28,10 +29,7 @@ from jaxfd.design.selection.study import (
     Platform,
     RememberingStudy,
     check_occurrences,
-    check_score,
     jackknife,
-    key_data,
-    sensors_by_name,
 )
 
 THRESHOLDS = (0.01, 0.02, *(i / 20 for i in range(1, 20)), 0.98, 0.99)
@@ -124,7 +122,7 @@ class MonitoringStudy(RememberingStudy):
         score: Literal["errors", "area"] = "errors",
         thresholds: ArrayLike = THRESHOLDS,
     ):
-        check_score(score)
+        super().__init__(sensors, Instrument, score)
         if isinstance(us, Controller) or (callable(us) and not isinstance(us, Noise)):
             raise ValueError(
                 "a study cannot close a feedback loop: give inputs or their distribution"
@@ -135,18 +133,15 @@ class MonitoringStudy(RememberingStudy):
             raise ValueError("there is no fault to detect: give a requirement")
         if not isinstance(runs, Integral) or not isinstance(delay, Integral):
             raise ValueError(f"runs and delay must be whole numbers, not {runs} and {delay}")
-        self.sensors: dict[str, Instrument] = sensors_by_name(sensors, Instrument)
-        self.costs = {name: float(sensor.cost) for name, sensor in self.sensors.items()}
         self.targets = tuple(requirement) if isinstance(requirement, Mapping) else ("fault",)
         self.modules = (Module(tuple(self.sensors), self.targets),)
-        self.score: str = score
         self.delay: int = int(delay)
         self.thresholds: np.ndarray = np.unique(check_sweep(thresholds, delay, 0.95)[0])
         system = _watched_by(system, _Together(tuple(self.sensors.values())))
         self._owners: np.ndarray = np.repeat(
             range(len(self.sensors)), [_width(system, s) for s in self.sensors.values()]
         )
-        self._identity: tuple = key_data(key), points, particles
+        self._identity: tuple = key_data(key).tolist(), points, particles
         self._draw: Callable[[int], Runs] = lambda first: simulate(
             key, system, requirement, us, runs=runs, steps=steps, first_run=first
         )
@@ -210,15 +205,12 @@ class MonitoringStudy(RememberingStudy):
             error_rates(p, truth, self.thresholds, self.delay)
             for p, truth in zip(*batches, strict=True)
         ]
-        counts = np.array(
-            [np.broadcast_arrays(r.false_alarms, r.misses, r.runs, r.judged) for r in rates]
-        )
-        score, whole = {"errors": _errors, "area": _area}[self.score], counts.sum(axis=0)
-        error = float(jackknife(score(*(whole - counts).swapaxes(0, 1))))
-        false_alarms, misses, _, judged = whole
-        if self.score == "errors":
-            error = max(error, 1 / max(judged[0], 1))  # no error seen is not certainty
-        return float(score(*whole)), error, self.thresholds[(false_alarms + misses).argmin()]
+        each = [np.broadcast_arrays(r.false_alarms, r.misses, r.runs, r.judged) for r in rates]
+        counts, score = np.stack(each, axis=1), {"errors": _errors, "area": _area}[self.score]
+        false_alarms, misses, _, judged = counts.sum(axis=1)
+        least = (self.score == "errors") / max(judged[0], 1)
+        estimate = jackknife(lambda totals: score(*totals), counts, least)
+        return *estimate, self.thresholds[(false_alarms + misses).argmin()]
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Recording:
         readings: the different things that one event set off in the whole pool.
         reading: for each event, an index of those.
         special: the indices of the module's special events.
-        occurred: how often each of those has happened, up to and including each event.
+        happened: for each of those, the indices of the events at which it happens.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Recording:
         self.special = plant.event_indices(special)
         Platform(plant, installed(sensors))  # refuses sensors that do not fit the plant
         event = _walk(random, plant, events)
-        self.occurred = np.cumsum(event == self.special[:, None], axis=1, dtype=np.int32)
+        self.happened = [np.flatnonzero(event == each) for each in self.special]
         self.readings, self.reading = _read(random, plant, sensors, event)
 
     def log(self, platform: Sequence[str], share: float = 1) -> Log:
@@ -79,27 +79,31 @@ class Recording:
         return Log(placed, symbol_of.take(reading.take(times)), times, origins, len(reading))
 
     def tally(self, log: Log, counted: np.ndarray, special: int) -> Windows:
-        """The windows that close in each stretch of the history, as (stretches, tolerances).
+        """The windows by stretch of the history, as (stretches, tolerances).
 
-        Bit j of `counted` says whether the count rose at a symbol, under tolerance j. Only their
-        sum gives `late_misses` its meaning.
+        Bit j of `counted` says whether the count rose at a symbol, under tolerance j. A window
+        belongs to the stretch of the last occurrence before its end.
         """
-        occurred, width = self.occurred[special], len(TOLERANCES)
-        rises = np.flatnonzero(counted != 0)
-        tolerance, rise = np.nonzero(counted[rises] >> np.arange(width)[:, None] & 1 != 0)
-        time = log.times[rises][rise]
-        so_far = occurred[time]
-        inside = np.where(np.diff(tolerance, prepend=-1), so_far, np.diff(so_far, prepend=0))
-        cell = time * BATCHES // len(occurred) * width + tolerance
+        happened = self.happened[special]
+        happened = happened[: np.searchsorted(happened, log.events)]
+        counts = counts_before(log, counted, np.append(happened, log.events))
+        edges = np.searchsorted(happened, np.linspace(0, len(self.reading), BATCHES + 1))
+        # An occurrence is counted if the count rises before the next one.
+        hits = np.zeros_like(counts)
+        np.cumsum(counts[:, 1:] > counts[:, :-1], axis=1, out=hits[:, 1:])
+        covered = np.minimum(edges, (hits < hits[:, -1:]).sum(axis=1, keepdims=True))
+        windows = counts[:, edges] * (np.arange(BATCHES + 1) > 0)
+        hits, edges = hits[:, edges], np.broadcast_to(edges, covered.shape)
+        totals = np.array([windows, windows - hits, covered - hits, edges - covered, edges], float)
+        return Windows(*np.diff(totals).swapaxes(1, 2))
 
-        def total(values: np.ndarray | None) -> np.ndarray:
-            return np.bincount(cell, values, BATCHES * width).reshape(BATCHES, width)
 
-        ends = np.minimum(-(-np.arange(BATCHES + 1) * len(occurred) // BATCHES), log.events)
-        occurrences = np.diff(np.where(ends > 0, occurred[ends - 1], 0))[:, None].repeat(width, 1)
-        windows, false_counts, covered = total(None), total(inside == 0), total(inside)
-        misses = covered - (windows - false_counts)
-        return Windows(windows, false_counts, misses, occurrences - covered, occurrences)
+def counts_before(log: Log, counted: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """The count just before each of some events, as (tolerances, times)."""
+    rises = np.flatnonzero(counted != 0)
+    counts = np.zeros((len(TOLERANCES), len(rises) + 1), np.int32)
+    counts[:, 1:] = counted[rises] >> np.arange(len(TOLERANCES), dtype=counted.dtype)[:, None] & 1
+    return counts.cumsum(axis=1, out=counts).take(np.searchsorted(log.times[rises], times), axis=1)
 
 
 def _walk(random: np.random.Generator, plant: Automaton, events: int) -> np.ndarray:

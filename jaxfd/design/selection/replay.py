@@ -12,9 +12,9 @@ unlikely that it underflows. That spares the loop the guards that a `WindowDiagn
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
-from operator import add
+from operator import add, or_
 from typing import NamedTuple
 
 import jax
@@ -27,6 +27,7 @@ from jaxfd.core.arrays import default_float, matmul
 from jaxfd.core.devices import chunk_size, map_chunks
 from jaxfd.design.selection.blocks import Halves
 from jaxfd.design.selection.recording import Log, Recording
+from jaxfd.events.belief import exponent_of, power_of_two, strict
 from jaxfd.events.diagnoser import WindowDiagnoser
 from jaxfd.events.model import round_up
 from jaxfd.events.scores import TOLERANCES
@@ -39,6 +40,9 @@ _BATCH_LANES, _BATCH_BYTES = 8, 2**26
 
 _WRITTEN_OUT = 40
 """Up to this many slots, a product is faster as a sum of rows than as a call to a library."""
+
+_HEIGHT = 60
+"""A belief is rescaled to a sum of 2 to this power, and may then fall as far as 1."""
 
 
 class Lane(NamedTuple):
@@ -60,34 +64,57 @@ def count_lanes(tolerances: jax.Array, lanes: Lane) -> tuple[jax.Array, jax.Arra
     """For each lane, where its counts rise (bit j for tolerance j), and whether all went well."""
     steps = lanes.length.max()
     if len(lanes.length) > 1:
-        return jax.vmap(_count, (None, 0, None))(tolerances, lanes, steps)
-    counted, sound = _count(tolerances, jax.tree.map(lambda leaf: leaf[0], lanes), steps)
+        return jax.vmap(partial(_count, tolerances, steps, False))(lanes)
+    counted, sound = _count(tolerances, steps, True, jax.tree.map(lambda leaf: leaf[0], lanes))
     return counted[None], sound[None]
 
 
-def _count(tolerances: jax.Array, lane: Lane, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _count(
+    tolerances: jax.Array, steps: jax.Array, alone: bool, lane: Lane
+) -> tuple[jax.Array, jax.Array]:
     """Equations (10)-(13) on pᴺ + pᶠ, which all tolerances share, and on each one's pᴺ.
+
+    A lane that runs `alone` only multiplies, until a count rises or the belief needs rescaling.
+    Scales are powers of two, so it gives the same as one that keeps step with others.
 
     The barriers keep XLA from fusing the products into their users, which would undo their
     vectorisation.
     """
     slots, width = lane.table.shape[-2:]
 
-    def step(t: jax.Array, carry: tuple) -> tuple:
-        total, normal, counted = carry
+    def multiply(now: tuple) -> tuple:
+        t, *beliefs = now
         block = lane.table[lane.rows[t]]
-        total = lax.optimization_barrier(_times(total, block[0]))
-        normal = lax.optimization_barrier(_times(normal, block[1]))
-        scale = lax.optimization_barrier(1 / total[slots])
-        rises = normal[:, slots] < tolerances * total[slots]
-        normal = jnp.where(rises[:, None], total, normal)
-        bits = reduce(add, (rise.astype(counted.dtype) << j for j, rise in enumerate(rises)))
-        return total * scale, normal * scale, lax.dynamic_update_index_in_dim(counted, bits, t, 0)
+        return t + 1, *(
+            lax.optimization_barrier(_times(x, block[i])) for i, x in enumerate(beliefs)
+        )
 
-    first = (jnp.arange(width) == 0).astype(lane.table.dtype)
-    start = first, jnp.tile(first, (len(tolerances), 1)), jnp.zeros(len(lane.rows), jnp.uint16)
-    total, _, counted = lax.fori_loop(jnp.uint32(0), steps, step, start)
-    return counted, jnp.isfinite(total).all()
+    def rising(total: jax.Array, normal: jax.Array) -> jax.Array:
+        return normal[:, slots] < tolerances * total[slots]
+
+    def quiet(now: tuple) -> jax.Array:
+        t, total, normal = now
+        return ~reduce(or_, rising(total, normal)) & (total[slots] >= 1) & (t < steps)
+
+    def settle(carry: tuple) -> tuple:
+        now, counted = carry
+        t, total, normal = lax.while_loop(quiet, multiply, now) if alone else multiply(now)
+        rises = rising(total, normal)
+        bits = reduce(add, (rise.astype(counted.dtype) << j for j, rise in enumerate(rises)))
+        scale = lax.optimization_barrier(power_of_two(_HEIGHT - exponent_of(total[slots])))
+        now = t, total * scale, jnp.where(rises[:, None], total, normal) * scale
+        return now, lax.dynamic_update_index_in_dim(counted, bits, t - 1, 0)
+
+    def sound(now: tuple) -> jax.Array:
+        return now[1][slots] >= 1
+
+    def going(carry: tuple) -> jax.Array:
+        return (carry[0][0] < steps) & (sound(carry[0]) if alone else True)
+
+    first = (jnp.arange(width) % slots == 0).astype(lane.table.dtype) * 2.0**_HEIGHT
+    start = jnp.uint32(0), first, jnp.tile(first, (len(tolerances), 1))
+    now, counted = lax.while_loop(going, settle, (start, jnp.zeros(len(lane.rows), jnp.uint16)))
+    return counted, sound(now)
 
 
 def _times(belief: jax.Array, block: jax.Array) -> jax.Array:
@@ -154,7 +181,8 @@ class Replay:
 
     def _run(self, logs: Iterator[Log]) -> Iterator[tuple[Log, np.ndarray]]:
         """While the devices run one batch, the host prepares the next."""
-        special, tolerances = len(self.recording.special), np.array(TOLERANCES, default_float())
+        special = len(self.recording.special)
+        tolerances = strict(np.array(TOLERANCES, default_float()))
         lanes = min(_BATCH_LANES, _BATCH_BYTES // self._lane_bytes)
         size = max(max(lanes, self.lanes * jax.device_count()) // special, 1)
 
@@ -178,7 +206,7 @@ class Replay:
 
     def _lanes(self, logs: list[Log], dtype: np.dtype) -> Lane:
         axes = len(logs), len(self.recording.special)
-        rows = np.zeros((*axes, len(self.recording.reading)), np.uint32)
+        rows = np.zeros((*axes, len(self.recording.reading)), np.min_scalar_type(self.shape[0]))
         batch = Lane(np.zeros((*axes, *self.shape), dtype), rows, np.zeros(axes, np.uint32))
         for log, *lanes in zip(logs, *batch, strict=True):
             self._fill(log, Lane(*lanes))
@@ -196,9 +224,11 @@ class Replay:
         blocks = self._halves.blocks(
             log.placed, symbols, self.supports[used], self.supports[support]
         )
-        written = lanes.table[:, 1 : 1 + blocks.shape[1]]
-        written[:, :, 0, :, : slots + 1], written[:, :, 1, :, : slots + 1] = blocks[0], blocks[1:]
-        column, after = np.zeros((2, len(log.placed.symbols)), np.uint32)
+        for special, table in enumerate(lanes.table, 1):
+            written = table[1 : 1 + math.prod(blocks.shape[:2])]
+            written = written.reshape(*blocks.shape[:2], *self.shape[1:])
+            written[..., : slots + 1] = blocks[:, :, : special + 1 : special]
+        column, after = np.zeros((2, len(log.placed.symbols)), lanes.rows.dtype)
         column[symbols], after[symbols] = 1 + np.arange(len(symbols)), (1 + before) * len(symbols)
         rows = column.take(log.symbols)
         rows[1:] += after.take(log.symbols[:-1])

@@ -1,12 +1,12 @@
 """What a search knows of a study, and what the built-in studies share."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
-import jax
 import numpy as np
 
 Platform = tuple[str, ...]
@@ -97,10 +97,16 @@ class Study(Protocol):
 class RememberingStudy(ABC):
     """A `Study` that scores no platform twice, and takes platforms that span its modules."""
 
-    costs: dict[str, float]
     targets: tuple[str, ...]
     modules: tuple[Module, ...]
     _known: dict[tuple[Module, Platform], np.ndarray]
+
+    def __init__(self, sensors: Mapping[str, Any] | Iterable[Any], kind: type, score: str):
+        if score not in ("errors", "area"):
+            raise ValueError(f'score must be "errors" or "area", not {score!r}')
+        self.score: str = score
+        self.sensors: dict[str, Any] = _by_name(sensors, kind)
+        self.costs = {name: float(sensor.cost) for name, sensor in self.sensors.items()}
 
     @abstractmethod
     def _score(self, module: Module, platforms: Sequence[Platform]) -> np.ndarray:
@@ -168,7 +174,7 @@ def across_modules(
     return Estimates(*table)
 
 
-def sensors_by_name(sensors: Mapping[str, Any] | Iterable[Any], kind: type) -> dict[str, Any]:
+def _by_name(sensors: Mapping[str, Any] | Iterable[Any], kind: type) -> dict[str, Any]:
     """A pool given as a list or as a dict, whose keys must then be the sensors' own names."""
     given = [sensors] if isinstance(sensors, kind) else sensors
     listed: list[Any] = list(given.values() if isinstance(given, Mapping) else given)
@@ -185,20 +191,6 @@ def sensors_by_name(sensors: Mapping[str, Any] | Iterable[Any], kind: type) -> d
     return pool
 
 
-def key_data(key: jax.Array) -> list[int]:
-    """The numbers in one random key."""
-    try:
-        return np.ravel(jax.random.key_data(key)).tolist()
-    except TypeError:
-        raise ValueError(f"give a random key, such as jax.random.key(0), not {key!r}") from None
-
-
-def check_score(score: str) -> None:
-    """Refuse an unknown score."""
-    if score not in ("errors", "area"):
-        raise ValueError(f'score must be "errors" or "area", not {score!r}')
-
-
 def check_occurrences(times: int, finding: str, size: str) -> None:
     """Refuse a simulation that holds too few occurrences to judge, and warn of a thin one."""
     if times < FEWEST_OCCURRENCES:
@@ -211,8 +203,16 @@ def check_occurrences(times: int, finding: str, size: str) -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def jackknife(leave_one_out: np.ndarray) -> np.ndarray:
-    """The standard error of a statistic, from its values with each batch (first axis) left out."""
+def jackknife(score: Callable, batches: Any, least: float) -> tuple[float, float]:
+    """A score of totals, and its standard error from leaving out each batch in turn.
+
+    Args:
+        score: a function of the totals, as (kinds, ..., thresholds).
+        batches: the totals in each batch, as (kinds, batches, thresholds).
+        least: the least error to report, since no error seen is not certainty.
+    """
+    whole = np.sum(batches, axis=1)
+    without = score(whole[:, None] - batches)
     with np.errstate(invalid="ignore"):
-        error = np.sqrt((len(leave_one_out) - 1) * leave_one_out.var(axis=0))
-    return np.where(np.isnan(error), np.inf, error)
+        error = np.sqrt((len(without) - 1) * without.var())
+    return float(score(whole)), math.inf if np.isnan(error) else max(float(error), least)
