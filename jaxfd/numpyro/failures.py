@@ -7,18 +7,34 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxfd.core.arrays import is_traced
 from jaxfd.core.status import Status
+from jaxfd.numpyro.phases import Phase, current_phase
+
+FAILED_STARTS = 50
+"""NumPyro tries 100 starts for a fit. Once so many have failed, the user hears why."""
 
 _NONE = 2**31 - 1
 
+_OUTCOMES = {
+    Phase.START: "for most of the starting points that NumPyro tried",
+    Phase.CHAIN: "after the warm-up, so the posterior is cut off there and cannot be trusted",
+    Phase.OTHER: "and is NaN. A fit that meets this is lost, or cut off there",
+}
+_SKIPPED = "and skipped that reading, which favours the parameters that cannot explain it"
+_RULED_OUT = (
+    "the model rules a reading out, or all but does. Check the log, the sensor model and any "
+    "`bounds`, and mark a bad reading as missing. The detector's `run` shows where it is"
+)
+
 
 class LikelihoodWarning(RuntimeWarning):
-    """The likelihood could not be computed for some parameters that a sampler tried.
+    """The likelihood could not be computed for parameters that matter to a fit.
 
-    It comes at the first failure of each kind, and again at the 10th, the 100th and so on. To
-    stop at once instead, make it an error:
+    It comes at the first failure of each kind, and again at the 10th, the 100th and so on. What
+    NUTS or HMC tries in its warm-up does not count. To stop at once instead, make it an error:
 
     >>> import warnings
     >>> with warnings.catch_warnings():
@@ -26,42 +42,44 @@ class LikelihoodWarning(RuntimeWarning):
     """
 
 
-def report_failures(status: Any) -> None:
-    """Warn of the earliest failure in `status`, with time on its last axis.
+def report_failures(log_likelihood: Any, status: Any) -> None:
+    """Warn of the earliest failure in `status`, of shape (runs, time).
 
     A sampler takes NaN for a point outside the posterior, so silence would truncate it. The host
     is called only when something has failed, under `vmap` too.
     """
     if not jnp.size(status):
         return
-    step = jnp.arange(jnp.shape(status)[-1], dtype=jnp.int32)
-    code = _least(jnp.where(status != 0, step * len(Status) + status, _NONE).astype(jnp.int32))
+    phase, kept = current_phase()
+    # A likelihood of 0 is an answer, unless it bars a start. One with a reading skipped bars none.
+    skipped = jnp.isfinite(log_likelihood)[:, None]
+    matters = ~skipped if phase is Phase.START else (log_likelihood != -jnp.inf)[:, None] & kept
+    steps = jnp.shape(status)[-1]
+    codes = (jnp.arange(steps) * len(Status) + status) * 2 + skipped
+    code = _least(jnp.where((status != 0) & matters, codes, _NONE).astype(jnp.int32))
     counts: dict = defaultdict(lambda: itertools.count(1))
 
     def warn(code: Any) -> None:
-        step, cause = divmod(int(code), len(Status))
-        count = next(counts[cause])
-        if str(count).rstrip("0") == "1":
+        step, cause, skip = np.unravel_index(int(code), (steps, len(Status), 2))
+        if phase is Phase.START:
+            count, due = 1, next(counts[phase]) == FAILED_STARTS
+        else:
+            count = next(counts[cause])
+            due = str(count).rstrip("0") == "1"
+        if due:
+            place = f" at step {step}" if steps > 1 else ""
+            first = f"failed{place} {_SKIPPED if skip else _OUTCOMES[phase]}"
+            what = first if count == 1 else f"has now failed {count} times"
+            failure = Status(int(cause))
+            why = _RULED_OUT if failure is Status.IMPOSSIBLE_READING else failure.message
+            text = f"the likelihood {what} ({failure.name}): {why}"
             # With no registry, Python does not hide it as a repeat of an earlier fit's warning.
-            warnings.warn_explicit(
-                _message(Status(cause), step, count), LikelihoodWarning, "jaxfd", 0
-            )
+            warnings.warn_explicit(text, LikelihoodWarning, "jaxfd", 0)
 
     if is_traced(code):
         jax.lax.cond(code != _NONE, lambda: jax.debug.callback(warn, code), lambda: None)
     elif code != _NONE:
         warn(code)
-
-
-def _message(status: Status, step: int, count: int) -> str:
-    if count > 1:
-        return f"the likelihood has now failed {count} times ({status.name}): {status.message}"
-    return (
-        f"the likelihood failed at step {step} for parameters that were tried ({status.name}): "
-        f"{status.message}. Such parameters are rejected, so the posterior may be cut off. "
-        "NUTS counts each as a divergence: if it reports none, only its warm-up strayed there. "
-        "Under SVI the loss is NaN"
-    )
 
 
 @jax.custom_batching.custom_vmap

@@ -15,7 +15,6 @@ from jaxfd.continuous import simulate
 from jaxfd.continuous.filtering import Filter
 from jaxfd.continuous.logs import as_inputs, as_readings, library
 from jaxfd.core.arrays import is_traced
-from jaxfd.core.status import Status
 from jaxfd.events import WindowDiagnoser
 from jaxfd.numpyro.failures import report_failures
 
@@ -28,7 +27,8 @@ class Observations(dist.Distribution):
     A missing reading is NaN, and symbols are the indices that `counter.encode` gives.
 
     Where the detector fails, `log_prob` and its gradient are NaN, and a `LikelihoodWarning` says
-    why, from inside a compiled sampler too. A symbol log that the model rules out gives -inf.
+    why, from inside a compiled sampler too, once it is past its warm-up. A symbol log that the
+    model rules out gives -inf.
 
     Args:
         detector: a `GridFilter`, a `ParticleFilter` or a `WindowDiagnoser`, which may be built
@@ -51,7 +51,7 @@ class Observations(dist.Distribution):
     """
 
     pytree_data_fields = ("inputs", "lengths", "each")
-    pytree_aux_fields = ("_kind", "_steps")
+    pytree_aux_fields = ("_kind", "_steps", "_runs")
 
     def __init__(
         self,
@@ -87,9 +87,10 @@ class Observations(dist.Distribution):
             )
         self._steps = lead[-1]
         self.lengths: Any = None if lengths is None else library(lengths).asarray(lengths)
-        batch = _broadcast(lead[:-1], getattr(self.lengths, "shape", ()), *runs)
+        self._runs = _broadcast(lead[:-1], getattr(self.lengths, "shape", ()), *runs)
         # A length of 1 stands for any, as NumPyro only checks that shapes broadcast.
-        super().__init__(batch, (self._steps or 1, *self._kind.shape), validate_args=validate_args)
+        event = (self._steps or 1, *self._kind.shape)
+        super().__init__(self._runs, event, validate_args=validate_args)
 
     @property
     def support(self) -> dist.constraints.Constraint:  # type: ignore[override]
@@ -102,15 +103,30 @@ class Observations(dist.Distribution):
         expanded._batch_shape = _broadcast(self.batch_shape, tuple(batch_shape))
         return expanded
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
-        """The log-likelihood of each log."""
+    def mask(self, mask: Any) -> Any:
+        """Leave out whole logs. Single readings are left out by marking them as missing."""
+        return self if mask is True else _MaskedLogs(self, mask)
+
+    def _read(self, value: Any) -> tuple[Any, tuple[int, ...]]:
+        """The logs as numbers, and the batch that they make with the plates and masks."""
         logs, lead = self._kind.logs(value)
         if not lead or self._steps not in (None, lead[-1]):
             raise ValueError(f"logs with the axes {lead} do not have {self._steps or 'any'} steps")
-        batch = _broadcast(lead[:-1], self.batch_shape)
+        runs, steps = _broadcast(lead[:-1], self._runs), lead[-1]
+        if steps > 1 and self.batch_shape.count(steps) > runs.count(steps):
+            raise ValueError(
+                f"a plate or a mask runs over the {steps} steps, which would count the whole log "
+                "once for each. A log is one event, so use plates and masks for runs alone, and "
+                "mark a missing reading as NaN, or a missing symbol as -1"
+            )
+        return logs, _broadcast(runs, self.batch_shape)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        """The log-likelihood of each log."""
+        logs, batch = self._read(value)
         logs = _flatten(logs, batch, self.event_dim)
         total, status = self._over_runs(self._kind.likelihood, logs, batch)
-        report_failures(status)
+        report_failures(total, status)
         # As a factor, NaN reaches the gradient too, which stops SVI from going on without data.
         return (total * jnp.where(jnp.isnan(total), jnp.nan, 1)).reshape(batch)
 
@@ -150,6 +166,18 @@ class Observations(dist.Distribution):
 
         each = jax.tree.map(lambda leaf: _flatten(leaf, batch, leaf.ndim - 1), self.each)
         return jax.vmap(one, (0, 0, 0 if own else None, 0))(each, values, inputs, lengths)
+
+
+class _MaskedLogs(dist.MaskedDistribution):
+    """It reads and checks the logs first, since NumPyro broadcasts them against the mask."""
+
+    base_dist: Observations
+
+    def expand(self, batch_shape: Sequence[int]) -> "_MaskedLogs":
+        return _MaskedLogs(self.base_dist.expand(batch_shape), self._mask)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Any:
+        return super().log_prob(self.base_dist._read(value)[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,18 +227,18 @@ class _Symbols:
     @staticmethod
     def likelihood(detector: Any, logs: Any, inputs: None, lengths: Any) -> tuple:
         total, status = detector.likelihood(logs, lengths=lengths)
-        return total, jnp.where(status == Status.IMPOSSIBLE_READING, 0, status)[:, None]
+        return total, status[:, None]
 
     @staticmethod
     def sample(detector: Any, keys: jax.Array, inputs: None, steps: int) -> jax.Array:
         return jax.vmap(lambda key: detector.sample(key, steps))(keys)
 
 
-class _Logs(dist.constraints.Constraint):
+class _Logs(dist.constraints.ParameterFreeConstraint):
     """Every log. NumPyro puts `feasible_like` in place of a masked one, so that is an empty log."""
 
     def __init__(self, event_dim: int, is_discrete: bool):
-        self._event_dim, self._is_discrete = event_dim, is_discrete
+        self.event_dim, self.is_discrete = event_dim, is_discrete
 
     def __call__(self, value: Any) -> Any:
         return np.ones(np.shape(value)[: np.ndim(value) - self.event_dim], bool)
@@ -219,7 +247,7 @@ class _Logs(dist.constraints.Constraint):
         return jnp.full(np.shape(prototype), -1 if self.is_discrete else jnp.nan)
 
     def tree_flatten(self) -> tuple:
-        return (), ((), {"_event_dim": self._event_dim, "_is_discrete": self._is_discrete})
+        return (), ((), vars(self))
 
 
 def _broadcast(*shapes: tuple) -> tuple[int, ...]:

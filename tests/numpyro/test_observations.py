@@ -5,6 +5,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro.infer import Predictive, log_likelihood
+from numpyro.infer.util import log_density
 
 import jaxfd as fd
 from tests.numpyro.models import clock, clock_likelihood, kalman, linear, linear_logs
@@ -67,6 +68,29 @@ def test_a_plate_of_runs_with_their_own_parameters_and_a_mask():
     np.testing.assert_allclose(found["y"].T, expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "over_time",
+    [lambda: numpyro.plate("time", 4), lambda: numpyro.handlers.mask(mask=np.arange(4) < 3)],
+)
+def test_a_plate_or_a_mask_over_time_would_count_a_log_many_times(over_time):
+    def model():
+        with over_time():
+            numpyro.sample("y", fd.Observations(clock(0.1)), obs=np.array([0, 1, 0, 1]))
+
+    with pytest.raises(ValueError, match="over the 4 steps"):
+        log_density(model, (), {}, {})
+
+
+def test_mixtures_and_masks_take_a_log_as_one_event():
+    log = ["tick", "tock", "tock"]
+    exact = [clock_likelihood(miss, 0, log) for miss in (0.1, 0.3)]
+    parts = [fd.Observations(clock(miss)) for miss in (0.1, 0.3)]
+    found = dist.MixtureGeneral(dist.Categorical(np.full(2, 0.5)), parts).log_prob(log)
+    assert found.shape == () and found == pytest.approx(np.logaddexp(*exact) - np.log(2))
+    masked = parts[0].mask(np.array([True, False])).log_prob([log, log])
+    np.testing.assert_allclose(masked, [exact[0], 0], rtol=1e-6)
+
+
 def test_predictive_readings_have_the_models_law():
     def model():
         noise = numpyro.sample("noise", dist.Uniform(0.99, 1.01))
@@ -84,8 +108,9 @@ def test_predictive_readings_have_the_models_law():
 
 
 def test_sampled_symbols_follow_the_density():
-    logs = fd.Observations(clock(0.3), steps=2)
+    logs = fd.Observations(clock(0.3), steps=3, lengths=2)
     kinds, counts = np.unique(logs.sample(jax.random.key(0), (4000,)), axis=0, return_counts=True)
+    assert kinds.dtype.kind == "i" and (kinds[:, 2] == -1).all()
     np.testing.assert_allclose(counts / 4000, jnp.exp(logs.log_prob(kinds)), atol=0.025)
 
 
