@@ -2,7 +2,7 @@
 
 from jaxfd.design.alarms import alarm, episodes
 from jaxfd.design.diagnosis import DetectorDesign, Diagnosability, design_detector, diagnosability
-from jaxfd.design.intervals import Estimate
+from jaxfd.design.intervals import Interval
 from jaxfd.design.montecarlo import simulate_error_rates
 from jaxfd.design.rates import ErrorRates, error_rates
 from jaxfd.design.reliability import calibration
@@ -30,11 +30,11 @@ __all__ = [
     "DetectorDesign",
     "Diagnosability",
     "ErrorRates",
-    "Estimate",
     "Estimates",
     "Front",
     "InfeasibleError",
     "Instrument",
+    "Interval",
     "Module",
     "MonitoringStudy",
     "Objective",

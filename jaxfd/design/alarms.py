@@ -14,8 +14,39 @@ def as_floats(values: Any) -> np.ndarray:
     """An array, a list or a pandas column as floats of its own width, with NaN for gaps."""
     if isinstance(values, pd.Series | pd.DataFrame) and values.isna().to_numpy().any():
         return values.to_numpy(float, na_value=np.nan)
-    array = np.asarray(values)
-    return array if array.dtype.kind == "f" else array.astype(float)
+    if isinstance(values, np.ma.MaskedArray):
+        return values.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(values)
+        return array if array.dtype.kind == "f" else array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"expected an array of numbers ({error}). Pad runs of different lengths to one. A dict "
+            "by requirement needs `p_fault` to be one too"
+        ) from None
+
+
+def as_steps(values: Any) -> np.ndarray:
+    """P(fault) or the truth as floats, with time on the last axis."""
+    if values is None or {"p_fault", "fault"} & set(getattr(values, "_fields", ())):
+        raise ValueError(
+            f"expected numbers, not {type(values).__name__}: give a trace's `p_fault`, or the "
+            "runs' `fault`. They need a requirement"
+        )
+    if not isinstance(values, pd.DataFrame):
+        return as_floats(values)
+    if values.shape[1] != 1:
+        raise ValueError(
+            "a frame of several columns could hold steps or runs in its rows. Give one column, "
+            "dict(frame) for one log's requirements, or an array with time on its last axis"
+        )
+    return as_floats(values)[:, 0]
+
+
+def check_probabilities(p_fault: np.ndarray) -> None:
+    """Refuse values that no rounding could have made of a probability."""
+    if np.any(p_fault < -1e-4) or np.any(p_fault > 1 + 1e-4):
+        raise ValueError("p_fault must hold probabilities, from 0 to 1")
 
 
 def as_thresholds(thresholds: Any) -> np.ndarray:
@@ -26,12 +57,24 @@ def as_thresholds(thresholds: Any) -> np.ndarray:
     return array
 
 
+def check_schedule(threshold: Any, shape: tuple[int, ...]) -> Any:
+    """A threshold, or one for each step, for probabilities of this shape."""
+    threshold = jnp.asarray(threshold) if is_traced(threshold) else as_thresholds(threshold)
+    if threshold.shape[-1:] not in ((), (1,), shape[-1:]) and shape:
+        raise ValueError(
+            f"there are {threshold.shape[-1]} thresholds for {shape[-1]} steps: give one, or one "
+            "for each step. `error_rates` tries several"
+        )
+    return threshold
+
+
 def exceeds(p_fault: Any, threshold: Any) -> Any:
     """Whether each step is above the threshold, or NaN. It compares as the filters do."""
     if is_traced(p_fault, threshold):
-        return ~(jnp.asarray(p_fault) <= threshold)
-    p_fault = as_floats(p_fault)
-    return ~(p_fault <= as_thresholds(threshold).astype(p_fault.dtype))
+        p_fault = 1.0 * jnp.asarray(p_fault)
+    else:
+        check_probabilities(p_fault := as_steps(p_fault))
+    return ~(p_fault <= check_schedule(threshold, p_fault.shape).astype(p_fault.dtype))
 
 
 def alarm(p_fault: Any, threshold: Any = 0.5) -> Any:
@@ -69,10 +112,12 @@ def unwrap(values: Mapping) -> Any:
     return values.get(None, values)
 
 
-def for_requirement(setting: Any, name: str) -> Any:
+def for_requirement(setting: Any, name: str | None) -> Any:
     """One requirement's entry in a dict of settings, or the setting that all share."""
     if not isinstance(setting, Mapping):
         return setting
+    if name is None:
+        raise ValueError(f"the requirement has no name, so give one value, not {list(setting)}")
     if name not in setting:
         raise ValueError(f"nothing is given for requirement {name!r}, only for {list(setting)}")
     return setting[name]
@@ -107,7 +152,7 @@ def episodes(
             for name, p in p_fault.items()
         }
         return pd.concat(tables, names=["requirement"]).reset_index(0).reset_index(drop=True)
-    p_fault = as_floats(p_fault)
+    p_fault = as_steps(p_fault)
     if p_fault.ndim not in (1, 2):
         raise ValueError(f"p_fault must have shape ([runs,] time), not {p_fault.shape}")
     if gap < 0:

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from tqdm.auto import tqdm
 
-from jaxfd.design.intervals import check_share
+from jaxfd.design.intervals import as_count, check_share
 
 COLDEST = 0.05
 """The last width of a soft decision, in log-odds."""
@@ -27,8 +27,7 @@ def anneal(
     Yields the parameters that each iteration reaches, and the loss that it started from. Where
     that loss or its gradient is not finite, it yields the parameters concerned with NaN, and ends.
     """
-    if not isinstance(iterations, int | np.integer) or iterations < 1:
-        raise ValueError(f"iterations must be a whole number, 1 or more, not {iterations!r}")
+    iterations = as_count("iterations", iterations)
     if optimizer is None:
         # A short memory keeps the steps long where the loss flattens out.
         rate = optax.cosine_decay_schedule(20 * warmest / max(iterations, 50), iterations)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from jaxfd.design.alarms import unwrap
-from jaxfd.design.intervals import Estimate, check_share, proportion
+from jaxfd.design.intervals import Interval, check_share, proportion, ratio
 from jaxfd.design.montecarlo import Labelled, add_up, simulated_runs
 from jaxfd.design.rates import ErrorRates, Tally, check_sweep, summarise, tally
 
@@ -36,7 +36,7 @@ class Diagnosability:
 
     verdict: Literal["falls toward zero", "levels off", "inconclusive"]
     rates: ErrorRates
-    cleared: Estimate
+    cleared: Interval
 
     @property
     def diagnosable(self) -> bool | None:
@@ -51,7 +51,13 @@ class Diagnosability:
             for row in last.itertuples()
         ]
         outcome = "is inconclusive" if self.diagnosable is None else self.verdict
-        return "\n".join([f"The miss rate {outcome}. This is evidence, not proof.", *lines])
+        heading = f"The miss rate {outcome}. This is evidence, not proof."
+        return "\n".join([heading, *lines]) + _failures(self.rates)
+
+
+def _failures(rates: ErrorRates) -> str:
+    note = f"\n  {rates.failed} of {rates.runs} runs failed, and a failure counts as an alarm"
+    return note if rates.failed else ""
 
 
 def diagnosability(
@@ -65,12 +71,13 @@ def diagnosability(
     confidence: float = 0.95,
     system: Any = None,
 ) -> Any:
-    """Estimate whether waiting long enough detects almost every fault.
+    """Interval whether waiting long enough detects almost every fault.
 
     It measures the miss rate at each delay up to n, half the length of a run, and follows the
     faults that are still missed at n / 2. The rate "levels off" if, at some threshold, confidently
-    under a quarter of them are detected by n. It "falls toward zero" if, at every threshold, at
-    least half are, and it ends confidently under 5%. Otherwise take more or longer runs.
+    under a quarter of them are detected by n, and at no more than half the earlier pace. It "falls
+    toward zero" if, at every threshold, at least half are, and it ends confidently under 5%.
+    Otherwise take more or longer runs.
 
     Args:
         key, detector, us, runs, steps, system: as for `simulate_error_rates`.
@@ -126,9 +133,14 @@ def _weigh(
     """Equation (15): does the probability of a miss vanish as the delay grows?"""
     delays = _delays(counts)
     rates = summarise(counts, thresholds, delays, confidence)
-    halfway, end = summarise(early, thresholds, delays[-1] // np.array([2, 1]), confidence).misses.T
+    longest, half = delays[-1], delays[-1] // 2
+    followed = summarise(early, thresholds, np.array([half, longest]), confidence)
+    (halfway, end), before = followed.misses.T, followed.delay_counts[..., : half + 1].sum(-1)
     cleared = proportion(halfway - end, halfway, confidence)
-    if delays[-1] > 1 and np.any(cleared.high < LEVEL):
+    # A rate that falls slowly but steadily, or has only begun to, has not levelled off.
+    steady = 2 * cleared.value * (half + 1) > ratio(before, before + halfway) * (longest - half)
+    too_short = longest < 2 or np.any(steady & (followed.miss_rate_judged.value[..., 1] > 0.5))
+    if not too_short and np.any((cleared.high < LEVEL) & ~steady):
         return Diagnosability("levels off", rates, cleared)
     falls = np.all((rates.miss_rate_judged.high[..., -1] < NEAR_ZERO) & (2 * end <= halfway))
     return Diagnosability("falls toward zero" if falls else "inconclusive", rates, cleared)
@@ -152,11 +164,16 @@ class DetectorDesign:
 
     def __str__(self) -> str:
         outcome = "Both rates are met" if self.met else "The rates are NOT met. The best found is"
+        advice = (
+            ""
+            if self.met
+            else "\n  More runs narrow the margins, and longer ones allow more delay."
+        )
         return (
             f"{outcome} at threshold {self.threshold:.4g} and delay {self.delay}.\n"
             f"  false alarms: {self.rates.false_alarm_rate:.2%} of {self.rates.runs} fresh runs\n"
             f"  misses: {self.rates.miss_rate_judged:.2%} of {self.rates.judged} faults judged, "
-            f"{self.rates.miss_rate:.2%} of all runs"
+            f"{self.rates.miss_rate:.2%} of all runs{_failures(self.rates)}{advice}"
         )
 
 

@@ -9,12 +9,12 @@ from scipy import special
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
-    """A `value` with the `low` and `high` ends of its confidence interval.
+class Interval:
+    """A `value` with the `low` and `high` ends of its confidence or credible interval.
 
     It indexes like its arrays, and NumPy reads it as its `value`.
 
-    >>> rate = fd.Estimate(np.array([0.5, 0.1]), np.array([0.4, 0.05]), np.array([0.6, 0.2]))
+    >>> rate = fd.Interval(np.array([0.5, 0.1]), np.array([0.4, 0.05]), np.array([0.6, 0.2]))
     >>> print(f"{rate[1]:.0%}")
     10% [5%, 20%]
     """
@@ -23,8 +23,8 @@ class Estimate:
     low: np.ndarray
     high: np.ndarray
 
-    def __getitem__(self, index: Any) -> "Estimate":
-        return Estimate(self.value[index], self.low[index], self.high[index])
+    def __getitem__(self, index: Any) -> "Interval":
+        return Interval(self.value[index], self.low[index], self.high[index])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.value, dtype, copy=copy or None)
@@ -41,6 +41,11 @@ class Estimate:
     def __str__(self) -> str:
         return format(self)
 
+    def __repr__(self) -> str:
+        if np.ndim(self.value):
+            return f"Interval(value={self.value!r}, low={self.low!r}, high={self.high!r})"
+        return f"Interval({self})"
+
     def columns(self, name: str) -> dict[str, np.ndarray]:
         """The three arrays under the names that they have in a table."""
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
@@ -52,21 +57,28 @@ def check_share(name: str, value: float) -> None:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}")
 
 
+def as_count(name: str, value: Any) -> int:
+    """A whole number from 1 up, which may be written as 1e6."""
+    if not (isinstance(value, int | float | np.number) and value >= 1 and value % 1 == 0):
+        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
+    return int(value)
+
+
 def ratio(top: Any, bottom: Any) -> np.ndarray:
     """`top / bottom`, and NaN where there is nothing to divide by."""
     return np.divide(top, np.where(np.greater(bottom, 0), bottom, np.nan))
 
 
-def proportion(hits: ArrayLike, trials: ArrayLike, confidence: float) -> Estimate:
+def proportion(hits: ArrayLike, trials: ArrayLike, confidence: float) -> Interval:
     """A share of independent trials, with Clopper and Pearson's exact interval."""
     hits, trials = np.broadcast_arrays(hits, trials)
     tail, rest = (1 - confidence) / 2, trials - hits
     low = np.where(hits > 0, special.betaincinv(hits, rest + 1, tail), 0.0)
     high = np.where(rest > 0, special.betaincinv(hits + 1, rest, 1 - tail), 1.0)
-    return Estimate(ratio(hits, trials), low, high)
+    return Interval(ratio(hits, trials), low, high)
 
 
-def clustered_proportion(hits: np.ndarray, trials: np.ndarray, confidence: float) -> Estimate:
+def clustered_proportion(hits: np.ndarray, trials: np.ndarray, confidence: float) -> Interval:
     """A share of trials that depend on each other within a run. Runs are the first axis.
 
     This is Korn and Graubard's interval: the exact one, at the number of independent trials that
@@ -83,24 +95,24 @@ def clustered_proportion(hits: np.ndarray, trials: np.ndarray, confidence: float
         ratio(total**2.0, (trials**2.0).sum(0)),
     )
     interval = proportion(share * independent, independent, confidence)
-    return Estimate(share, interval.low, interval.high)
+    return Interval(share, interval.low, interval.high)
 
 
-def mean(total: Any, squares: Any, count: Any, confidence: float) -> Estimate:
+def mean(total: Any, squares: Any, count: Any, confidence: float) -> Interval:
     """A mean from the sum of `count` values and of their squares, with Student's interval."""
     value, degrees = ratio(total, count), np.subtract(count, 1)
     variance = ratio(np.maximum(ratio(squares, count) - value**2, 0), degrees)
     reach = special.stdtrit(degrees, (1 + confidence) / 2) * np.sqrt(variance)
-    return Estimate(value, value - reach, value + reach)
+    return Interval(value, value - reach, value + reach)
 
 
-def sample_mean(values: ArrayLike, confidence: float = 0.95) -> Estimate:
+def sample_mean(values: ArrayLike, confidence: float = 0.95) -> Interval:
     """The mean of independent values along the last axis, with Student's interval."""
     values = np.asarray(values, float)
     return mean(values.sum(-1), (values**2).sum(-1), values.shape[-1], confidence)
 
 
-def clustered_ratio(tops: np.ndarray, bottoms: np.ndarray, confidence: float = 0.95) -> Estimate:
+def clustered_ratio(tops: np.ndarray, bottoms: np.ndarray, confidence: float = 0.95) -> Interval:
     """The sum over rows of a ratio of totals over runs, which are the last axis (delta method)."""
     scale = bottoms.mean(-1, keepdims=True)
     ratios = tops.mean(-1, keepdims=True) / scale

@@ -1,6 +1,6 @@
 """Error rates by simulation, a chunk of runs at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any
@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from jaxfd.continuous import simulate
+from jaxfd.continuous.filtering import Filter
 from jaxfd.continuous.logs import as_inputs
 from jaxfd.core.status import StepError
-from jaxfd.design.alarms import named, unwrap
+from jaxfd.design.alarms import for_requirement, named, unwrap
+from jaxfd.design.intervals import as_count
 from jaxfd.design.rates import Tally, check_sweep, labelled_runs, summarise, tally
 
 Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -29,8 +31,8 @@ def simulate_error_rates(
     *,
     runs: int,
     steps: int | None = None,
-    thresholds: ArrayLike = 0.5,
-    delays: ArrayLike = 0,
+    thresholds: ArrayLike | Mapping[str, ArrayLike] = 0.5,
+    delays: ArrayLike | Mapping[str, ArrayLike] = 0,
     confidence: float = 0.95,
     last_step: bool = False,
     system: Any = None,
@@ -44,7 +46,7 @@ def simulate_error_rates(
 
     Args:
         key: the source of randomness.
-        detector: a `GridFilter` or a `ParticleFilter` with a requirement.
+        detector: a `GridFilter` or a `ParticleFilter`, with a requirement or with fault modes.
         us: the inputs, as for `simulate`.
         runs: the number of runs.
         steps: the length of a run, where the inputs do not give it.
@@ -62,10 +64,28 @@ def simulate_error_rates(
     >>> bool(rates.false_alarm_rate.high < 0.1)
     True
     """
-    thresholds, delays = check_sweep(thresholds, delays, confidence)
+    check_detects(detector)
+    sweeps = {
+        name: check_sweep(
+            for_requirement(thresholds, name), for_requirement(delays, name), confidence
+        )
+        for name in named(detector.requirement)
+    }
     chunks = simulated_runs(key, detector, us, runs, steps, system, chunk)
-    totals = add_up(chunks, lambda name, part: tally(*part, thresholds, last_step))
-    return unwrap({k: summarise(v, thresholds, delays, confidence) for k, v in totals.items()})
+    totals = add_up(chunks, lambda name, part: tally(*part, sweeps[name][0], last_step))
+    return unwrap({name: summarise(totals[name], *sweeps[name], confidence) for name in totals})
+
+
+def check_detects(detector: Any) -> None:
+    """Refuse anything but a filter that gives P(fault)."""
+    if not isinstance(detector, Filter):
+        raise ValueError(
+            f"the detector must be a GridFilter or a ParticleFilter, not {type(detector).__name__}"
+        )
+    if detector.requirement is None and not detector.system.fault_modes:
+        raise ValueError(
+            "there is no fault to detect: give the filter a requirement, or its plant `faults`"
+        )
 
 
 def add_up(chunks: Iterator[dict], count: Callable[[Any, Labelled], Tally]) -> dict[Any, Tally]:
@@ -88,11 +108,10 @@ def simulated_runs(
     chunk: int | None = None,
 ) -> Iterator[dict[Any, Labelled]]:
     """Chunks of simulated and filtered runs, by requirement."""
-    if detector.requirement is None:
-        raise ValueError("the detector has no requirement, so there is no fault to detect")
-    for name, count in (("runs", runs), ("chunk", 1 if chunk is None else chunk)):
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"{name} must be a whole number, 1 or more, not {count!r}")
+    check_detects(detector)
+    if us is None and steps is None:
+        raise ValueError("give the inputs `us` or, for a plant with none, `steps`")
+    runs, chunk = as_count("runs", runs), None if chunk is None else as_count("chunk", chunk)
     system = detector.system if system is None else system
     lead: tuple = (steps or 1,)
     if us is not None and not any(map(callable, jax.tree.leaves(us, is_leaf=callable))):

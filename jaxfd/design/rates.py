@@ -1,15 +1,21 @@
 """False alarms, missed detections and delays of the latching alarm."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxfd.design.alarms import as_floats, as_thresholds, for_requirement
-from jaxfd.design.intervals import Estimate, check_share, mean, proportion, ratio
+from jaxfd.design.alarms import (
+    as_floats,
+    as_steps,
+    as_thresholds,
+    check_probabilities,
+    for_requirement,
+)
+from jaxfd.design.intervals import Interval, check_share, mean, proportion, ratio
 
 OnNan = Literal["raise", "alarm"]
 
@@ -51,12 +57,12 @@ class ErrorRates:
     false_alarms: np.ndarray
     judged: np.ndarray
     misses: np.ndarray
-    false_alarm_rate: Estimate
-    false_alarms_per_step: Estimate
-    miss_rate: Estimate
-    miss_rate_judged: Estimate
+    false_alarm_rate: Interval
+    false_alarms_per_step: Interval
+    miss_rate: Interval
+    miss_rate_judged: Interval
     delay_counts: np.ndarray
-    mean_delay: Estimate
+    mean_delay: Interval
 
     def table(self) -> pd.DataFrame:
         """A row for each threshold and delay, with the ends of intervals as `_low` and `_high`."""
@@ -114,8 +120,8 @@ class Tally(NamedTuple):
 def error_rates(
     p_fault: Any,
     fault: Any,
-    thresholds: ArrayLike = 0.5,
-    delays: ArrayLike = 0,
+    thresholds: ArrayLike | Mapping[str, ArrayLike] = 0.5,
+    delays: ArrayLike | Mapping[str, ArrayLike] = 0,
     *,
     confidence: float = 0.95,
     last_step: bool = False,
@@ -131,9 +137,9 @@ def error_rates(
     Args:
         p_fault: probabilities of shape ([runs,] time), or a dict of them by requirement.
         fault: the truth, in the same shape. A run is faulty from its first true step on.
-        thresholds: one threshold or a list. For a schedule, pass `fd.alarm(p_fault, schedule)`
-            in place of `p_fault`.
-        delays: one delay or a list, in steps.
+        thresholds: one threshold or a list, or a dict of either by requirement. For a schedule,
+            pass `fd.alarm(p_fault, schedule)` in place of `p_fault`.
+        delays: the same, in steps.
         confidence: the level of the intervals. Those of shares of runs are exact.
         last_step: judge only each run's last step, as the paper does. That hides the false
             alarms that P(fault) fell back from, or that a later fault made true.
@@ -155,8 +161,9 @@ def error_rates(
         options: dict = dict(
             confidence=confidence, last_step=last_step, lengths=lengths, on_nan=on_nan
         )
+        given = fault, thresholds, delays
         return {
-            name: error_rates(p, for_requirement(fault, name), thresholds, delays, **options)
+            name: error_rates(p, *(for_requirement(each, name) for each in given), **options)
             for name, p in p_fault.items()
         }
     thresholds, delays = check_sweep(thresholds, delays, confidence)
@@ -184,7 +191,7 @@ def labelled_runs(
     """
     if on_nan not in ("raise", "alarm"):
         raise ValueError(f'on_nan must be "raise" or "alarm", not {on_nan!r}')
-    p_fault, fault = np.atleast_2d(as_floats(p_fault)), _as_truth(fault)
+    p_fault, fault = np.atleast_2d(as_steps(p_fault)), _as_truth(fault)
     if p_fault.ndim != 2 or p_fault.shape != fault.shape or not p_fault.size:
         raise ValueError(
             "p_fault and fault must have one shape, ([runs,] time), with at least one step, "
@@ -198,8 +205,7 @@ def labelled_runs(
         if lengths.shape != (runs,) or not np.isin(lengths, np.arange(1, steps + 1)).all():
             raise ValueError(f"lengths must be {runs} whole numbers from 1 to {steps}")
         p_fault = np.where(np.arange(steps) < lengths[:, None], p_fault, 0)
-    if np.any(p_fault < -1e-4) or np.any(p_fault > 1 + 1e-4):
-        raise ValueError("p_fault must hold probabilities, from 0 to 1")
+    check_probabilities(p_fault)
     if on_nan == "raise" and np.isnan(p_fault).any():
         run, step = np.argwhere(np.isnan(p_fault))[0]
         raise ValueError(
@@ -212,7 +218,7 @@ def labelled_runs(
 
 def _as_truth(fault: Any) -> np.ndarray:
     if getattr(fault, "dtype", None) != np.dtype(bool):
-        fault = as_floats(fault)
+        fault = as_steps(fault)
         if not np.isin(fault, (0, 1)).all():
             raise ValueError("fault must hold only true and false, or 1 and 0, with no gaps")
     return np.atleast_2d(np.asarray(fault, bool))
@@ -279,14 +285,14 @@ def _longer_than(histogram: np.ndarray, delays: np.ndarray) -> np.ndarray:
     return longer[..., np.minimum(delays, histogram.shape[-1] - 1)]
 
 
-def _per_healthy_step(counts: Tally, confidence: float) -> Estimate:
+def _per_healthy_step(counts: Tally, confidence: float) -> Interval:
     """False alarms per fault-free step, at the number of trials that has the ratio's variance."""
     alarms, steps = counts.false_alarms, counts.healthy_steps
     rate = ratio(alarms, steps)
     spread = alarms - 2 * rate * counts.healthy_steps_alarmed + rate**2 * counts.healthy_squares
     trials = steps * np.fmin(ratio(alarms * (1 - rate), spread), 1)
     interval = proportion(rate * trials, trials, confidence)
-    return Estimate(rate, interval.low, interval.high)
+    return Interval(rate, interval.low, interval.high)
 
 
 def summarise(
@@ -297,6 +303,7 @@ def summarise(
     false_alarms, detected = counts.false_alarms[which], counts.detected[which]
     misses, judged = (_longer_than(h, delays) for h in (counts.silent[which], counts.watched))
     lag = np.arange(detected.shape[-1], dtype=float)
+    waited = mean(detected @ lag, detected @ lag**2, detected.sum(-1), confidence)
     return ErrorRates(
         thresholds=thresholds,
         delays=delays,
@@ -312,5 +319,5 @@ def summarise(
         miss_rate=proportion(misses, counts.runs, confidence),
         miss_rate_judged=proportion(misses, judged, confidence),
         delay_counts=detected,
-        mean_delay=mean(detected @ lag, detected @ lag**2, detected.sum(-1), confidence),
+        mean_delay=replace(waited, low=np.maximum(waited.low, 0)),
     )

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.design.alarms import for_requirement, named
+from jaxfd.core.arrays import is_traced
+from jaxfd.design.alarms import as_steps, check_schedule, for_requirement, named
 from jaxfd.design.annealing import check_costs
 from jaxfd.design.intervals import check_share
 
@@ -36,6 +37,8 @@ def log_odds(probability: Any) -> jax.Array:
 
 def soft_step(margin: jax.Array, temperature: Any) -> jax.Array:
     """A sigmoid of the given width, which at width 0 is `margin > 0`. NaN stays NaN."""
+    if not is_traced(temperature) and not temperature >= 0:
+        raise ValueError(f"temperature is a width in log-odds, 0 or more, not {temperature}")
     hard = jnp.equal(temperature, 0)
     soft = jax.nn.sigmoid(margin / jnp.where(hard, 1, temperature))
     return jnp.where(hard, jnp.heaviside(jax.lax.stop_gradient(margin), 0), soft)
@@ -68,9 +71,11 @@ def smooth_errors(
     >>> print(f"{false_alarms(0.4):.2f} {jax.grad(false_alarms)(0.4):.2f}")
     0.50 -10.42
     """
-    margins = log_odds(p_fault) - log_odds(threshold)
-    if jnp.shape(p_fault) != jnp.shape(fault):
-        raise ValueError(f"p_fault has shape {jnp.shape(p_fault)}, and fault {jnp.shape(fault)}")
+    p_fault, fault = (x if isinstance(x, jax.Array) else as_steps(x) for x in (p_fault, fault))
+    if p_fault.shape != fault.shape:
+        raise ValueError(f"p_fault has shape {p_fault.shape}, and fault {fault.shape}")
+    _check_delay(delay)
+    margins = log_odds(p_fault) - log_odds(check_schedule(threshold, p_fault.shape))
     onset, steps = fault_onset(fault), jnp.arange(margins.shape[-1])
     early = highest(margins, steps < onset)
     in_time = highest(margins, steps <= onset + delay)
@@ -82,6 +87,11 @@ def smooth_errors(
         miss=judged * (1 - soft_step(in_time, temperature)) + unknown,
         late_steps=jnp.sum(silent * (steps >= onset), axis=-1) + unknown,
     )
+
+
+def _check_delay(delay: Any) -> None:
+    if not is_traced(delay) and not (isinstance(delay, int | np.integer) and delay >= 0):
+        raise ValueError(f"delay is a whole number of steps, 0 or more, not {delay!r}")
 
 
 def fault_onset(fault: Any) -> jax.Array:
@@ -123,8 +133,7 @@ class Objective:
 
     def __post_init__(self) -> None:
         check_costs((self.false_alarm, self.miss, self.late_step))
-        if not isinstance(self.delay, int | np.integer) or self.delay < 0:
-            raise ValueError(f"delay is a whole number of steps, 0 or more, not {self.delay!r}")
+        _check_delay(self.delay)
         if self.false_alarm_limit is not None:
             check_share("false_alarm_limit", self.false_alarm_limit)
 

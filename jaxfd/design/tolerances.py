@@ -12,7 +12,7 @@ import optax
 from scipy import special
 
 from jaxfd.design.annealing import anneal, check_costs, split_runs, waypoints
-from jaxfd.design.intervals import Estimate, check_share, clustered_proportion, clustered_ratio
+from jaxfd.design.intervals import Interval, check_share, clustered_proportion, clustered_ratio
 from jaxfd.design.smooth import log_odds, soft_step
 from jaxfd.events import belief as phi
 from jaxfd.events.automaton import as_names
@@ -139,7 +139,7 @@ class TunedCounter:
 
     tolerance: Any
     counter: WindowDiagnoser = field(repr=False)
-    cost: Estimate
+    cost: Interval
     errors: CountingErrors
     losses: np.ndarray = field(repr=False)
 

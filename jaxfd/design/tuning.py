@@ -2,23 +2,30 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 from scipy import special
 
 from jaxfd.continuous import simulate
+from jaxfd.core.status import raise_first_failure
 from jaxfd.design.alarms import alarm, for_requirement, named, unwrap
 from jaxfd.design.annealing import anneal, split_runs, waypoints
-from jaxfd.design.intervals import Estimate, sample_mean
+from jaxfd.design.intervals import Interval, as_count, sample_mean
+from jaxfd.design.montecarlo import check_detects
 from jaxfd.design.rates import error_rates, labelled_runs
 from jaxfd.design.smooth import Objective, fault_onset, highest, log_odds
 
 _MOST_ODDS = 15.0
 """Beyond these log-odds a float32 threshold rounds to 1."""
+
+_NUDGE = 0.2
+"""Half the span of a central difference, in the log-odds of a parameter's place in its range."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +41,7 @@ class TunedAlarm:
     """
 
     threshold: Any
-    cost: Estimate
+    cost: Interval
     rates: Any
     losses: np.ndarray = field(repr=False)
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -83,8 +90,8 @@ def tune_threshold(
         raise ValueError("every requirement's p_fault must come from the same runs")
     runs, steps = p.shape
     parts = split_runs(runs, held_out)
-    if not all(truth[parts[0]].any() for _, truth in data.values()):
-        raise ValueError("the runs to tune on hold no fault: give more of them, or longer ones")
+    for _, truth in data.values():
+        _check_split(*(truth[part, -1] for part in parts))
     training, test = (
         (
             unwrap({name: p[part] for name, (p, _) in data.items()}),
@@ -97,22 +104,18 @@ def tune_threshold(
         return _smooth_cost(objective, odds, *runs, temperature)
 
     def hard(knots: Any) -> tuple[Any, float]:
-        odds = _schedules(knots, steps)
+        odds = jax.device_get(_schedules(knots, steps))
         if objective.false_alarm_limit is not None:
             lift = _hard_lift(_peaks(odds, *training), objective.false_alarm_limit)
             odds = jax.tree.map(lambda level: level + lift, odds)
-        return odds, float(hard_cost(odds, *training))
-
-    @jax.jit
-    def hard_cost(odds: Any, p_fault: Any, fault: Any) -> jax.Array:
-        return objective.costs(p_fault, fault, jax.tree.map(jax.nn.sigmoid, odds)).mean()
+        threshold = jax.tree.map(lambda level: special.expit(level.astype(float)), odds)
+        return threshold, _hard_costs(objective, threshold, *training).mean()
 
     start = _coarse_start(objective, knots, *training)
     path, losses = zip(*anneal(loss, start, training, optimizer, iterations), strict=True)
     if np.isnan(losses[-1]):
         raise ValueError("the optimiser diverged: lower its learning rate")
-    odds, _ = min(map(hard, [*waypoints(path), start]), key=lambda found: found[1])
-    threshold = jax.tree.map(lambda level: special.expit(np.asarray(level, float)), odds)
+    threshold, _ = min(map(hard, [*waypoints(path), start]), key=lambda found: found[1])
     if knots == 1:
         threshold = jax.tree.map(lambda level: float(level[0]), threshold)
     return _report(threshold, objective, *test, np.array(losses))
@@ -135,13 +138,14 @@ def tune_design(
 ) -> TunedAlarm:
     """Tune continuous design parameters, such as a sensor's noise, together with the threshold.
 
-    Each iteration simulates fresh runs, and differentiates through the simulation and the filter.
-    The gradient holds each run's faults fixed. So the parameters must not change when the plant
-    fails, and must enter through distributions that NumPyro can reparameterise.
+    Each iteration simulates and filters fresh runs, a little to each side of each parameter, on
+    the same random numbers. A derivative along the runs would miss their jumps: a run that turns
+    faulty, a mode or a relay that switches, discrete noise. These differences do not, so a
+    parameter may enter the plant in any way. The time grows with the number of parameters.
 
     Args:
         key: the source of randomness.
-        build: makes a `GridFilter` from a dict of parameters. They are traced, so give `points`.
+        build: makes a filter from a dict of parameters. They are traced, so give a grid `points`.
         ranges: each parameter's `(low, high)`, numbers or arrays. Tuning starts half-way.
         objective, knots, optimizer, iterations: as for `tune_threshold`.
         us, steps: as for `simulate`.
@@ -160,6 +164,9 @@ def tune_design(
     """
     objective, price = objective or Objective(), price or (lambda design: 0.0)
     ends = {name: np.broadcast_arrays(*map(np.float64, pair)) for name, pair in ranges.items()}
+    runs, batch = as_count("runs", runs), as_count("batch", batch)
+    if not ends:
+        raise ValueError("`ranges` names no parameter. For the threshold alone, use tune_threshold")
     for name, (low, high) in ends.items():
         if not np.all(np.isfinite(high - low) & (low < high)):
             raise ValueError(f"the range of {name!r} must be finite, with low < high")
@@ -168,20 +175,32 @@ def tune_design(
     def design(free: dict) -> dict:
         return {k: low + (high - low) * jax.nn.sigmoid(free[k]) for k, (low, high) in ends.items()}
 
-    def judge(free: dict, key: jax.Array, runs: int) -> tuple[Any, Any]:
+    @jax.jit
+    def judge(free: dict, key: jax.Array) -> tuple[Any, Any, jax.Array]:
         detector = build(design(free))
-        if detector.requirement is None:
-            raise ValueError("the detector has no requirement, so there is no fault to detect")
-        found = simulate(key, detector.system, detector.requirement, us, runs=runs, steps=steps)
-        return detector.run(found.observations, found.inputs, record=()).p_fault, found.fault
+        check_detects(detector)
+        found = simulate(key, detector.system, detector.requirement, us, runs=batch, steps=steps)
+        trace = detector.run(found.observations, found.inputs, record=())
+        return trace.p_fault, found.fault, trace.status
+
+    def sample(free: dict, key: jax.Array, count: int) -> tuple[Any, Any]:
+        parts = [judge(free, jax.random.fold_in(key, i)) for i in range(-(-count // batch))]
+        p_fault, fault, status = jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)
+        if any(np.isnan(p).any() for p in jax.tree.leaves(p_fault)):
+            raise_first_failure(status)
+        return p_fault, fault
 
     def loss(parameters: tuple, key: jax.Array, temperature: Any, iteration: Any) -> jax.Array:
         free, odds = parameters
-        judged = judge(free, jax.random.fold_in(key, iteration), batch)
-        return _smooth_cost(objective, odds, *judged, temperature) + price(design(free))
+        key = jax.random.fold_in(key, iteration)
+
+        def errors(near: dict) -> jax.Array:
+            return _smooth_cost(objective, odds, *judge(near, key)[:2], temperature)
+
+        return _by_differences(errors, free) + price(design(free))
 
     free = {name: jnp.zeros(low.shape) for name, (low, _) in ends.items()}
-    start = free, _coarse_start(objective, knots, *judge(free, training_key, runs))
+    start = free, _coarse_start(objective, knots, *sample(free, training_key, runs))
     path, losses = zip(*anneal(loss, start, training_key, optimizer, iterations), strict=True)
     free = path[-1][0]
     parameters = {name: np.asarray(value)[()] for name, value in design(free).items()}
@@ -189,12 +208,38 @@ def tune_design(
         place = {name: value.tolist() for name, value in parameters.items()}
         raise ValueError(
             f"the cost or its gradient is not finite at {place}. Most often the filter failed "
-            "there: narrow the ranges, raise `points` or widen `bounds`"
+            "near there: narrow the ranges, raise `points` or widen `bounds`"
         )
-    tuned = tune_threshold(*judge(free, final_key, 2 * runs), objective, knots=knots)
+    tuned = tune_threshold(*sample(free, final_key, 2 * runs), objective, knots=knots)
     paid, cost = float(price(parameters)), tuned.cost
-    cost = Estimate(cost.value + paid, cost.low + paid, cost.high + paid)
+    cost = Interval(cost.value + paid, cost.low + paid, cost.high + paid)
     return replace(tuned, cost=cost, losses=np.array(losses), parameters=parameters)
+
+
+def _check_split(tuning: np.ndarray, held_out: np.ndarray) -> None:
+    """Refuse runs, given by whether each is faulty, whose two parts are not alike."""
+    faulty, runs = tuning.sum() + held_out.sum(), len(tuning) + len(held_out)
+    chance = special.bdtr(
+        [tuning.sum(), held_out.sum()], faulty, np.r_[len(tuning), len(held_out)] / runs
+    )
+    if chance.min() < 1e-7:
+        raise ValueError(
+            f"{tuning.mean():.0%} of the first runs are faulty, and {held_out.mean():.0%} of the "
+            "last ones, which are held out: shuffle the runs"
+        )
+    if not tuning.any():
+        raise ValueError("the runs to tune on hold no fault: give more of them, or longer ones")
+
+
+def _by_differences(function: Callable[[Any], jax.Array], at: Any) -> jax.Array:
+    """The mean of a function around a point, with central differences as its gradient there."""
+    place, unravel = ravel_pytree(at)
+    fixed, nudges = jax.lax.stop_gradient(place), _NUDGE * jnp.eye(place.size)
+    values = jax.lax.map(
+        lambda near: function(unravel(near)), fixed + jnp.vstack([nudges, -nudges])
+    )
+    slope = jax.lax.stop_gradient(jnp.subtract(*jnp.split(values, 2))) / (2 * _NUDGE)
+    return values.mean() + jnp.sum(slope * (place - fixed))
 
 
 def _coarse_start(objective: Objective, knots: int, p_fault: Any, fault: Any) -> Any:
@@ -205,6 +250,8 @@ def _coarse_start(objective: Objective, knots: int, p_fault: Any, fault: Any) ->
     steps, odds = jax.tree.leaves(p_fault)[0].shape[-1], np.arange(-12, 12.5, 0.5)
     if not isinstance(knots, int | np.integer) or not 1 <= knots <= steps:
         raise ValueError(f"knots must be a whole number from 1 to {steps}, not {knots!r}")
+    if objective.delay >= steps:
+        raise ValueError(f"runs of {steps} steps judge no fault at a delay of {objective.delay}")
     costs, alarms = [], []
     for name, p in named(p_fault).items():
         delays = [objective.delay, *range(steps)]
@@ -226,6 +273,7 @@ def _coarse_start(objective: Objective, knots: int, p_fault: Any, fault: Any) ->
     )
 
 
+@partial(jax.jit, static_argnums=1)
 def _schedules(knots: Any, steps: int) -> Any:
     """The log-odds of each requirement's threshold at every step."""
 
@@ -285,6 +333,18 @@ def _hard_lift(peaks: jax.Array, limit: float) -> float:
     return max(float(np.sort(peaks, axis=None)[-allowed - 1]) + 1e-4, 0.0)
 
 
+def _hard_costs(objective: Objective, threshold: Any, p_fault: Any, fault: Any) -> Any:
+    """Each run's cost under the latching alarm."""
+    total: Any = 0.0
+    for name, on in named(alarm(p_fault, threshold)).items():
+        truth = named(fault)[name]
+        late = (truth & ~on).sum(1)
+        total += np.dot(
+            objective.weights(name), [(on & ~truth).any(1), late > objective.delay, late]
+        )
+    return total
+
+
 def _report(
     threshold: Any, objective: Objective, p_fault: Any, fault: Any, losses: Any
 ) -> TunedAlarm:
@@ -292,5 +352,5 @@ def _report(
         rates = error_rates(alarm(p, level), truth, 0.5, objective.delay)
         return replace(rates, thresholds=np.array(np.nan if np.ndim(level) else level))
 
-    cost = sample_mean(objective.costs(alarm(p_fault, threshold), fault, 0.5))
+    cost = sample_mean(_hard_costs(objective, threshold, p_fault, fault))
     return TunedAlarm(threshold, cost, jax.tree.map(judge, threshold, p_fault, fault), losses)

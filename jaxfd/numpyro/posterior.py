@@ -12,7 +12,8 @@ from tqdm.auto import tqdm
 from jaxfd.core.devices import map_chunks
 from jaxfd.core.status import OnError, StepError, check_on_error, raise_first_failure
 from jaxfd.design.alarms import named
-from jaxfd.design.intervals import Estimate, check_share
+from jaxfd.design.intervals import Interval, as_count, check_share
+from jaxfd.design.montecarlo import check_detects
 from jaxfd.events import WindowDiagnoser
 
 KEPT_VALUES, KEPT_DRAWS = 2**25, 200
@@ -28,7 +29,7 @@ def trace_sites(
     are computed once for each draw that is kept, not for each gradient. A failed step is NaN.
 
     Args:
-        detector: a filter with a requirement, or a diagnoser.
+        detector: a filter with a requirement or fault modes, or a diagnoser.
         observations, us, options: as for the detector's `run`.
         prefix: put before each site's name.
 
@@ -56,8 +57,7 @@ def _run(detector: Any, observations: Any, us: Any, options: dict) -> tuple[dict
             raise ValueError("an event plant has no inputs")
         counts = detector.run(observations, **options)
         return {"p_fault": counts.p_fault, "count": counts.count}, counts.status
-    if detector.requirement is None:
-        raise ValueError("the detector has no requirement, so there is no P(fault)")
+    check_detects(detector)
     trace = detector.run(observations, us, record=(), **options)
     return {"p_fault": trace.p_fault}, trace.status
 
@@ -67,13 +67,13 @@ class PosteriorBand:
     """Posterior means (`value`) with credible bands (`low`, `high`), in the shapes of a trace.
 
     Attributes:
-        p_fault: an `Estimate`, or a dict of them by requirement.
+        p_fault: an `Interval`, or a dict of them by requirement.
         count: a diagnoser's count, or None.
         failed: for each ([run,] step), the draws whose status was not OK.
     """
 
     p_fault: Any
-    count: Estimate | None
+    count: Interval | None
     failed: np.ndarray
 
 
@@ -90,9 +90,10 @@ def posterior_band(
 ) -> PosteriorBand:
     """Run a detector for each posterior draw, and give the mean and a credible band.
 
-    The mean is P(fault) with the parameters integrated out, so it is the one to alarm on. Memory
-    does not grow with the draws: the mean takes them all, and the quantiles are exact up to 2^25
-    values in all, beyond which they take an evenly thinned set of at least 200 draws.
+    The mean is P(fault) averaged over the draws, so it is the one to alarm on. The log does not
+    reweight them. Memory does not grow with the draws: the mean takes them all, and the quantiles
+    are exact up to 2^25 values in all, beyond which they take an evenly thinned set of at least
+    200 draws.
 
     Args:
         build: makes a detector from one draw. It is traced, so give a grid its `points`.
@@ -113,8 +114,7 @@ def posterior_band(
     check_share("level", level)
     draws = jax.tree.map(np.asarray, dict(draws) if isinstance(draws, Mapping) else draws)
     sizes = {leaf.shape[:1] for leaf in jax.tree.leaves(draws)}
-    if chunk < 1:
-        raise ValueError(f"chunk must be 1 or more, not {chunk}")
+    chunk = as_count("chunk", chunk)
     if len(sizes) != 1 or sizes & {(), (0,)}:
         raise ValueError(f"the draws must share a first axis that is not empty, but have {sizes}")
     (total,) = sizes.pop()
@@ -138,9 +138,9 @@ def posterior_band(
             added += result.sum(0, float)
             store[here] = result[chosen[here] - first]
 
-    def summary(added: np.ndarray, store: np.ndarray) -> Estimate:
+    def summary(added: np.ndarray, store: np.ndarray) -> Interval:
         ends = np.quantile(store, [(1 - level) / 2, (1 + level) / 2], axis=0, overwrite_input=True)
-        return Estimate(added / total, *np.where(np.isnan(added), np.nan, ends))
+        return Interval(added / total, *np.where(np.isnan(added), np.nan, ends))
 
     bands = jax.tree.map(summary, sums, kept)
     return PosteriorBand(bands["p_fault"], bands.get("count"), np.asarray(failed))

@@ -1,5 +1,6 @@
 """Pictures of error rates, calibration, diagnosability and credible bands."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def error_rates(rates: Any, threshold: float = 0.5) -> Figure:
 
     Reference: Chen and Kumar, Fig. 6.
     """
-    table = rates.table().sort_values(["threshold", "delay"])
+    table = _one(rates).table().sort_values(["threshold", "delay"])
     figure, (alarms, misses, waiting) = panels(1, 3, size=(3.7, 3.2))
     delays = table.delay.unique()
     _curve(alarms, table[table.delay == delays[0]], "threshold", "false_alarm_rate", rates.runs)
@@ -50,7 +51,7 @@ def diagnosability(result: Any) -> Figure:
     Reference: Chen and Kumar, Definition 3.
     """
     figure, (panel,) = panels()
-    for threshold, rows in result.rates.table().groupby("threshold"):
+    for threshold, rows in _one(result).rates.table().groupby("threshold"):
         _curve(panel, rows, "delay", "miss_rate_judged", label=f"threshold {threshold:g}")
     panel.set(xlabel="delay (steps)", ylabel="share of faults still missed", ylim=(0, 1))
     panel.set_title(f"Evidence from {result.rates.runs:,} runs: {result.verdict}")
@@ -66,7 +67,7 @@ def calibration(table: pd.DataFrame) -> Figure:
     """
     figure, (panel,) = panels(size=(4.2, 4.0))
     panel.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1, label="calibrated")
-    for consistent, rows in table.groupby("consistent"):
+    for consistent, rows in _one(table).groupby("consistent"):
         colour, label = (BLUE, "within") if consistent else (RED, "outside")
         panel.vlines(rows.predicted, rows.observed_low, rows.observed_high, color=colour)
         panel.plot(
@@ -81,14 +82,14 @@ def band(band: Any, times: Any = None, *, label: str = "P(fault)") -> Figure:
     """One log's posterior mean and credible band, such as `fd.posterior_band(...).p_fault`.
 
     Args:
-        band: an `Estimate` with one value for each step.
+        band: an `Interval` with one value for each step.
         times: the log's time column. The default is the step number.
         label: what the band is of.
 
     >>> from jaxfd import plot
-    >>> figure = plot.band(fd.Estimate(np.array([0.1, 0.5]), np.zeros(2), np.ones(2)))
+    >>> figure = plot.band(fd.Interval(np.array([0.1, 0.5]), np.zeros(2), np.ones(2)))
     """
-    if np.ndim(band.value) != 1:
+    if np.ndim(_one(band).value) != 1:
         raise ValueError(f"a band of shape {np.shape(band.value)} is not one log's: index it")
     figure, (panel,) = panels(size=(8.0, 3.0))
     clock = np.arange(len(band.value))
@@ -111,6 +112,12 @@ def band(band: Any, times: Any = None, *, label: str = "P(fault)") -> Figure:
     panel.set(xlabel="step" if times is None else "time", ylabel=plain(label))
     panel.legend(frameon=False)
     return figure
+
+
+def _one(result: Any) -> Any:
+    if isinstance(result, Mapping):
+        raise ValueError(f"a picture is of one requirement: index this by one of {list(result)}")
+    return result
 
 
 def _curve(panel: Axes, rows: pd.DataFrame, x: str, y: str, scale: int = 1, **style: Any) -> None:

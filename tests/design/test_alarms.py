@@ -17,6 +17,7 @@ def test_alarm_takes_schedules_dicts_and_columns_with_gaps():
     p_fault = pd.Series([0.4, 0.4, None], dtype="Float64")
     assert fd.alarm(p_fault).tolist() == [False, False, True]
     assert fd.alarm(p_fault, [0.5, 0.3, 0.5]).tolist() == [False, True, True]
+    assert fd.alarm(np.ma.masked_equal([0.1, -1, 0.1], -1)).tolist() == [False, True, True]
     both = fd.alarm({"a": [0.4], "b": [0.4]}, {"a": 0.3, "b": 0.5})
     assert (both["a"][0], both["b"][0]) == (True, False)
     with pytest.raises(ValueError, match="requirement 'b'"):
@@ -27,6 +28,21 @@ def test_alarm_takes_schedules_dicts_and_columns_with_gaps():
 def test_a_threshold_is_a_probability(threshold):
     with pytest.raises(ValueError, match="from 0 to 1"):
         fd.alarm([0.9], threshold)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ((None,), "need a requirement"),
+        ((fd.Trace(np.zeros(2), 0.0, np.zeros(2)),), "not Trace"),
+        (([80.0],), "probabilities"),
+        (([0.1, 0.2, 0.3], [0.5, 0.6]), "2 thresholds for 3 steps"),
+        ((pd.DataFrame({"a": [0.9, 0.0], "b": 0.0}),), "several columns"),
+    ],
+)
+def test_what_is_not_a_log_of_probabilities_is_refused(given, message):
+    with pytest.raises(ValueError, match=message):
+        fd.alarm(*given)
 
 
 def test_episodes_keep_runs_and_failures_apart():

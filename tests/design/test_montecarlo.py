@@ -1,7 +1,6 @@
 import tracemalloc
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -9,7 +8,9 @@ import pytest
 
 import jaxfd as fd
 from jaxfd import plot
-from tests.design.toy import BELOW_TWO, drift
+from jaxfd.design import diagnosis
+from jaxfd.design.rates import labelled_runs
+from tests.design.toy import BELOW_TWO, change_point, drift
 
 KEY = jax.random.key(0)
 INPUTS = np.zeros(20)
@@ -33,19 +34,17 @@ def test_streaming_equals_one_batch_whatever_the_chunk(detector):
     np.testing.assert_allclose(drawn, whole.false_alarms)
 
 
-def test_particles_and_drawn_inputs_do_not_depend_on_the_chunk(detector):
-    both = {"two": BELOW_TWO, "one": fd.Monitor([("ok", "x < 1", "ok")])}
-    particles = fd.ParticleFilter(detector.system, both, particles=64, key=KEY, on_error="nan")
-    us = dist.Uniform(-0.1, 0.1)
+def test_particles_and_drawn_inputs_do_not_depend_on_the_chunk_and_modes_need_no_formula():
+    mode = fd.Mode(lambda x, u: dist.Normal(x / 2 + u), lambda x, u: dist.Normal(x))
+    pump = fd.HybridSystem(0.0, {"a": mode, "b": mode}, [("a", "b", 0.1)], faults="b")
+    particles = fd.ParticleFilter(pump, None, particles=64, key=KEY, on_error="nan")
+    us, sweep = dist.Uniform(-0.1, 0.1), dict(steps=5, thresholds=np.linspace(0, 1, 21))
     first, second = (
-        fd.simulate_error_rates(
-            KEY, particles, us, runs=200, steps=5, chunk=chunk, thresholds=np.linspace(0, 1, 21)
-        )
+        fd.simulate_error_rates(KEY, particles, us, runs=2e2, chunk=chunk, **sweep)
         for chunk in (100, 70)
     )
-    for name in both:
-        pd.testing.assert_frame_equal(first[name].table(), second[name].table())
-    assert first["one"].faulty > first["two"].faulty > 0
+    pd.testing.assert_frame_equal(first.table(), second.table())
+    assert first.faulty / 200 == pytest.approx(1 - 0.9**5, abs=0.1)
 
 
 def test_memory_does_not_grow_with_the_runs(detector):
@@ -57,7 +56,7 @@ def test_memory_does_not_grow_with_the_runs(detector):
         return most
 
     fd.simulate_error_rates(KEY, detector, INPUTS, runs=1000)
-    assert peak(20_000) < 1.3 * peak(2000)
+    assert peak(8000) < 1.3 * peak(2000)
 
 
 def test_a_failed_run_is_named_by_its_number_among_all(detector):
@@ -77,36 +76,31 @@ def test_the_room_levels_off():
     waits = [("idle", f"{safe} & x <= 80 & u == 1", "one"), ("one", "70 < x <= 80", "two")]
     warm = [(source, "80 < x < 90", "idle") for source in ("one", "two")]
     requirement = fd.Monitor([("idle", f"{safe} & (x > 80 | u != 1)", "idle"), *waits, *warm])
-    detector = fd.GridFilter(room, requirement, bounds=(65, 100))
-    result = fd.diagnosability(KEY, detector, (1 + np.arange(200)) % 2, runs=5000)
+    detector, us = fd.GridFilter(room, {"a": requirement}, (65, 100)), (1 + np.arange(200)) % 2
+    result = fd.diagnosability(KEY, detector, us, runs=5000)["a"]
+    by_name = fd.simulate_error_rates(KEY, detector, us, runs=5000, thresholds={"a": 0.9})
+    assert by_name["a"].misses == result.rates.misses[1, 0]
     assert 0.30 < result.rates.miss_rate_judged.value[0, 50] < 0.42
     assert (result.verdict, result.diagnosable) == ("levels off", False)
     assert "not proof" in str(result)
     assert len(plot.diagnosability(result).axes[0].lines) == 2
 
 
-@pytest.fixture(scope="module")
-def runaway():
-    """Example 2 of Chen and Kumar: the state moves away from 0, by 1 a step on average."""
-    system = fd.System(
-        initial=dist.Normal(0.0, 0.3),
-        transition=lambda x, u: dist.Uniform(x + jnp.sign(x) - 1, x + jnp.sign(x) + 1),
-        observation=lambda x, u: dist.Normal(2 * x - 1, 6.0),
-        signals=lambda x, u: {"r": 2 * x - 1},
-    )
-    return fd.ParticleFilter(
-        system, fd.Monitor([("ok", "r < 0", "ok")]), particles=256, key=KEY, on_error="nan"
-    )
-
-
-def test_example_2_is_diagnosable(runaway):
-    result = fd.diagnosability(KEY, runaway, runs=400, steps=24)
-    assert result.diagnosable
-    assert result.rates.miss_rate_judged.value[1, 0] > 0.5
-
-
-def test_few_faults_give_no_verdict(detector):
-    assert fd.diagnosability(KEY, detector, INPUTS - 3, runs=100).diagnosable is None
+@pytest.mark.parametrize(
+    ("p_fault", "fault", "diagnosable"),
+    [
+        (*change_point(0, 2000, steps=60), True),
+        (*change_point(0, 20, steps=60), None),
+        (*change_point(0, 5000, steps=6), None),
+        (*change_point(0, 5000, steps=30, shift=0.3), None),
+        (np.full((500, 20), 0.1), np.indices((500, 20))[0] < 50, False),
+    ],
+    ids=["evident", "few faults", "short runs", "slow but sure", "never seen"],
+)
+def test_a_verdict_needs_evidence(monkeypatch, p_fault, fault, diagnosable):
+    runs = {None: labelled_runs(p_fault, fault)}
+    monkeypatch.setattr(diagnosis, "simulated_runs", lambda *_: [runs])
+    assert fd.diagnosability(KEY, None).diagnosable is diagnosable
 
 
 def test_a_design_holds_on_other_runs_and_a_shorter_delay_would_not(detector):

@@ -89,7 +89,8 @@ def test_axes_are_there_for_lists_alone(thresholds, delays):
 
 def test_columns_dicts_and_no_faults():
     log = pd.DataFrame({"p": [0.1, 0.8, 0.9], "broken": [False, False, False]})
-    rates = fd.error_rates({"a": log.p}, {"a": log.broken})["a"]
+    rates = fd.error_rates({"a": log[["p"]]}, {"a": log.broken}, {"a": 0.85})["a"]
+    assert (rates.runs, rates.thresholds) == (1, 0.85)
     assert (rates.false_alarms, rates.judged) == (1, 0)
     assert np.isnan(rates.miss_rate_judged.value)
     assert (rates.miss_rate_judged.low, rates.miss_rate_judged.high) == (0, 1)

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -20,12 +21,21 @@ PUMP = fd.Automaton(
 EAR = fd.Sensor("ear", ["hum", "drip", "knock"], miss=0.1, confuse=0.1)
 
 
-def simulated(seed, runs):
-    return fd.simulate_events(jax.random.key(seed), PUMP, [EAR], 200, runs=runs)
+def simulated(runs, first_run=0):
+    return fd.simulate_events(jax.random.key(1), PUMP, [EAR], 200, runs=runs, first_run=first_run)
 
 
-def test_at_temperature_zero_the_totals_are_the_hard_ones():
-    counter, runs = fd.WindowDiagnoser(PUMP, [EAR], ["leak", "jam"], 0.3), simulated(0, 4)
+@pytest.fixture(scope="module")
+def runs():
+    return simulated(400)
+
+
+@pytest.fixture(scope="module")
+def counter():
+    return fd.WindowDiagnoser(PUMP, [EAR], ["leak", "jam"], 0.3)
+
+
+def test_at_temperature_zero_the_totals_are_the_hard_ones(counter, runs):
     truth = np.stack([runs.true_count(name) for name in counter.special])
     totals = fd.smooth_counts(counter, runs.log, truth, 0.3, temperature=0)
     hard = fd.counting_errors(counter, runs).totals
@@ -61,12 +71,10 @@ def test_smooth_totals_and_gradients_match_every_sequence_of_decisions(precision
     np.testing.assert_allclose(slopes, (enumerated(0.401) - enumerated(0.399)) / 0.002, rtol=1e-3)
 
 
-def test_tuned_tolerances_are_within_two_percent_of_a_sweep():
-    counter, prices = fd.WindowDiagnoser(PUMP, [EAR], ["leak", "jam"]), np.array([[3], [0.5]])
-    tuned = fd.tune_tolerance(
-        counter, simulated(1, 400), false_count={"leak": 3, "jam": 0.5}, iterations=25
-    )
-    held_out = fd.simulate_events(jax.random.key(1), PUMP, [EAR], 200, runs=200, first_run=200)
+def test_tuned_tolerances_are_within_two_percent_of_a_sweep(counter, runs):
+    prices = np.array([[3], [0.5]])
+    tuned = fd.tune_tolerance(counter, runs, false_count={"leak": 3, "jam": 0.5}, iterations=25)
+    held_out = simulated(200, first_run=200)
     sweep = {name: [value, *np.linspace(0.02, 0.98, 49)] for name, value in tuned.tolerance.items()}
     found = fd.counting_errors(
         fd.WindowDiagnoser(PUMP, [EAR], counter.special, sweep), held_out
@@ -76,10 +84,9 @@ def test_tuned_tolerances_are_within_two_percent_of_a_sweep():
     assert (costs[:, 0] <= 1.02 * costs.min(1)).all()
 
 
-def test_a_limit_on_false_counts_holds_and_is_used_up():
-    counter = fd.WindowDiagnoser(PUMP, [EAR], "leak")
-    tuned = fd.tune_tolerance(counter, simulated(2, 400), false_count_limit=0.15, iterations=2)
-    assert tuned.tolerance > 0.15
-    assert 0.08 < tuned.errors.false_counts <= 0.15
+def test_a_limit_on_false_counts_holds_and_is_used_up(counter, runs):
+    tuned = fd.tune_tolerance(counter, runs, false_count_limit=0.15, iterations=2)
+    assert tuned.tolerance["leak"] > 0.15
+    assert 0.08 < tuned.errors.false_counts[0] <= 0.15
     with pytest.raises(ValueError, match="batch of runs"):
-        fd.tune_tolerance(counter, simulated(2, None))
+        fd.tune_tolerance(counter, replace(runs, events=runs.events[0]))

@@ -1,12 +1,13 @@
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import optax
 import pytest
 from scipy import stats
 from scipy.special import expit, logit
 
 import jaxfd as fd
-from tests.design.toy import change_point, drift
+from tests.design.toy import BELOW_TWO, change_point, drift
 
 SWEEP = expit(np.linspace(-7, 7, 281))
 
@@ -86,32 +87,32 @@ def test_a_schedule_beats_every_single_threshold(runs):
 
 
 @pytest.mark.slow
-def test_sensor_noise_is_tuned_against_its_price():
-    def errors_by_integration(noise):
-        """With x ~ N(0, 1) and one reading, the best alarm errs with min(p, 1 - p)."""
-        spread = np.hypot(1, noise)
-        mean = stats.norm.ppf(np.linspace(0, 1, 20_001)[1:-1, None]) / spread
-        p = stats.norm.sf(2, mean, noise / spread)
-        return np.minimum(p, 1 - p).mean(0)
+def test_a_design_is_tuned_against_its_price_also_where_it_moves_the_faults():
+    def build(design):
+        system = fd.System(
+            initial=dist.Normal(design["level"], 1.0),
+            transition=lambda x, u: dist.Normal(0.0, 1.0),
+            observation=lambda x, u: dist.Normal(x, design["noise"]),
+        )
+        return fd.GridFilter(system, BELOW_TWO, bounds=(-7, 8), points=96)
 
     def price(design):
-        return 0.4 / design["noise"]
+        return 4 / design["noise"] + design["noise"] + 3 * (2 - design["level"]) ** 2
 
-    objective = fd.Objective(false_alarm=100, miss=100)
-    ranges = {"noise": (0.4, 3.0)}
-    options = dict(price=price, batch=2048, runs=20_000, iterations=40)
-    tuned = fd.tune_design(
-        jax.random.key(0),
-        lambda d: drift(d["noise"], 160),
-        ranges,
-        objective,
-        np.zeros(1),
-        **options,
-    )
-    noise = np.append(tuned.parameters["noise"], np.linspace(0.4, 3, 100))
-    costs = 100 * errors_by_integration(noise) + price({"noise": noise})
-    assert costs[0] < 1.02 * costs.min()
-    assert tuned.cost.value == pytest.approx(costs[0], abs=0.3)
+    def by_integration(noise, level):
+        """With one reading, the best alarm errs with min(p, 1 - p)."""
+        spread = np.hypot(1, noise)
+        mean = level + stats.norm.ppf(np.arange(0.5, 500)[:, None, None] / 500) / spread
+        p = stats.norm.sf(2, mean, noise / spread)
+        return 100 * np.minimum(p, 1 - p).mean(0) + price({"noise": noise, "level": level})
+
+    ranges, objective = {"noise": (0.4, 6.0), "level": (-1, 3)}, fd.Objective(100, 100)
+    options = dict(price=price, steps=1, batch=2048, runs=5000, iterations=50)
+    tuned = fd.tune_design(jax.random.key(0), build, ranges, objective, **options)
+    reached = by_integration(**tuned.parameters).item()
+    everywhere = by_integration(np.linspace(0.4, 6, 57)[:, None], np.linspace(-1, 3, 41))
+    assert reached < 1.01 * everywhere.min()
+    assert tuned.cost.low - 0.3 < reached < tuned.cost.high + 0.3
 
 
 @pytest.mark.parametrize(
@@ -122,6 +123,9 @@ def test_sensor_noise_is_tuned_against_its_price():
         (lambda p, f: fd.tune_threshold(p[:2], f[:2]), "too few"),
         (lambda p, f: fd.tune_threshold(p, f, knots=21), "from 1 to 20"),
         (lambda p, f: fd.tune_threshold(p, f, iterations=0), "iterations"),
+        (lambda p, f: fd.tune_threshold(p, f[np.argsort(f[:, -1])]), "shuffle"),
+        (lambda p, f: fd.tune_threshold(p, f, fd.Objective(delay=20)), "judge no fault"),
+        (lambda p, f: fd.smooth_errors(p, f, 50), "from 0 to 1"),
         (lambda p, f: fd.Objective(miss=-1), "not negative"),
         (lambda p, f: fd.tune_design(None, drift, {"noise": (2, 1)}), "low < high"),
     ],
