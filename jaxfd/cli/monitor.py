@@ -55,7 +55,7 @@ class _Monitor(Replay):
         self.threshold = unwrap({name: _threshold(p) for name, p in named(given).items()})
         self.rearm = model.rearm if args.rearm is None else args.rearm
         super().__init__(args, model.form, {"threshold": self.threshold, "rearm": self.rearm})
-        self.tally |= {"missing": 0, "filled": 0, "log_likelihood": 0.0, "watches": []}
+        self.tally |= {"missing": 0, "filled": 0, "log_likelihood": 0.0, "watches": {}}
 
     def begin(self, entries: list[Entry]) -> None:
         if not self.live and np.isnan(self.form.arrange([each.value for each in entries])[0]).all():
@@ -90,10 +90,10 @@ class _Monitor(Replay):
         self.tally["missing"] += int(missing.any(1).sum())
         self.tally["filled"] += sum(not entry.line for entry in entries)
         self.tally["log_likelihood"] += float(trace.log_likelihood)
-        self.tally["watches"] = self.tally["watches"] or [_watch() for _ in p_fault]
 
         columns: Columns = {}
-        for (name, p), watch in zip(p_fault.items(), self.tally["watches"], strict=True):
+        for name in self.monitors:
+            p, watch = p_fault[name], self._watch(name)
             suffix, threshold = "" if name is None else f"_{name}", self.thresholds[name]
             above, latched = exceeds(p, threshold), watch["alarm"] is not None
             columns[f"p_fault{suffix}"] = p
@@ -108,6 +108,11 @@ class _Monitor(Replay):
             parts = np.asarray(getattr(trace, field)).reshape(len(entries), -1).T
             columns |= {f"{field}_{i}" if len(parts) > 1 else field: x for i, x in enumerate(parts)}
         return columns
+
+    def _watch(self, name: str | None) -> dict[str, Any]:
+        """What is known of one requirement so far."""
+        fresh = {"alarm": None, "broken": None, "peak": 0.0, "episodes": [], "episode_count": 0}
+        return self.tally["watches"].setdefault(name or "", fresh)
 
     def _note(
         self, watch: dict[str, Any], entries: list[Entry], p: np.ndarray, above: np.ndarray
@@ -129,7 +134,7 @@ class _Monitor(Replay):
 
     def summary(self) -> tuple[dict[str, Any], list[str]]:
         tally, period = self.tally, self.reader.place.clock.period
-        watches = dict(zip(self.monitors, tally["watches"], strict=True))
+        watches = {name: self._watch(name) for name in self.monitors}
         results = {item[0]: self._result(*item) for item in watches.items()}
         line = plural(tally["steps"], "step")
         if not self.reader.time:
@@ -197,10 +202,6 @@ class _Monitor(Replay):
         from jaxfd import plot
 
         return plot.trace(self.trace, readings, times=times, threshold=unwrap(self.thresholds))
-
-
-def _watch() -> dict[str, Any]:
-    return {"alarm": None, "broken": None, "peak": 0.0, "episodes": [], "episode_count": 0}
 
 
 def _threshold(value: Any) -> float:
