@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
+from jaxfd import __version__
 from jaxfd.cli import count, monitor, select
 from jaxfd.cli.output import BAD_INPUT, INTERRUPTED, USAGE, complain
 from jaxfd.cli.stream import on_signals
@@ -26,6 +27,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with `argv`, or the process's own arguments, and give its exit status."""
     parser = _Parser(prog="jaxfd", description="Fault detection under noisy sensors.")
+    parser.add_argument("--version", action="version", version=f"jaxfd {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in monitor, count, select:
         name = module.__name__.rpartition(".")[2]

@@ -70,6 +70,8 @@ class _Count(Replay):
         self.codes |= {symbol: i for i, symbol in enumerate(self.counter.symbols)}
         self.tally |= {"sensors": chosen, "ignored": 0, "latest": dict.fromkeys(args.special)}
         self.tally |= {"counts": dict.fromkeys(args.special, 0), "p_fault": {}}
+        self.tally["silent"] = chosen
+        self.symbols = {name: pool[name].symbols for name in chosen}
 
     def build(self) -> Any:
         return self.counter
@@ -85,6 +87,10 @@ class _Count(Replay):
         self.check(entries, np.asarray(trace.status), np.isnan(p_fault).any(0))
         self.state, self.trace = trace.state, trace
         self.tally["ignored"] += int((codes == NOTHING).sum())
+        heard = {entry.value for entry in entries}
+        self.tally["silent"] = [
+            s for s in self.tally["silent"] if heard.isdisjoint(self.symbols[s])
+        ]
 
         columns: Columns = {"symbol": (entry.value for entry in entries)}
         for name, p, counts in zip(self.tolerance, p_fault, count, strict=True):
@@ -109,6 +115,11 @@ class _Count(Replay):
         lines = [f"{plural(tally['steps'], 'symbol')}, with sensors {', '.join(tally['sensors'])}"]
         if tally["ignored"]:
             lines.append(f"left out {plural(tally['ignored'], 'symbol')} of sensors not in use")
+        if tally["silent"]:
+            lines.append(
+                f"nothing from {', '.join(tally['silent'])}: their silence counts as evidence, so "
+                "name with --use only the sensors that were logged"
+            )
         for name, count in tally["counts"].items():
             line = f"{name}: count {'UNKNOWN' if count is None else count}"
             line += f" at tolerance {self.tolerance[name]:g}"
@@ -117,7 +128,7 @@ class _Count(Replay):
             lines.append(line)
         result = {name: tally[name] for name in ("counts", "p_fault", "latest", "sensors")}
         result |= {"tolerance": self.tolerance, "symbols": tally["steps"]}
-        return result | {"ignored": tally["ignored"]}, lines
+        return result | {"ignored": tally["ignored"], "silent": tally["silent"]}, lines
 
     def figure(self, entries: list[Entry]) -> Any:
         from jaxfd import plot
