@@ -28,6 +28,14 @@ def precision(request):
         yield request.param
 
 
+@pytest.fixture
+def unoptimised():
+    """Compile in less time, for tests that build many programs and hardly run them."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="session")
 def cases():
     """Expected values from an independent float64 program."""

@@ -11,6 +11,7 @@ import pytest
 
 import jaxfd as fd
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 PUMP = """source,event,target,probability
 sound,hum,sound,0.8
 sound,leak,wet,0.1
@@ -75,6 +76,11 @@ def test_symbols_of_sensors_not_in_use_are_left_out_and_said_to_be(count):
     trace = counter.run([y for y in SYMBOLS if y in counter.symbols])
     assert result["ignored"] == 2
     np.testing.assert_allclose(list(result["p_fault"].values()), trace.p_fault[:, -1], rtol=1e-6)
+
+
+def test_a_sensor_in_use_that_never_reports_is_named(count):
+    assert "nothing from hand: " in count("symbol\nhum\n=drip\n").out
+    assert count(LOG, "--json", follow=True).json["silent"] == []
 
 
 @pytest.mark.parametrize("follow", [False, True])

@@ -9,6 +9,7 @@ import pytest
 import jaxfd as fd
 from tests.cli.tank import grid_filter
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 TANK = """
@@ -84,18 +85,31 @@ def test_a_model_of_the_first_row_resumes_across_a_gap_with_its_episodes(monitor
     assert [each["end"]["time"] for each in outcome.json["episodes"]] == ["40", "80"]
 
 
-def test_several_requirements_each_with_its_threshold_one_of_them_saved(monitor):
+def test_several_requirements_each_with_its_threshold_one_saved_and_assuming(monitor, monkeypatch):
+    built = {}
+
+    def build_once(system, requirement, *args, **options):
+        if not built:
+            built["filter"] = fd.GridFilter(system, requirement, *args, **options)
+        return built["filter"]
+
+    monkeypatch.setattr("jaxfd.io.model.GridFilter", build_once)
     Path("monitors").mkdir()
     fd.Monitor([("ok", "level > -5", "ok")]).save("monitors/low.json")
     more = """
-requirement = {"=$high$": requirement, "low": "monitors/low.json"}
-threshold = {"=$high$": 0.999, "low": 0.5}
+calm = fd.Monitor([("ok", "level < 3", "ok"), ("ok", "level >= 3", "assumption_broken")])
+requirement = {"=$high$": requirement, "low": "monitors/low.json", "calm": calm}
+threshold = {"=$high$": 0.999, "low": 0.5, "calm": 0.5}
+print("for the terminal, not for the JSON")
 """
     result = monitor(LOG, "--json", "--out", "out.csv", "--plot", "out.svg", more=more).json
     verdicts = {name: each["verdict"] for name, each in result["requirements"].items()}
-    assert (verdicts, result["alarm_step"]) == ({"=$high$": "alarm", "low": "no alarm"}, 4)
+    assert verdicts == {"=$high$": "alarm", "low": "no alarm", "calm": "unknown"}
+    assert result["alarm_step"] == 4
+    assert result["requirements"]["calm"]["assumption_broken"]["step"] == 3
     assert {"p_fault_=$high$", "alarm_low"} < set(pd.read_csv("out.csv"))
-    assert "would overwrite" in monitor(LOG, "--out", "monitors/low.json", more=more).refusal
+    assert monitor(HEADER + "".join(ROWS[:4]), "--json", more=more).json["verdict"] == "unknown"
+    assert "would overwrite" in monitor(LOG, "--out", "monitors/low.json", more=more).err
 
 
 def test_a_ready_detector_with_vectors_and_no_times(monitor):
@@ -137,15 +151,13 @@ del requirement
 
 
 @pytest.mark.spot
-def test_formula_text_and_a_broken_assumption(monitor):
-    more = """
-requirement = {"a": "G(level < 8)", "b": fd.ltl("G(level < 8)", assume="G(level < 3)")}
-print("for the terminal, not for the JSON")
-"""
-    result = monitor(LOG, "--json", more=more).json
-    a, b = result["requirements"].values()
-    assert [each["verdict"] for each in (result, a, b)] == ["unknown", "no alarm", "unknown"]
-    assert b["assumption_broken"]["step"] == 3
+def test_a_requirement_may_be_formula_text(monitor, monkeypatch):
+    given = []
+    monkeypatch.setattr(
+        "jaxfd.io.model.GridFilter", lambda _, own, *a, **k: given.append(own) or grid_filter(0.0)
+    )
+    assert monitor(LOG, more="requirement = 'G(level < 3)'").status == 0
+    assert given[0].fingerprint == fd.ltl("G(level < 3)").fingerprint
 
 
 @pytest.mark.parametrize(

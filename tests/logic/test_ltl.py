@@ -10,7 +10,11 @@ import jaxfd as fd
 from jaxfd.logic import limits, timers, translate
 from tests.logic import reference
 
-pytestmark = [pytest.mark.spot, pytest.mark.filterwarnings("ignore:this requirement can never")]
+pytestmark = [
+    pytest.mark.spot,
+    pytest.mark.filterwarnings("ignore:this requirement can never"),
+    pytest.mark.usefixtures("unoptimised"),
+]
 LENGTH = 4  # of the words on which monitors are compared with the definition
 ROOM = "G(70 < temp < 90 & (heater == 1 -> F[0..2] temp > 80))"
 
@@ -126,7 +130,7 @@ def test_a_point_between_closed_limits_is_a_way_out():
 def test_a_long_deadline_falls_on_the_right_step(text):
     monitor = fd.ltl(text, n=1000)
     assert len(monitor.locations) == 1002
-    faults = np.asarray(monitor.run({"x": np.zeros(1100), "a": True})) == monitor.fault
+    faults = np.asarray(jax.jit(monitor.run)({"x": np.zeros(1100), "a": True})) == monitor.fault
     assert faults.argmax() == 1000
 
 
