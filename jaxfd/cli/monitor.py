@@ -111,8 +111,10 @@ class _Monitor(Replay):
 
     def _watch(self, name: str | None) -> dict[str, Any]:
         """What is known of one requirement so far."""
-        fresh = {"alarm": None, "broken": None, "peak": 0.0, "episodes": [], "episode_count": 0}
-        return self.tally["watches"].setdefault(name or "", fresh)
+        return self.tally["watches"].setdefault(
+            name or "",
+            {"alarm": None, "broken": None, "peak": 0.0, "episodes": [], "episode_count": 0},
+        )
 
     def _note(
         self, watch: dict[str, Any], entries: list[Entry], p: np.ndarray, above: np.ndarray
