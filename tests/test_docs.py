@@ -30,7 +30,7 @@ def public(module):
 
 
 @pytest.fixture
-def scratch(tmp_path, monkeypatch, unoptimised):
+def scratch(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
 
