@@ -36,12 +36,14 @@ class Axis:
 
     Attributes:
         edges: the ends of the panels that never move.
+        shares: where each lies at the first step, from 0 to 1 between two breaks.
         breaks: those of them that are bounds or switches.
         rule: the nodes in each panel.
         extra: how many more edges each step brings, for switches that move.
     """
 
     edges: np.ndarray
+    shares: np.ndarray
     breaks: np.ndarray
     rule: Rule
     extra: int
@@ -64,11 +66,11 @@ class Axis:
         panels between two breaks stay between them.
         """
         dtype = default_float()
-        piece = np.clip(np.searchsorted(self.breaks, self.edges, "right"), 1, len(self.breaks) - 1)
-        left, right = self.breaks[piece - 1], self.breaks[piece]
-        share = ((self.edges - left) / (right - left)).astype(dtype)
-        left, right = (jnp.clip(end.astype(dtype), low, high) for end in (left, right))
-        edges = jnp.where(squeeze, left + share * (right - left), self.edges.astype(dtype))
+        left, right = (
+            jnp.clip(end.astype(dtype), low, high) for end in pieces(self.breaks, self.edges)
+        )
+        squeezed = left + self.shares.astype(dtype) * (right - left)
+        edges = jnp.where(squeeze, squeezed, self.edges.astype(dtype))
         if self.extra:
             edges = jnp.sort(jnp.concatenate([edges, jnp.clip(extra, edges[0], edges[-1])]))
 
@@ -91,6 +93,12 @@ class Axis:
             widths=jnp.pad(jnp.repeat(widths, self.rule.order), 1, "edge"),
             edges=edges,
         )
+
+
+def pieces(breaks: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The breaks to the left and to the right of each edge."""
+    piece = np.clip(np.searchsorted(breaks, edges, "right"), 1, len(breaks) - 1)
+    return breaks[piece - 1], breaks[piece]
 
 
 def _hair(edges: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ from jaxfd.continuous.sharpness import bulk
 from jaxfd.core.arrays import matmul
 
 SUBSAMPLES = 16
-"""Points in each cell, for a rough density that has no distribution function."""
+"""Points in each cell, where a rough density must be averaged over it."""
 
 ROW_NOISE = 3e-4
 """A row that sums to within this of 1 may owe that to quadrature, and not to lost mass."""
@@ -83,10 +83,12 @@ def _factor(noise: Noise, axis: int, line: Window, cells: bool) -> jax.Array:
         mass = hits / jnp.maximum(hits.sum(), 1)
     elif cells and not shapes.is_smooth(noise):
         try:
-            return _cell_masses(lambda places: each(shapes.cdf, places), line, mass)
+            mass = _cell_masses(partial(each, shapes.cdf), line, mass)
+            if shapes.is_one_sided(noise):
+                mass = _keep_mean(partial(each, shapes.cdf), density, line, mass)
+            return mass
         except NotImplementedError:
-            offsets = ((np.arange(SUBSAMPLES) + 0.5) / SUBSAMPLES - 0.5).astype(mass.dtype)
-            finer = density(line.places + offsets[:, None] * line.weights).mean(0)
+            finer = density(line.places + _offsets(mass.dtype)[:, None] * line.weights).mean(0)
             mass = jnp.where(outer, mass, line.weights * finer)
     elif not shapes.is_gaussian(noise):
         # A long tail holds its density at the bound times the distance over which that fades.
@@ -106,6 +108,34 @@ def _cell_masses(cdf: Callable, line: Window, by_density: jax.Array) -> jax.Arra
     left = jnp.where(line.side < 0, 0.0, below[:-1])
     mass = jnp.maximum(jnp.where(line.side > 0, 1.0, below[1:]) - left, 0.0)
     return jnp.nan_to_num(jnp.where(left > 1 - 1e-4, by_density, mass))
+
+
+def _keep_mean(cdf: Callable, density: Callable, line: Window, mass: jax.Array) -> jax.Array:
+    """Shift mass off the fullest node, to undo the drift that rounding to the nodes causes.
+
+    A one-sided density may pile up at its edge, as small increments of wear do, and they would
+    all round to nothing. Around that node the mean comes from the distribution function. Beyond,
+    Euler and Maclaurin's first term gives it. Next to a bound, the shift may leave a negative mass.
+    """
+    peak = jnp.argmax(mass)
+    near = jnp.clip(peak + np.array([-1, 0, 1]), 0, len(mass) - 1)
+    free = (line.side[near] == 0) & (line.weights[near] > 0)
+    places, widths = line.places[near], line.weights[near] * free
+    ends = places + np.array([[-0.5], [0.5]], mass.dtype) * widths
+    inner = cdf(places + _offsets(mass.dtype)[:, None] * widths).mean(0)
+    lost = (widths * (cdf(ends).mean(0) - inner)).sum()
+    beyond = widths[::2] ** 2 * density(jnp.stack([ends[0, 0], ends[1, 2]])) / 12
+    lost += beyond[0] - beyond[1]
+    neighbour = jnp.where(((lost > 0) & free[2]) | ~free[0], near[2], near[0])
+    usable = free[1] & (free[0] | free[2]) & (neighbour != peak) & jnp.isfinite(lost)
+    gap = jnp.where(usable, line.places[neighbour] - places[1], 1.0)
+    moved = jnp.where(usable, lost, 0.0) / gap
+    nodes = np.arange(len(mass))
+    return mass + jnp.where(nodes == neighbour, moved, 0.0) - jnp.where(nodes == peak, moved, 0.0)
+
+
+def _offsets(dtype: Any) -> np.ndarray:
+    return ((np.arange(SUBSAMPLES) + 0.5) / SUBSAMPLES - 0.5).astype(dtype)
 
 
 def factors(noise: Noise, lines: Sequence[Window], cells: bool) -> list[jax.Array]:

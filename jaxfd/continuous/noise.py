@@ -93,6 +93,12 @@ def is_smooth_in_parameters(noise: Noise) -> bool:
     return known and (fixed_support or noise.is_discrete)
 
 
+def is_one_sided(noise: Noise) -> bool:
+    """Whether it is made from a distribution on the positive numbers, such as a gamma."""
+    halves = constraints.positive, constraints.nonnegative
+    return any(type(source).support is half for source in _sources(noise) for half in halves)
+
+
 def has_atom(noise: Noise) -> bool:
     """Whether some single value has a probability of its own."""
     return any(isinstance(source, dist.Delta) or source.is_discrete for source in _sources(noise))

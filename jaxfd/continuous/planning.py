@@ -133,17 +133,17 @@ class Layout:
 
     def _fitted(self) -> list[Axis]:
         choices = panels.rules(self.cells, self.boundaries.slanted, 5.0)
-        lines = zip(self.boundaries.breaks, self._densities(), self._start_needs(), strict=True)
+        lines = zip(self.boundaries.breaks, self._densities(), self._starts(), strict=True)
         return [
             panels.fitted(
                 breaks,
                 density / self._narrowing,
-                least / self._narrowing,
+                start._replace(deviations=start.deviations / self._narrowing),
                 self._extra(i),
                 MAX_CHOSEN,
                 choices,
             )
-            for i, (breaks, density, least) in enumerate(lines)
+            for i, (breaks, density, start) in enumerate(lines)
         ]
 
     def _densities(self) -> np.ndarray:
@@ -185,18 +185,17 @@ class Layout:
             np.fmax.at(needed[axis], bins[lands].astype(int), 2 * own[..., axis][lands])
         return np.sqrt(np.minimum(needed, 1e30))
 
-    def _start_needs(self) -> list[np.ndarray]:
-        """The standard deviations of the initial density between each two breaks of each axis."""
-        initial, breaks = self.plant.initial, self.boundaries.breaks
+    def _starts(self) -> list[panels.Start]:
+        initial, dimensions = self.plant.initial, self.plant.dimensions
         if self.families.point_start or is_traced(initial):
             across = 0 if self.families.point_start else math.sqrt(-8 * math.log(self._start_floor))
-            return [np.full(len(own) - 1, across) for own in breaks]
+            return [panels.Start(math.nan, math.nan, across)] * dimensions
         with jax.core.eval_context():
             found = jax.jit(lambda: (*self._start(), value_sharpness(initial, OFFSETS)))()
         margin = 1.25 if self.cells or shapes.is_smooth(initial) else 3.0
         return [
-            np.diff(np.clip(own, low, high)) * np.sqrt(sharp) * margin
-            for own, low, high, sharp in zip(breaks, *map(np.asarray, found), strict=True)
+            panels.Start(low, high, (high - low) * np.sqrt(sharp) * margin)
+            for low, high, sharp in np.array(found, float).T
         ]
 
     def fit_windows(self) -> None:

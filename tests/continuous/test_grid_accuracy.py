@@ -207,6 +207,40 @@ def test_noise_of_many_families_against_small_cells(name):
     close(trace.log_likelihood, log_likelihood, 5e-3)
 
 
+def test_a_spread_start_where_the_dynamics_are_steep_in_one_place():
+    """The growth model that particle filters are usually tried on."""
+
+    def grown(x):
+        return x / 2 + 25 * x / (1 + x * x)
+
+    system = fd.System(
+        dist.Normal(0.0, 0.5),
+        lambda x, u: dist.Normal(grown(x), 3.0),
+        lambda x, u: dist.Normal(x * x / 20, 1.0),
+    )
+    ys = np.array([0, 6, 9, 3, np.nan, 2, 8])
+    trace = fd.GridFilter(system, always("x < 14"), (-35, 35)).run(ys)
+    p_fault, log_likelihood = fine_grid(
+        np.linspace(-35, 35, 1401),
+        stats.norm(0, 0.5).cdf,
+        lambda edges, x: stats.norm.cdf(edges, grown(x), 3),
+        lambda y, x: stats.norm.pdf(y, x * x / 20),
+        lambda x: x < 14,
+        ys,
+    )
+    assert p_fault.max() > 0.05
+    close(trace.p_fault, p_fault, 3e-4)
+    close(trace.log_likelihood, log_likelihood, 5e-3)
+
+
+def test_wear_in_increments_that_are_mostly_far_smaller_than_a_cell():
+    wear = fd.System(
+        0.0, lambda x, u: shifted(dist.Gamma(0.1, 2.0), x), lambda x, u: dist.Normal(x, 1.0)
+    )
+    trace = fd.GridFilter(wear, always("x < 1"), (0, 6)).run(np.full(12, np.nan))
+    close(trace.p_fault[1:], stats.gamma.sf(1, 0.1 * np.arange(1, 12), scale=0.5), 3e-4)
+
+
 def test_the_small_cells_agree_with_brute_force_sampling():
     rng = np.random.default_rng(0)
     moves = {
