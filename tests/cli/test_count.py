@@ -11,7 +11,6 @@ import pytest
 
 import jaxfd as fd
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 PUMP = """source,event,target,probability
 sound,hum,sound,0.8
 sound,leak,wet,0.1

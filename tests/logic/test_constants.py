@@ -5,7 +5,6 @@ import pytest
 
 import jaxfd as fd
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 BAND = "G(a -> X(low < x < high))"
 SIGNALS = {"a": np.array([0, 1, 0, 1, 0]), "x": np.array([0, 0, 1.5, 0, 2.5])}
 

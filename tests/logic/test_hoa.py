@@ -8,7 +8,6 @@ import pytest
 
 import jaxfd as fd
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 RESPONSE = """HOA: v1 /* after p, q */ name: "G(p -> Xq)" States: 2 Start: 1
 AP: 2 "p" "q" Alias: @calm !0
 acc-name: all Acceptance: 0 t properties: trans-labels explicit-labels

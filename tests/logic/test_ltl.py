@@ -10,11 +10,7 @@ import jaxfd as fd
 from jaxfd.logic import limits, timers, translate
 from tests.logic import reference
 
-pytestmark = [
-    pytest.mark.spot,
-    pytest.mark.filterwarnings("ignore:this requirement can never"),
-    pytest.mark.usefixtures("unoptimised"),
-]
+pytestmark = [pytest.mark.spot, pytest.mark.filterwarnings("ignore:this requirement can never")]
 LENGTH = 4  # of the words on which monitors are compared with the definition
 ROOM = "G(70 < temp < 90 & (heater == 1 -> F[0..2] temp > 80))"
 

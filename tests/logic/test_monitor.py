@@ -12,8 +12,6 @@ from jaxfd.core.drawing import draw_graph
 from jaxfd.logic.storage import checksum
 from tests.logic import reference
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 
 @pytest.fixture
 def room(example_data):
