@@ -6,6 +6,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from numpyro.infer.autoguide import AutoNormal
+from numpyro.infer.util import log_density
 
 import jaxfd as fd
 from tests.numpyro.models import BELOW_TWO, clock, clock_likelihood, kalman, linear, linear_logs
@@ -53,7 +54,7 @@ def walled(strays):
 
     def model(wall):
         x = numpyro.sample("x", dist.Normal(0, 10))
-        failed = (abs(x) > wall).reshape(1)
+        failed = jnp.reshape(abs(x) > wall, 1)
         jax.debug.callback(strays.extend, failed)
         total = jnp.where(failed, jnp.nan, -((x / 0.01) ** 2) / 2)
         detector.likelihood = lambda *_, **__: (total, failed[:, None] * fd.Status.OUT_OF_BOUNDS)
@@ -66,6 +67,14 @@ def test_what_only_the_start_and_the_warm_up_try_is_not_reported():
     strays = []
     draws = sample(sampler(walled(strays), draws=50), 0.3)
     assert np.count_nonzero(strays) > 3 and abs(draws["x"]).max() < 0.05
+
+
+def test_under_vmap_one_failure_is_reported_and_none_is_not():
+    model = walled([])
+    density = jax.jit(jax.vmap(lambda x: log_density(model, (1.0,), {}, {"x": x})[0]))
+    assert np.isfinite(density(np.zeros(2))).all()
+    with pytest.warns(fd.LikelihoodWarning, match="is NaN"):
+        assert np.isnan(density(np.array([0.0, 2.0]))).tolist() == [False, True]
 
 
 def test_a_fit_that_cannot_start_says_why():
