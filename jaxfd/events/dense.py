@@ -25,8 +25,8 @@ class DenseMatrices(NamedTuple):
     """Φᴺᴺ(y) and Φᴺᶠ(y). Φᶠᶠ(y) is their sum.
 
     Attributes:
-        blocks: (symbols, states + 1, special events, 2, slots). The last row starts from π₀.
-            With no special event, the middle axes are (1, 1) and hold all of Φ(y).
+        blocks: (symbols, rows, special events, 2, slots). The row after the states' starts from
+            π₀. With no special event, the middle axes are (1, 1) and hold all of Φ(y).
         support: (symbols + 1, slots): the state in each slot. The last row is for the start.
         valid: whether the model's numbers are probabilities.
     """
@@ -68,6 +68,10 @@ def dense_matrices(model: Model) -> DenseMatrices | None:
     support = np.argsort(~entered, axis=1, kind="stable")[:, :slots]
     support = np.vstack([support, np.full(slots, states)]).astype(np.int32)
     blocks = _blocks(model, entered.cumsum(1) - 1, slots)
+    if not is_traced(model):  # Plants of about one size share their compiled code.
+        more = 0, -slots % (4 if slots <= 8 else 16)
+        blocks = np.pad(blocks, ((0, 0), (0, -(states + 1) % 128), (0, 0), (0, 0), more))
+        support = np.pad(support, ((0, 0), more))
     return DenseMatrices(blocks, support, model.valid)
 
 

@@ -112,7 +112,7 @@ def simulate_events(
             raise ValueError(f"{name} must be a whole number, 1 or more, not {size!r}")
     platform = Platform(plant, sensors)
     tables = *_transition_tables(plant), _reading_tables(platform)
-    shared = jax.random.key_data(key), *tables, plant.event, plant.target
+    shared = jax.random.key_data(key), *tables, _padded(plant.event), _padded(plant.target)
     numbers = first_run + np.arange(runs or 1)
     length = round_up(int(events), 2 ** max(int(events).bit_length() - 2, 0))  # Few compilations.
     result = map_chunks(_Runs(length), shared, numbers, chunk_size(len(numbers), 1024))
@@ -152,13 +152,13 @@ def _choices(group: np.ndarray, probability: Any, value: np.ndarray) -> tuple:
     sums, halvings = probability[order], int(sizes.max() - 1).bit_length()
     for reach in 2 ** np.arange(halvings):
         sums = sums + xp.roll(sums, reach) * (place >= reach)
-    padding = 0, round_up(len(group), 8 * len(sizes)) - len(group)  # Platforms share a shape.
-    return (
-        first,
-        xp.pad(sums, padding),
-        xp.pad(xp.asarray(value, np.int32)[order], padding),
-        halvings,
-    )
+    return _padded(first), _padded(sums), _padded(xp.asarray(value, np.int32)[order]), halvings
+
+
+def _padded(table: Any) -> Any:
+    """Lengthened so that most plants and platforms share their compiled code."""
+    size = max(1 << (len(table) - 1).bit_length(), 1024)
+    return (jnp if is_traced(table) else np).pad(table, (0, size - len(table)))
 
 
 def _draw(choices: tuple, group: Any, uniform: jax.Array) -> jax.Array:
