@@ -26,7 +26,7 @@ from jaxfd.events.logs import Alphabet
 from jaxfd.events.model import Model, model_of
 from jaxfd.events.precision import needs_float64
 from jaxfd.events.sensor import Platform, Sensors
-from jaxfd.events.sparse import sparse_matrices
+from jaxfd.events.sparse import differentiable, sparse_matrices
 from jaxfd.events.window import CounterState, CounterStep, CounterTrace
 
 
@@ -82,17 +82,17 @@ class WindowDiagnoser:
         self.tolerance = tolerance
         self._tolerance = _tolerances(tolerance, self._names, listed)
         model = self._model(self._names)
-        matrices = _matrices(model)
-        self.matrices: Matrices = _on_device(matrices)
+        matrices, known = _matrices(model), not is_traced(model, self._tolerance)
+        self.matrices = _on_device(differentiable(matrices))
         self._plain = None if self._names else self.matrices
-        self._precise: Matrices | None = None
+        self._direct: Matrices | None = None
         self._live: LiveStep | None = None
-        if self._names and not is_traced(model, self._tolerance):
-            if needs_float64(model, matrices):
-                with jax.enable_x64(True):
-                    self._precise = _on_device(matrices)
-            if isinstance(self._precise, DenseMatrices):
-                self._live = LiveStep(self._precise, self._tolerance)
+        if self._names and known:
+            self._x64 = default_float() == np.float64 or needs_float64(model, matrices)
+            with jax.enable_x64(self._x64):
+                self._direct = _on_device(matrices)
+            if isinstance(self._direct, DenseMatrices) and self._x64:
+                self._live = LiveStep(self._direct, self._tolerance)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -191,9 +191,9 @@ class WindowDiagnoser:
     @contextmanager
     def _counting(self) -> Iterator[tuple[Matrices, Any]]:
         """The matrices and tolerances to count with, and JAX set to their float width."""
-        precise = None if transforming() else self._precise
-        with jax.enable_x64(True) if precise else nullcontext():
-            yield precise or self.matrices, self._tolerance.astype(default_float())
+        direct = None if transforming() else self._direct
+        with jax.enable_x64(self._x64) if direct else nullcontext():
+            yield direct or self.matrices, self._tolerance.astype(default_float())
 
     def _plain_matrices(self) -> Matrices:
         """The matrices with no special event, which are all that a likelihood pays for."""
@@ -235,7 +235,8 @@ def _on_device(matrices: Matrices) -> Matrices:
 
 def _in_default_float(state: CounterState) -> CounterState:
     """A state may pass between plain calls and transformed ones, whose floats can differ."""
-    mass = state.belief.mass if is_traced(state.belief.mass) else np.asarray(state.belief.mass)
+    mass: Any = state.belief.mass
+    mass = mass if is_traced(mass) else np.asarray(mass)
     return state._replace(belief=state.belief._replace(mass=mass.astype(default_float())))
 
 

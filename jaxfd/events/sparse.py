@@ -9,10 +9,10 @@ from jax import lax
 
 from jaxfd.core.arrays import matmul
 from jaxfd.events.automaton import can_happen
-from jaxfd.events.belief import ABSENT, Belief, power_of_two
+from jaxfd.events.belief import ABSENT, Belief, Matrices, power_of_two
 from jaxfd.events.factors import Ends, Factors, Series, solve_silence
 from jaxfd.events.model import Model, round_up
-from jaxfd.events.sweeps import Moves, sweep_of
+from jaxfd.events.sweeps import Moves, Sweep, sweep_of
 
 _BANDS = {32: 8, 64: 2}
 """The bands of exponents that are followed, by float width. They span more than float64 does."""
@@ -129,6 +129,15 @@ def sparse_matrices(model: Model) -> SparseMatrices:
         table=model.table,
         start=model.initial if support is None else model.initial[support[-1]],
         valid=model.valid,
+    )
+
+
+def differentiable(matrices: Matrices) -> Matrices:
+    """The matrices without their sweeps' routes, whose loops of unknown length have no gradient."""
+    return jax.tree.map(
+        lambda node: Sweep(node.moves) if isinstance(node, Sweep) else node,
+        matrices,
+        is_leaf=lambda node: isinstance(node, Sweep),
     )
 
 

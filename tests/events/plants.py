@@ -2,14 +2,18 @@
 
 import csv
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import jaxfd as fd
 
 DATA = Path(__file__).parents[2] / "examples" / "data"
+
+quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+"""For a large program that runs only briefly."""
 
 
 def rows_of(name):

@@ -5,8 +5,9 @@ import pytest
 
 import jaxfd as fd
 from benchmarks import facility
+from jaxfd.events import belief, dense, window
 from jaxfd.events.scores import TOLERANCES
-from tests.events.plants import line, named_log, random_problem, reference, sensors
+from tests.events.plants import line, named_log, quick_jit, random_problem, reference, sensors
 
 KEY = jax.random.key(0)
 PLATFORM = "s15 s16 s22 s41"
@@ -110,39 +111,43 @@ def test_a_run_goes_on_from_a_state_and_reset_keeps_the_plant(counter, case):
 
 def loops(leave):
     """A silent loop through two states, with a way out through the special event or not."""
-    rows = [("a", "spin", "b", 1 - 3 * leave), ("a", "f", "c", leave), ("a", "ok", "c", 2 * leave)]
-    return fd.Automaton([*rows, ("b", "spin", "a", 1), ("c", "ping", "a", 1)])
+    a, b, c = (f"{leave}{state}" for state in ("", "b", "c"))
+    rows = [(a, "spin", b, 1 - 3 * leave), (a, "f", c, leave), (a, "ok", c, 2 * leave)]
+    return [*rows, (b, "spin", a, 1), (c, "ping", a, 1)]
+
+
+AWKWARD = [
+    *loops(1e-6), *loops(1e-12),
+    ("mortal", "ping", "mortal", 0.6), ("mortal", "f", "mortal", 0.2), ("mortal", "die", "d", 0.2),
+    ("d", "f", "e", 1), ("e", "idle", "d", 1),
+    ("mode 1", "x", "mode 1", 0.9), ("mode 1", "y", "mode 1", 0.1),
+    ("mode 2", "x", "mode 2", 0.1), ("mode 2", "y", "mode 2", 0.8),
+    ("mode 2", "z", "mode 2", 0.05), ("mode 2", "f", "mode 2", 0.05),
+    ("clock", "tick", "g", 1), ("g", "tock", "clock", 1),
+    ("round", "ping", "round", 0.15), ("round", "f", "round", 0.85),
+]  # fmt: skip
+
+
+def awkward(initial, special="f", tolerance=0.25, seen="ping x y z tick tock"):
+    """A diagnoser of one of several small plants. As one automaton, they compile once."""
+    platform = [fd.Sensor(event, event) for event in seen.split()]
+    return fd.WindowDiagnoser(fd.Automaton(AWKWARD, initial), platform, special, tolerance)
 
 
 @pytest.mark.parametrize("leave", [1e-6, 1e-12])
-def test_a_silent_loop_that_is_seldom_left_is_exact_in_float32(engine, leave):
-    trace = fd.WindowDiagnoser(loops(leave), [fd.Sensor("s", "ping")], "f", 0.01).run(["ping"] * 5)
+def test_a_silent_loop_that_is_seldom_left_is_exact(engine, leave):
+    trace = awkward(leave, tolerance=0.01).run(["ping"] * 5)
     np.testing.assert_allclose(trace.p_fault, 1 - (2 / 3) ** np.arange(1, 6), rtol=2e-6)
     assert trace.log_likelihood == pytest.approx(0, abs=1e-5)
 
 
 def test_a_plant_may_fall_silent_for_good(engine):
-    rows = [("a", "ping", "a", 0.6), ("a", "f", "a", 0.2), ("a", "die", "b", 0.2)]
-    plant = fd.Automaton([*rows, ("b", "f", "c", 1), ("c", "idle", "b", 1)])
-    counter = fd.WindowDiagnoser(plant, [fd.Sensor("s", "ping")], "f", 0.25)
-    trace = assert_matches_reference(counter, ["ping"] * 10)
+    trace = assert_matches_reference(awkward("mortal"), ["ping"] * 10)
     assert trace.log_likelihood == pytest.approx(10 * np.log(0.75))
 
 
-def modes():
-    """Two modes that never mix. Only the second has the special event, or can say `z`."""
-    first = [("a", "x", "a", 0.9), ("a", "y", "a", 0.1)]
-    second = [
-        ("b", "x", "b", 0.1),
-        ("b", "y", "b", 0.8),
-        ("b", "z", "b", 0.05),
-        ("b", "f", "b", 0.05),
-    ]
-    return fd.Automaton(first + second, {"a": 0.5, "b": 0.5}), [fd.Sensor("s", list("xyz"))]
-
-
-def test_a_belief_too_small_for_float32_recovers(engine):
-    counter = fd.WindowDiagnoser(*modes(), "f", 0.25)
+def test_a_belief_too_small_for_a_float_recovers(engine):
+    counter = awkward({"mode 1": 0.5, "mode 2": 0.5})
     assert_matches_reference(counter, ["x"] * 200 + ["y"] * 260, 1e-4)
     log = ["x"] * 3000 + ["z"]  # The second mode falls to 1e-2800, and is then certain.
     expected = np.log(0.5) + 3000 * np.log(0.1 / 0.95) + np.log(0.05 / 0.95)
@@ -150,22 +155,72 @@ def test_a_belief_too_small_for_float32_recovers(engine):
     assert live(counter, log[2600:]).count[-1] == 1
 
 
+def test_a_live_state_passes_through_jit_and_back():
+    counter, log = awkward({"mode 1": 0.5, "mode 2": 0.5}), ["x"] * 200 + ["y"] * 260
+    expected, state = counter.run(log).p_fault, counter.init()
+    for symbol in log[:20]:
+        state, _ = counter.step(state, symbol)
+    narrow = quick_jit(lambda state: counter.run(log[20:400], state=state))(state)
+    assert narrow.p_fault.dtype == np.float32
+    np.testing.assert_allclose(narrow.p_fault, expected[20:400], atol=1e-4)
+    rest = counter.run(log[400:], state=narrow.state)
+    np.testing.assert_allclose(rest.p_fault, expected[400:], atol=1e-4)
+
+
+def test_a_belief_has_a_gradient_through_known_matrices(engine):
+    matrices = awkward("mode 2").matrices
+    start = window.start(matrices, 1)
+
+    def log_likelihood(mass):
+        return belief.update(matrices, start._replace(mass=mass), jax.numpy.int32(1))[1]
+
+    assert jax.eval_shape(jax.grad(log_likelihood), start.mass).shape == start.mass.shape
+
+
+def test_a_tie_is_no_count(engine):
+    """After one ping P(no fault) is 0.15, and after two it is 0.0225."""
+    for tolerance, every in (0.15, 2), (0.0225, 3), (0.1501, 1):
+        counter, log = awkward("round", tolerance=tolerance), ["ping"] * 12
+        assert counter.run(log).count[-1] == live(counter, log).count[-1] == 12 // every
+
+
 def test_a_rare_event_adds_up_over_a_long_log():
-    plant = fd.Automaton([("a", "ping", "a", 1 - 1e-9), ("a", "f", "a", 1e-9)])
-    trace = fd.WindowDiagnoser(plant, [fd.Sensor("s", "ping")], "f").run(np.zeros(20_000, int))
-    np.testing.assert_allclose(trace.p_fault[[0, -1]], [1e-9, 2e-5], rtol=2e-3)
+    plant = fd.Automaton([("a", "ping", "a", 1 - 1e-6), ("a", "f", "a", 1e-6)])
+    trace = fd.WindowDiagnoser(plant, [fd.Sensor("s", "ping")], "f").run(np.zeros(50_000, int))
+    expected = -np.expm1(np.log1p(-1e-6) * np.arange(1, 50_001))
+    np.testing.assert_allclose(trace.p_fault, expected, rtol=1e-9)
+
+
+def ladder(events, climb):
+    """Each event climbs a rung with some probability, and `a` falls to the ground."""
+    ups = [(i, event, (i + 1) % len(events), climb) for i, event in enumerate(events)]
+    return [(i, "a", 0, 1 - climb) for i in range(len(events))] + ups
+
+
+@pytest.mark.parametrize(
+    ("rows", "dtype"),
+    [
+        (ladder("bf", 0.1), np.float32),
+        ([(0, "a", 0, 0.9), (0, "f", 0, 0.1 - 1e-6), (0, "b", 0, 1e-6)], np.float64),
+        (ladder("bbf", 0.01), np.float64),
+        (ladder("f" * 60, 0.1), np.float64),
+    ],
+    ids=["plain", "rare move", "rare pattern", "deep"],
+)
+def test_a_large_plant_is_counted_in_float64_where_it_must_be(monkeypatch, rows, dtype):
+    monkeypatch.setattr(dense, "MAX_STATES", 0)
+    with fd.WindowDiagnoser(fd.Automaton(rows), [fd.Sensor("s", "a")], "f")._counting() as shared:
+        assert shared[0].table.dtype == dtype
 
 
 def test_a_special_event_that_is_seen_counts_at_any_tolerance(engine):
-    plant = fd.Automaton([("a", "ping", "a", 0.7), ("a", "f", "a", 0.3)])
-    counter = fd.WindowDiagnoser(plant, [fd.Sensor("s", ["ping", "f"])], "f", 1e-12)
-    log = ["f", "ping", "f", "f"]
+    counter, log = awkward("mode 2", "z", 1e-12), ["z", "x", "z", "z"]
     assert counter.run(log).count.tolist() == live(counter, log).count.tolist() == [1, 1, 2, 3]
 
 
 def test_with_no_sensors_every_symbol_is_impossible(engine):
-    counter = fd.WindowDiagnoser(modes()[0], [], "f", on_error="nan")
-    assert counter.run([None, "x"]).status.tolist() == [0, fd.Status.IMPOSSIBLE_READING]
+    trace = awkward("mode 1", seen="").run([None, "x"], on_error="nan")
+    assert trace.status.tolist() == [0, fd.Status.IMPOSSIBLE_READING]
 
 
 def test_failure_policies(counter, case):
@@ -187,8 +242,7 @@ def test_failure_policies(counter, case):
 
 
 def test_a_symbol_out_of_order_is_impossible(engine):
-    plant = fd.Automaton([("a", "tick", "b", 1), ("b", "tock", "a", 1)])
-    counter = fd.WindowDiagnoser(plant, [fd.Sensor("s", plant.events)], "tock")
+    counter = awkward("clock", "tock")
     with pytest.raises(fd.StepError, match=r"step 1 \('tick'\)"):
         counter.run(["tick", "tick"])
     assert live(counter, ["tick", "tick", "tock"]).count.tolist() == [0, 0, 1]
@@ -247,7 +301,7 @@ def test_names_like_numbers_are_never_taken_for_indices():
         (lambda c: c.run([99]), "not the index"),
         (lambda c: c.run([[0], [0]], lengths=[1, 2]), "length"),
         (lambda c: c.run([0], on_error="ignore"), "on_error"),
-        (lambda c: c.run([0], state=fd.WindowDiagnoser(*modes(), "f").init()), "another"),
+        (lambda c: c.run([0], state=awkward("clock", tolerance=[0.1, 0.2]).init()), "another"),
         (lambda c: fd.WindowDiagnoser(c.plant, c.sensors, "f2"), "'f2' is not an event"),
         (lambda c: fd.WindowDiagnoser(c.plant, c.sensors, "f1", 1), "between 0 and 1"),
         (lambda c: fd.WindowDiagnoser(c.plant, c.sensors, "f1", []), "between 0 and 1"),

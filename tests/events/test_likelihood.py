@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxfd as fd
-from tests.events.plants import paths, random_problem, reference
+from tests.events.plants import paths, quick_jit, random_problem, reference
 
 ROWS = [
     ("a", "x", "a"), ("a", "hush", "b"), ("a", "y", "c"),
@@ -40,7 +40,7 @@ def test_likelihood_and_p_fault_match_path_enumeration():
 def test_gradients_match_finite_differences_at_zero_probabilities(engine):
     logs = [list("xyxxyxxxyy" * 40), list("xyy"), [], list("y" * 400)]
 
-    @jax.jit
+    @quick_jit
     @jax.value_and_grad
     def total(theta, logs):
         return fd.WindowDiagnoser(*problem(theta)).likelihood(logs)[0].sum()
@@ -75,7 +75,7 @@ def test_a_diagnoser_is_built_under_jit_and_vmap():
         return counter.run(log).count
 
     scaled = np.outer([1, 1, 1.1], plant.probability)
-    counts = jax.jit(jax.vmap(count))(jnp.array([0.2, 0.7, 0.2]), scaled)
+    counts = quick_jit(jax.vmap(count))(jnp.array([0.2, 0.7, 0.2]), scaled)
     for found, tolerance in zip(counts, [0.2, 0.7], strict=False):
         np.testing.assert_array_equal(found, reference(plant, platform, "e0", tolerance, log)[1])
     assert np.isnan(counts[2]).all()
@@ -85,7 +85,8 @@ def test_samples_follow_the_likelihood_and_end_in_silence(engine):
     rows = [("a", "x", "a", 0.5), ("a", "y", "b", 0.3), ("a", "die", "c", 0.2)]
     plant = fd.Automaton([*rows, ("b", "x", "a", 1), ("c", "idle", "c", 1)])
     counter = fd.WindowDiagnoser(plant, [fd.Sensor("s", ["x", "y"])])
-    logs = jax.vmap(lambda key: counter.sample(key, 2))(jax.random.split(jax.random.key(0), 4000))
+    draw = jax.vmap(lambda key: counter.sample(key, 2))
+    logs = quick_jit(lambda: draw(jax.random.split(jax.random.key(0), 4000)))()
     shares = {log: n / 4000 for log, n in Counter(map(tuple, logs.tolist())).items()}
     expected = {(0, 0): 0.25, (0, 1): 0.15, (1, 0): 0.3, (0, -1): 0.1, (-1, -1): 0.2}
     assert shares == pytest.approx(expected, abs=0.025)

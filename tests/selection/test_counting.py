@@ -115,6 +115,22 @@ def test_a_plant_that_falls_silent_for_good():
     assert_plain(study, tables.subsets("ab"))
 
 
+def test_a_tie_is_no_count():
+    """After one ping P(no fault) is 0.15, and after two it is under every tolerance."""
+    plant = fd.Automaton([("on", "ping", "on", 0.15), ("on", "f", "on", 0.85)])
+    study = fd.CountingStudy(KEY, plant, [fd.Sensor("s", "ping")], "f", 1500)
+    pings = 1500 - study.occurrences[0]
+    assert study.tradeoff(["s"]).counts[:3].tolist() == [pings // 2, pings // 2, pings]
+
+
+def test_a_plant_with_two_fates_gets_a_warning():
+    rows = [(state, event, state, 0.5) for state in ("dry", "wet") for event in "af"]
+    sensors = [fd.Sensor("s", "a")]
+    fd.CountingStudy(KEY, fd.Automaton(rows), sensors, "f", 500)
+    with pytest.warns(UserWarning, match="around 'dry' or 'wet'"):
+        fd.CountingStudy(KEY, fd.Automaton(rows, {"dry": 0.5, "wet": 0.5}), sensors, "f", 500)
+
+
 def test_too_few_occurrences_are_reported():
     absorbed = fd.Automaton(
         [("up", "a", "up", 0.9), ("up", "f", "down", 0.1), ("down", "a", "down", 1)]
@@ -315,12 +331,12 @@ def test_scores_agree_with_a_window_diagnoser_on_its_own_simulation(facility):
         assert abs(fd.counting_errors(counter, runs).score - score[0]) < 3 * error[0] * 5**0.5
 
 
-if __name__ == "__main__":
-    print(jax.device_count(), summary())
-
-
 def test_the_number_of_events_may_be_a_whole_float():
     plant = fd.Automaton([("on", "work", "on", 0.5), ("on", "leak", "on", 0.5)])
     gauge, key = fd.Sensor("gauge", ["leak"]), jax.random.key(0)
     first, second = (fd.CountingStudy(key, plant, [gauge], "leak", n) for n in (1000, 1e3))
     assert first.fingerprint == second.fingerprint
+
+
+if __name__ == "__main__":
+    print(jax.device_count(), summary())

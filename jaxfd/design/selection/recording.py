@@ -93,8 +93,10 @@ class Recording:
         np.cumsum(counts[:, 1:] > counts[:, :-1], axis=1, out=hits[:, 1:])
         covered = np.minimum(edges, (hits < hits[:, -1:]).sum(axis=1, keepdims=True))
         windows = counts[:, edges] * (np.arange(BATCHES + 1) > 0)
-        hits, edges = hits[:, edges], np.broadcast_to(edges, covered.shape)
-        totals = np.array([windows, windows - hits, covered - hits, edges - covered, edges], float)
+        hits, so_far = hits[:, edges], np.broadcast_to(edges, covered.shape)
+        totals = np.array(
+            [windows, windows - hits, covered - hits, so_far - covered, so_far], float
+        )
         return Windows(*np.diff(totals).swapaxes(1, 2))
 
 
