@@ -59,7 +59,7 @@ def check_share(name: str, value: float) -> None:
 
 def as_count(name: str, value: Any) -> int:
     """A whole number from 1 up, which may be written as 1e6."""
-    if not (isinstance(value, int | float | np.number) and value >= 1 and value % 1 == 0):
+    if not (isinstance(value, int | float | np.integer) and value >= 1 and value % 1 == 0):
         raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
     return int(value)
 

@@ -195,7 +195,8 @@ def tune_design(
         key = jax.random.fold_in(key, iteration)
 
         def errors(near: dict) -> jax.Array:
-            return _smooth_cost(objective, odds, *judge(near, key)[:2], temperature)
+            p_fault, fault, _ = judge(near, key)
+            return _smooth_cost(objective, odds, p_fault, fault, temperature)
 
         return _by_differences(errors, free) + price(design(free))
 
