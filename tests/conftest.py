@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 from pathlib import Path
@@ -11,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 
 # Most of the suite's time goes on compiling small programs, which this shortens.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+gc.set_threshold(100_000)  # and each collection walks all that JAX has kept of them
 matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

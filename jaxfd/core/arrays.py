@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 import jax
@@ -55,6 +55,10 @@ def transforming() -> bool:
 
     Unlike `is_traced`, this also covers tracers that a user's function closes over.
     """
-    current = jax.extend.core.get_opaque_trace_state()
+    return jax.extend.core.get_opaque_trace_state() != _untransformed()
+
+
+@cache
+def _untransformed() -> Any:
     with jax.core.eval_context():
-        return current != jax.extend.core.get_opaque_trace_state()
+        return jax.extend.core.get_opaque_trace_state()

@@ -35,7 +35,7 @@ class _Packing:
     def unpack(self, bits: Any) -> Any:
         views = bits, bits.view(self._float)
         return self._structure.unflatten(
-            views[real][place].reshape(shape).astype(dtype)
+            views[real][place].reshape(shape).astype(dtype, copy=False)
             for place, shape, dtype, real in self._leaves
         )
 

@@ -34,7 +34,7 @@ def test_the_room_matches_the_exact_posterior(precision):
     close([trace.mean[0, -1], trace.std[0, -1]], [mean[-1], covariance[-1, -1] ** 0.5])
 
 
-def test_the_error_falls_as_the_grid_is_refined():
+def test_the_error_falls_as_the_grid_is_refined(unoptimised):
     ys, us, exact = room_case()
     with jax.enable_x64():
         grids = [fd.GridFilter(room(), room_monitor(), (65, 100), points=n) for n in (70, 100, 200)]
@@ -189,7 +189,7 @@ PLANTS = {
 
 
 @pytest.mark.parametrize("name", PLANTS)
-def test_noise_of_many_families_against_small_cells(name):
+def test_noise_of_many_families_against_small_cells(name, unoptimised):
     (move, move_cdf), (sensor, likelihood) = PLANTS[name]
     ys = {"counts": np.round(3 * np.exp(YS)), "heavy-tailed process noise": YS[:3]}.get(name, YS)
     system = fd.System(dist.Normal(0.0, 0.5), move, sensor)
@@ -207,7 +207,7 @@ def test_noise_of_many_families_against_small_cells(name):
     close(trace.log_likelihood, log_likelihood, 5e-3)
 
 
-def test_a_spread_start_where_the_dynamics_are_steep_in_one_place():
+def test_a_spread_start_where_the_dynamics_are_steep_in_one_place(unoptimised):
     """The growth model that particle filters are usually tried on."""
 
     def grown(x):
@@ -263,7 +263,7 @@ def test_the_small_cells_agree_with_brute_force_sampling():
     ],
     ids=["with edges", "finer than the grid", "wider than the bounds"],
 )
-def test_spread_initial_states(initial, reference):
+def test_spread_initial_states(initial, reference, unoptimised):
     system = fd.System(initial(), NORMAL_MOVE[0], normal_sensor)
     trace = fd.GridFilter(system, always("x < 1.25"), (-5, 5)).run(YS[2:])
     rest = NORMAL_MOVE[1], NORMAL_SENSOR[1], lambda x: x < 1.25, YS[2:]
@@ -273,7 +273,7 @@ def test_spread_initial_states(initial, reference):
 
 
 @pytest.mark.slow
-def test_a_point_start_may_lie_on_a_limit_or_beyond_the_bounds():
+def test_a_point_start_may_lie_on_a_limit_or_beyond_the_bounds(unoptimised):
     def p_fault(start, condition):
         system = fd.System(start, lambda x, u: dist.Normal(0.1 * x, 0.5), normal_sensor)
         return fd.GridFilter(system, always(condition), (-4, 4)).run([start, np.nan]).p_fault
@@ -283,7 +283,7 @@ def test_a_point_start_may_lie_on_a_limit_or_beyond_the_bounds():
     close(p_fault(10.0, "x > 1.5"), [0, stats.norm.cdf(1.5, 1, 0.5)])
 
 
-def test_a_boundary_that_moves_with_the_input(precision):
+def test_a_boundary_that_moves_with_the_input(precision, unoptimised):
     us = np.array([0.0, 0.31, 0.77, 0.52, 0.13, 0.99])
     system = fd.System(
         dist.Normal(0.0, 0.5),
@@ -304,7 +304,7 @@ def test_a_band_far_narrower_than_the_nodes_is_found():
 
 
 @pytest.mark.parametrize("correlation", [0.0, 0.6])
-def test_single_components_may_be_missing(correlation):
+def test_single_components_may_be_missing(correlation, unoptimised):
     r = np.array([[0.16, 0.2 * correlation], [0.2 * correlation, 0.25]])
 
     def sensors(x, u):

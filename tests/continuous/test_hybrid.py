@@ -11,6 +11,7 @@ import jaxfd as fd
 from tests.continuous.models import always
 from tests.continuous.references import Linear, by_sampling
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
 YS = np.array([0.1, 0.5, np.nan, 1.4, 1.2])
 
 
