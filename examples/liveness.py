@@ -36,11 +36,8 @@ def main(arguments=None):
     print(f"With what the plant can do, Fig. 1(c):\n{requirement}\n")
     (args.out / "liveness_monitor.png").write_bytes(requirement.draw().pipe(format="png"))
 
-    # The state has no bounds, so this takes particles. About one reading in 50,000 is too far out
-    # for so few, and is skipped.
-    detector = fd.ParticleFilter(
-        drifting, requirement, particles=2000, key=jax.random.key(0), on_error="skip"
-    )
+    # The state has no bounds, so this takes particles.
+    detector = fd.ParticleFilter(drifting, requirement, particles=2000, key=jax.random.key(0))
     evidence = fd.diagnosability(jax.random.key(1), detector, runs=args.runs, steps=24)
     print(f"Example 2:\n{evidence}")
     fd.plot.diagnosability(evidence).savefig(args.out / "liveness_diagnosability.png")

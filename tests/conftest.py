@@ -10,9 +10,10 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
-# Most of the suite's time goes on compiling small programs, which this shortens.
+# Most of the suite's time goes on compiling small programs, which these settings shorten.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
-gc.set_threshold(100_000)  # and each collection walks all that JAX has kept of them
+gc.set_threshold(100_000)
+
 matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

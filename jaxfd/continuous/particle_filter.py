@@ -21,7 +21,7 @@ from jaxfd.core.random import key_data, run_keys
 from jaxfd.core.status import OnError, Status
 
 MIN_EFFECTIVE = 100
-"""An effective sample size under this, or under a twentieth of a small swarm, is a collapse."""
+"""A collapse is an effective sample size under this, √particles and a twentieth of them."""
 
 WANTED_EFFECTIVE = 2000
 """A step goes on drawing until its draws are worth this many, or a third of a smaller swarm."""
@@ -167,7 +167,7 @@ class ParticleFilter(Filter):
             logs = logs[0] + guards[0] if len(logs) == 1 else jax.nn.logsumexp(guards + logs, 0)
             return (keys, states), logs, (valid | ~living).all()
 
-        least = min(MIN_EFFECTIVE, count / 20)
+        least = min(MIN_EFFECTIVE, count**0.5, count / 20)
         draws = redraw(moving, draw, swarm.log_weights, least, min(WANTED_EFFECTIVE, count / 3))
         possible, missing = draws.effective > 0, jnp.isnan(y).all()
         effective, renew = jax.lax.stop_gradient(

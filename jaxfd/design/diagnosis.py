@@ -71,7 +71,7 @@ def diagnosability(
     confidence: float = 0.95,
     system: Any = None,
 ) -> Any:
-    """Interval whether waiting long enough detects almost every fault.
+    """Estimate whether waiting long enough detects almost every fault.
 
     It measures the miss rate at each delay up to n, half the length of a run, and follows the
     faults that are still missed at n / 2. The rate "levels off" if, at some threshold, confidently

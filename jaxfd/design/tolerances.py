@@ -248,7 +248,9 @@ def _windows(counter: WindowDiagnoser, runs: EventRuns) -> Windows:
     """The hard totals, each of shape (special event, tolerance, run)."""
     names, logs = _special(counter), runs.log
     truth = np.stack([runs.true_count(name) for name in names])[:, None]
-    count = counter.run(logs, on_error="raise").count.reshape(len(names), -1, *logs.shape)
+    count = np.asarray(counter.run(logs, on_error="raise").count).reshape(
+        len(names), -1, *logs.shape
+    )
     return tally(count, truth, np.stack([runs.occurrences(name) for name in names])[:, None])
 
 

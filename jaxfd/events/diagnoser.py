@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import default_float, digest, is_traced, transforming
+from jaxfd.core.arrays import default_float, digest, is_traced, on_device, transforming
 from jaxfd.core.status import (
     OnError,
     Status,
@@ -162,7 +162,8 @@ class WindowDiagnoser:
             values.transpose(*range(len(axes), values.ndim), *axes) for values in steps[:2]
         )
         count = count if policy == "nan" else window.whole(count)
-        return CounterTrace(p_fault, count, steps.status, window.total(log_likelihood), state)
+        results = on_device((p_fault, count, steps.status, window.total(log_likelihood)))
+        return CounterTrace(*results, state)  # type: ignore[call-arg]
 
     def likelihood(self, logs: Any, *, lengths: Any = None) -> tuple[Any, Any]:
         """The log-probability that the sensors' first reports are the log, and a status.

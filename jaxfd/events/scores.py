@@ -116,7 +116,7 @@ def counting_errors(counter: WindowDiagnoser, runs: EventRuns) -> CountingErrors
         Lin, Garcia and Yoo (2011), sections III-B and V-F.
     """
     runs = runs.seen_by(counter.sensors)
-    count = counter.run(runs.log).count
+    count = np.asarray(counter.run(runs.log).count)
     names = as_names(counter.special)
     count = count[None] if isinstance(counter.special, str) else count
     axes = count.shape[: -runs.events.ndim]

@@ -137,13 +137,12 @@ def valve():
     )
 
 
-@pytest.mark.parametrize(("heard", "jammed"), [(None, 1 / 3), ("click", 0.0)])
-@pytest.mark.slow
-def test_symbolic_inputs_and_outputs(run, heard, jammed):
+def test_symbolic_inputs_and_outputs(run):
     system = valve()
     us = {"command": system.encode_commands([None, "lift", None])}
-    trace, error = run(system, None, system.encode_readings(YS[:3], [None, heard, None]), us)
-    np.testing.assert_allclose(trace.p_fault, [0, jammed, jammed], atol=error)
+    logs = [system.encode_readings(YS[:3], [None, heard, None]) for heard in (None, "click")]
+    trace, error = run(system, None, np.stack(logs), us)
+    np.testing.assert_allclose(trace.p_fault, [[0, 1 / 3, 1 / 3], [0, 0, 0]], atol=error)
 
 
 def test_simulated_modes_and_outputs_have_their_probabilities():

@@ -78,7 +78,7 @@ def test_logs_of_different_lengths_and_their_own_inputs(grid):
     assert grid.run([], []).p_fault.shape == (0,)
 
 
-def test_continuous_vector_inputs_for_each_run():
+def test_continuous_vector_inputs_for_each_run(unoptimised):
     rng = np.random.default_rng(0)
     us, ys = rng.normal(0, 0.3, (2, 25, 2)), rng.normal(0, 0.6, (2, 25))
     system = fd.System(
@@ -122,7 +122,7 @@ def test_the_two_filters_agree_on_the_room():
     assert trace.effective_sample_size.min() > 1000
 
 
-def test_a_small_p_fault_survives_resampling():
+def test_a_small_p_fault_survives_resampling(unoptimised):
     """The first step breaks the limit with probability 2e-4, less than one particle's worth."""
     rare = fd.HybridSystem(
         0.0,
@@ -139,7 +139,7 @@ def test_a_small_p_fault_survives_resampling():
 
 
 @pytest.mark.parametrize("kind", ["grid", "particles"])
-def test_each_named_requirement_has_its_own_p_fault(kind):
+def test_each_named_requirement_has_its_own_p_fault(kind, unoptimised):
     detector = build(kind, {"paper": room_monitor(), "cool": always("temp < 82.5")})
     trace, accuracy = detector.run(YS[0, :6], US[:6]), max(tolerance(detector), 3e-4)
     kalman = Linear(0.9, 7 + 3 * US, 0.4, 1, 0.4, 80.0, 0.0)
@@ -153,7 +153,7 @@ def test_each_named_requirement_has_its_own_p_fault(kind):
 
 
 @pytest.mark.parametrize("kind", ["grid", "particles"])
-def test_a_forecast_for_two_plans(kind):
+def test_a_forecast_for_two_plans(kind, unoptimised):
     detector = build(kind, always("temp < 84"))
     plans = np.array([[1, 1, 0, 0], [0, 1, 0, 1]])
     forecast = detector.forecast(detector.run(YS[1, :3], US[:3]).state, plans)
@@ -163,7 +163,7 @@ def test_a_forecast_for_two_plans(kind):
         np.testing.assert_allclose(p_fault, expected, atol=max(tolerance(detector) / 2, 3e-4))
 
 
-def test_a_system_serves_both_precisions_and_a_filter_only_its_own(grid):
+def test_a_system_serves_both_precisions_and_a_filter_only_its_own(grid, unoptimised):
     with jax.enable_x64():
         wide = fd.ParticleFilter(grid.system, None, 100, key=jax.random.key(0))
         assert wide.run(YS[0, :2], US[:2]).mean.dtype == "float64"
@@ -171,7 +171,7 @@ def test_a_system_serves_both_precisions_and_a_filter_only_its_own(grid):
             grid.run(YS, US)
 
 
-def test_a_filter_that_is_dropped_is_freed():
+def test_a_filter_that_is_dropped_is_freed(unoptimised):
     detector = fd.ParticleFilter(room(), None, 16, key=jax.random.key(0))
     detector.run(YS[0, :1], US[:1])
     alive, detector = weakref.ref(detector), None

@@ -188,7 +188,7 @@ def test_a_rare_event_adds_up_over_a_long_log():
     plant = fd.Automaton([("a", "ping", "a", 1 - 1e-6), ("a", "f", "a", 1e-6)])
     trace = fd.WindowDiagnoser(plant, [fd.Sensor("s", "ping")], "f").run(np.zeros(50_000, int))
     expected = -np.expm1(np.log1p(-1e-6) * np.arange(1, 50_001))
-    np.testing.assert_allclose(trace.p_fault, expected, rtol=1e-9)
+    np.testing.assert_allclose(trace.p_fault, expected, rtol=1e-7)  # rounded once, to float32
 
 
 def ladder(events, climb):

@@ -8,6 +8,8 @@ import pytest
 import jaxfd as fd
 from tests.events.plants import paths, quick_jit, random_problem, reference
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 ROWS = [
     ("a", "x", "a"), ("a", "hush", "b"), ("a", "y", "c"),
     ("b", "hush", "a"), ("b", "y", "b"), ("b", "f", "c"),

@@ -64,6 +64,14 @@ def test_stopped_and_restored_gives_the_same_as_running_through(build, log, tmp_
         fd.load_state(path, build(0.06))
 
 
+def test_a_counters_state_may_come_out_of_jit(tmp_path):
+    detector = counter()
+    state = jax.jit(detector.run)(detector.encode(SYMBOLS[:3])).state
+    fd.save_state(tmp_path / "state", detector, state)
+    _, after = follow(detector, fd.load_state(tmp_path / "state", detector), SYMBOLS[3:])
+    np.testing.assert_allclose(after, detector.run(SYMBOLS).p_fault[3:], atol=1e-6)
+
+
 def test_a_state_of_another_precision_is_refused(saved):
     with jax.enable_x64(True), pytest.raises(ValueError, match="precision"):
         fd.load_state(saved[0], counter())

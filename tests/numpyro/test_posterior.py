@@ -7,6 +7,8 @@ from jaxfd import plot
 from jaxfd.numpyro import posterior
 from tests.numpyro.models import BELOW_TWO, clock, linear
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 LOG = ["tick", "tick", "tock", "tock", "tick"]
 
 
