@@ -154,29 +154,28 @@ class ParticleFilter(Filter):
         margins = [b.monitor.margins(signals) for b in self._refinement.blocks if b.monitor]
         return *(jnp.stack(part) for part in zip(*moves, strict=True)), _hard(margins)
 
-    def _update_one(self, cue: Cue, differentiable: bool, swarm: Swarm, y: jax.Array) -> Update:
-        count, living = self.particles, jnp.isfinite(swarm.log_weights)
-        key, moving, drawing = jax.random.split(jax.random.wrap_key_data(swarm.key), 3)
+    def _explain_all(self, states: jax.Array, swarm: Swarm, cue: Cue, y: jax.Array) -> Any:
         # Branch by branch: in the other order, systematic resampling would beat with the pattern.
-        explain = jax.jit(jax.vmap(self._explain, (0, 0, None, None), (1, 1, 0)))
+        explain = jax.vmap(self._explain, (0, 0, None, None), (1, 1, 0))
+        return explain(states, swarm.branches, cue.input, y)
 
-        def draw(key: jax.Array) -> Any:
-            keys = jax.random.key_data(jax.random.split(key, count))
-            states = self._predict(keys, cue, swarm)
-            guards, logs, valid = explain(states, swarm.branches, cue.input, y)
-            logs = logs[0] + guards[0] if len(logs) == 1 else jax.nn.logsumexp(guards + logs, 0)
-            return (keys, states), logs, (valid | ~living).all()
+    def _draw(self, cue: Cue, swarm: Swarm, y: jax.Array, key: jax.Array) -> Any:
+        """One round of `redraw`. The keys are kept, so that a derivative can repeat the draws."""
+        keys = jax.random.key_data(jax.random.split(key, self.particles))
+        states = self._predict(keys, cue, swarm)
+        guards, logs, valid = self._explain_all(states, swarm, cue, y)
+        logs = logs[0] + guards[0] if len(logs) == 1 else jax.nn.logsumexp(guards + logs, 0)
+        return (keys, states), logs, (valid | ~jnp.isfinite(swarm.log_weights)).all()
 
-        least = min(MIN_EFFECTIVE, count**0.5, count / 20)
-        draws = redraw(moving, draw, swarm.log_weights, least, min(WANTED_EFFECTIVE, count / 3))
+    def _update_one(self, cue: Cue, differentiable: bool, swarm: Swarm, y: jax.Array) -> Update:
+        count = self.particles
+        key, moving, drawing = jax.random.split(jax.random.wrap_key_data(swarm.key), 3)
+        least, wanted = min(MIN_EFFECTIVE, count**0.5, count / 20), min(WANTED_EFFECTIVE, count / 3)
+        fixed = jax.lax.stop_gradient(swarm.log_weights)
+        draws = redraw(moving, partial(self._draw, cue, swarm, y), fixed, least, wanted)
         possible, missing = draws.effective > 0, jnp.isnan(y).all()
-        effective, renew = jax.lax.stop_gradient(
-            effective_size(
-                jax.nn.softmax(jax.lax.stop_gradient(swarm.log_weights) + draws.log_sum),
-                draws.kept[1],
-                swarm.families,
-            )
-        )
+        weights = jax.nn.softmax(fixed + draws.log_sum)
+        effective, renew = effective_size(weights, draws.kept[1], swarm.families)
         unusable = first_of(
             (missing, Status.OK),
             (~possible, Status.IMPOSSIBLE_READING),
@@ -188,7 +187,7 @@ class ParticleFilter(Filter):
         keys, states = select(blind, draws.first, draws.kept)
         if differentiable:
             states = self._predict(keys, cue, swarm)
-        guards, logs, _ = explain(states, swarm.branches, cue.input, y)
+        guards, logs, _ = self._explain_all(states, swarm, cue, y)
         rows, defined, hard = jax.vmap(self._move, (0, 0, None), (1, 1, 0))(
             states, swarm.rows, cue.input
         )
