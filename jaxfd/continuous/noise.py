@@ -104,6 +104,17 @@ def has_atom(noise: Noise) -> bool:
     return any(isinstance(source, dist.Delta) or source.is_discrete for source in _sources(noise))
 
 
+def has_known_density(noise: Noise, example: jax.Array) -> bool:
+    """Whether it is NumPyro's own and has a density. A user's class may only pretend to."""
+    if not all(type(part).__module__.startswith("numpyro.") for part in (noise, *_sources(noise))):
+        return False
+    try:
+        log_density(noise, example)
+    except NotImplementedError:
+        return False
+    return not has_atom(noise)
+
+
 def _by_component(
     function: Callable[..., jax.Array], mixture: Any, *value: jax.Array, axis: int
 ) -> jax.Array:

@@ -1,6 +1,6 @@
 """The filter of Chen and Kumar by sequential Monte Carlo, for plants that a grid cannot hold."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jaxfd.continuous.checks import first_of
 from jaxfd.continuous.cues import Cue
 from jaxfd.continuous.filtering import Filter
+from jaxfd.continuous.locations import Locations
 from jaxfd.continuous.readings import reading_log_density
 from jaxfd.continuous.redrawing import redraw, select
 from jaxfd.continuous.refinement import Requirement
@@ -27,17 +28,21 @@ WANTED_EFFECTIVE = 2000
 """A step goes on drawing until its draws are worth this many, or a third of a smaller swarm."""
 
 MAX_BYTES = 2**32
-"""The most working memory that one run may need."""
+"""The most working memory that one run may need, and the most for the particles of a batch."""
 
 
 class Swarm(NamedTuple):
-    """Weighted particles, each with its last branch, its monitors' rows and its family."""
+    """Weighted particles, each with its last branch, its monitors' rows and its family.
+
+    `chances` is as in `Locations`, or None where the rows have to serve.
+    """
 
     states: jax.Array
     log_weights: jax.Array
     branches: jax.Array
     rows: jax.Array
     families: jax.Array
+    chances: Any
     key: jax.Array
 
 
@@ -83,13 +88,17 @@ class ParticleFilter(Filter):
                 f"{particles:,} particles pass the limit of {MAX_BYTES >> 30} GiB: use fewer"
             )
 
+    @cached_property
+    def _locations(self) -> Locations:
+        return Locations(self._refinement)
+
     def _settings(self) -> Any:
         return "particles", self.particles, np.asarray(self._key).tolist()
 
     def _bytes_per_run(self, shared_inputs: bool) -> float:
-        numbers = 3 * self.system.dimensions + 6 * len(self.system.branches) * len(
-            self._refinement.blocks
-        )
+        branches, refinement = len(self.system.branches), self._refinement
+        numbers = 3 * self.system.dimensions + 6 * branches * len(refinement.blocks)
+        numbers += (2 + branches) * refinement.rows * self._locations.useful
         return self.particles * numbers * default_float().itemsize
 
     def _start(self, runs: np.ndarray) -> Swarm:
@@ -105,8 +114,14 @@ class ParticleFilter(Filter):
             modes,
             np.tile(self._refinement.initial_rows, (count, 1)),
             np.arange(count, dtype=np.int32),
+            np.tile(self._locations.initial(), (count, 1)) if self._locations.useful else None,
         )
-        many = [xp.broadcast_to(leaf, (len(runs), *leaf.shape)) for leaf in one]
+        if len(runs) * sum(leaf.nbytes for leaf in jax.tree.leaves(one)) > MAX_BYTES:
+            raise ValueError(
+                f"the particles of {len(runs):,} runs pass the limit of {MAX_BYTES >> 30} GiB: "
+                "take fewer runs at a time, numbering them with `first_run`"
+            )
+        many = jax.tree.map(lambda leaf: xp.broadcast_to(leaf, (len(runs), *leaf.shape)), one)
         return Swarm(*many, run_keys(self._key, runs))  # type: ignore[call-arg]
 
     def _update(
@@ -169,7 +184,7 @@ class ParticleFilter(Filter):
 
     def _update_one(self, cue: Cue, differentiable: bool, swarm: Swarm, y: jax.Array) -> Update:
         count = self.particles
-        key, moving, drawing = jax.random.split(jax.random.wrap_key_data(swarm.key), 3)
+        key, moving, drawing, pairing = jax.random.split(jax.random.wrap_key_data(swarm.key), 4)
         least, wanted = min(MIN_EFFECTIVE, count**0.5, count / 20), min(WANTED_EFFECTIVE, count / 3)
         fixed = jax.lax.stop_gradient(swarm.log_weights)
         draws = redraw(moving, partial(self._draw, cue, swarm, y), fixed, least, wanted)
@@ -204,6 +219,11 @@ class ParticleFilter(Filter):
             drawing, log_weights, strata, masses.size, deviations.reshape(count, -1)
         )
         branches, parents = jnp.divmod(chosen, count)
+        by_row, chances = masses.sum(0), None
+        if self._locations.useful:
+            chances = self._locations.share(pairing, swarm, states, cue.previous)
+            chances = self._locations.move(chances, states, cue.input)
+            by_row, chances = (jnp.exp(joint - evidence)[:, None] * chances).sum(0), chances[chosen]
         families = jnp.where(renew & ~blind, parents, swarm.families[parents])
         return Update(
             Swarm(
@@ -212,12 +232,13 @@ class ParticleFilter(Filter):
                 branches,
                 rows[chosen],
                 families,
+                chances,
                 jax.random.key_data(key),
             ),
             unusable,
             first_of((~valid, Status.INVALID_MODEL)),
             jnp.where(blind, 0.0, evidence),
-            masses.sum(0),
+            by_row,
             summaries,
         )
 
@@ -237,9 +258,9 @@ class ParticleFilter(Filter):
         return strata, masses, summaries
 
     def _restart(self, belief: Swarm, which: jax.Array) -> Swarm:
-        return belief._replace(
-            rows=jnp.where(which[:, None], self._refinement.initial_rows, belief.rows)
-        )
+        rows = jnp.where(which[:, None], self._refinement.initial_rows, belief.rows)
+        chances = self._locations.restart(belief.chances, which) if self._locations.useful else None
+        return belief._replace(rows=rows, chances=chances)
 
 
 @jax.custom_jvp

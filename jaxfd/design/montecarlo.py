@@ -20,8 +20,8 @@ from jaxfd.design.rates import Tally, check_sweep, labelled_runs, summarise, tal
 
 Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-CHUNK_RUNS, CHUNK_STEPS = 5000, 2**20
-"""A chunk holds at most so many runs, and so many steps in all, for each device."""
+CHUNK_RUNS, CHUNK_STEPS, CHUNK_BYTES = 5000, 2**20, 2**28
+"""A chunk holds at most so many runs, steps in all and bytes of beliefs, for each device."""
 
 
 def simulate_error_rates(
@@ -118,7 +118,9 @@ def simulated_runs(
         us, lead = as_inputs(system, us)
     if lead[:-1] not in ((), (runs,)) or not lead:
         raise ValueError(f"inputs with the axes {lead} do not fit {runs} runs")
-    chunk = chunk or min(CHUNK_RUNS, CHUNK_STEPS // max(lead[-1], 1) + 1) * jax.device_count()
+    belief = sum(leaf.nbytes for leaf in jax.tree.leaves(detector.init()))
+    fitting = min(CHUNK_RUNS, CHUNK_STEPS // max(lead[-1], 1) + 1, CHUNK_BYTES // belief + 1)
+    chunk = chunk or fitting * jax.device_count()
     count = -(-runs // chunk)
     edges = (runs * i // count for i in range(count + 1))
     with tqdm(total=runs, unit="run", disable=None, delay=2, leave=False) as progress:

@@ -75,7 +75,10 @@ def write_checkpoint(path: PathLike, detector: Any, state: Any, notes: dict[str,
     # A diagnoser counts in float64, but its state comes out of a user's `jit` in JAX's own floats.
     leaves = [*map(np.asarray, jax.tree.leaves(state))]
     if type(state) is type(fresh) and len(leaves) == len(expected):
-        leaves = [a.astype(np.result_type(a, b)) for a, b in zip(leaves, expected, strict=True)]
+        leaves = [
+            a.astype(np.result_type(a.dtype, b.dtype))
+            for a, b in zip(leaves, expected, strict=True)
+        ]
     if type(state) is not type(fresh) or _layout(leaves) != _layout(expected):
         raise ValueError(
             "this is not a live state of this detector. Pass the state that its `init` or `step` "

@@ -192,6 +192,7 @@ def test_a_signal_that_is_not_a_number_fails_the_step():
         (lambda d: fd.GridFilter(d.system, None, (0, np.inf)), "ParticleFilter"),
         (lambda d: fd.GridFilter(d.system, None, (65, 100), points=10**9), "ParticleFilter"),
         (lambda d: fd.ParticleFilter(d.system, None, 10**10, key=jax.random.key(0)), "limit"),
+        (lambda d: d.run(np.zeros((2_000_000, 1)), US[:1]), "fewer runs"),
         (lambda d: fd.ParticleFilter(d.system, None, key=0), "random key"),
         (lambda d: d.system.replace(transition=lambda x, u: x + 1), "NumPyro distribution"),
         (

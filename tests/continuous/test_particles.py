@@ -38,6 +38,33 @@ def test_a_reading_four_standard_deviations_out(walk):
     assert trace.log_likelihood.mean() == pytest.approx(kalman.path(ys)[2], abs=0.03)
 
 
+def test_p_fault_does_not_wander_once_its_cause_is_long_past(walk):
+    ys = np.concatenate([[0, 2, 5, 3, 1, -1, -2], np.full(300, -3.0)])
+    trace, kalman = both(walk, ys, 1.0, 1.0, runs=4)
+    exact = kalman.p_fault(ys[:10], 1, -np.inf, 3.5)[-1]
+    assert 0.2 < exact < 0.8
+    np.testing.assert_allclose(trace.p_fault[:, 9:], exact, atol=0.03)
+    assert np.ptp(np.asarray(trace.p_fault[:, 30:]), axis=1).max() < 2e-3
+
+
+class Coin(dist.Distribution):
+    """Noise that can only be drawn from."""
+
+    def __init__(self, x):
+        self.x = x
+        super().__init__()
+
+    def sample(self, key, sample_shape=()):
+        return self.x + jax.random.rademacher(key, sample_shape)
+
+
+def test_noise_with_no_density(unoptimised):
+    system = fd.System(0.0, lambda x, u: Coin(x), lambda x, u: dist.Normal(x, 1.0))
+    detector = fd.ParticleFilter(system, always("x < 1.5"), key=jax.random.key(0))
+    trace = detector.run(np.full(5, np.nan))
+    np.testing.assert_allclose(trace.p_fault, [0, 0, 1 / 4, 1 / 4, 3 / 8], atol=0.015)
+
+
 def test_a_sensor_a_thousand_times_finer_than_the_process_noise(walk):
     ys = np.array([0, 1.5, 3.5])
     trace, kalman = both(walk, ys, 1.0, 1e-3, runs=2)
