@@ -16,7 +16,7 @@ from jaxfd.continuous import noise as shapes
 from jaxfd.continuous.refinement import Refinement
 from jaxfd.core.arrays import default_float
 
-MAX_ROWS = 256
+MAX_ROWS = 1024
 """With more locations than this, a particle has only that of its own path."""
 
 
