@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 import jaxfd as fd
-from jaxfd.events.scores import TOLERANCES
+from jaxfd.evaluate.counting import TOLERANCES
 from jaxfd.events.sensor import Platform
 
 TITLE = "The 9,605-state facility, ten tolerances"

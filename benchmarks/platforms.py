@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import jaxfd as fd
-from jaxfd.events.scores import TOLERANCES, errors_score, tally
+from jaxfd.evaluate.counting import TOLERANCES, errors_score, tally
 
 TITLE = "Platforms scored on line A, 50,000 events, ten tolerances"
 PEER = "a NumPy loop with dense matrices"

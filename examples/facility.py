@@ -12,7 +12,7 @@ import pandas as pd
 
 import jaxfd as fd
 from jaxfd import plot
-from jaxfd.events.scores import TOLERANCES
+from jaxfd.evaluate.counting import TOLERANCES
 
 DATA = Path(__file__).parent / "data"
 PLATFORM_19 = ["s15", "s16", "s22", "s41", "s31", "s34", "s51", "s52"]

@@ -3,14 +3,79 @@
 from importlib import import_module
 from types import ModuleType
 
-from jaxfd.continuous import *
+from jaxfd.continuous.grid.filter import GridFilter as GridFilter
+from jaxfd.continuous.hybrid import Edge as Edge
+from jaxfd.continuous.hybrid import HybridSystem as HybridSystem
+from jaxfd.continuous.hybrid import Mode as Mode
+from jaxfd.continuous.particles.filter import ParticleFilter as ParticleFilter
+from jaxfd.continuous.simulation import Controller as Controller
+from jaxfd.continuous.simulation import Runs as Runs
+from jaxfd.continuous.simulation import simulate as simulate
+from jaxfd.continuous.system import System as System
 from jaxfd.core.status import Status as Status
 from jaxfd.core.status import StepError as StepError
-from jaxfd.design import *
-from jaxfd.events import *
-from jaxfd.io import *
-from jaxfd.logic import *
-from jaxfd.numpyro import *
+from jaxfd.detect.results import FilterState as FilterState
+from jaxfd.detect.results import Trace as Trace
+from jaxfd.evaluate.alarms import alarm as alarm
+from jaxfd.evaluate.alarms import episodes as episodes
+from jaxfd.evaluate.counting import counting_errors as counting_errors
+from jaxfd.evaluate.diagnosis import DetectorDesign as DetectorDesign
+from jaxfd.evaluate.diagnosis import Diagnosability as Diagnosability
+from jaxfd.evaluate.diagnosis import design_detector as design_detector
+from jaxfd.evaluate.diagnosis import diagnosability as diagnosability
+from jaxfd.evaluate.intervals import Interval as Interval
+from jaxfd.evaluate.montecarlo import simulate_error_rates as simulate_error_rates
+from jaxfd.evaluate.rates import ErrorRates as ErrorRates
+from jaxfd.evaluate.rates import error_rates as error_rates
+from jaxfd.evaluate.reliability import calibration as calibration
+from jaxfd.events.automaton import Automaton as Automaton
+from jaxfd.events.automaton import AutomatonError as AutomatonError
+from jaxfd.events.composition import compose as compose
+from jaxfd.events.filtering.diagnoser import WindowDiagnoser as WindowDiagnoser
+from jaxfd.events.patterns import Pattern as Pattern
+from jaxfd.events.patterns import attach as attach
+from jaxfd.events.sensor import Sensor as Sensor
+from jaxfd.events.simulation import simulate_events as simulate_events
+from jaxfd.io.automata import read_automaton as read_automaton
+from jaxfd.io.automata import write_automaton as write_automaton
+from jaxfd.io.checkpoint import load_state as load_state
+from jaxfd.io.checkpoint import save_state as save_state
+from jaxfd.io.logs import Log as Log
+from jaxfd.io.logs import read_log as read_log
+from jaxfd.io.sensors import read_sensors as read_sensors
+from jaxfd.io.sensors import write_sensors as write_sensors
+from jaxfd.learn.estimation import estimate_automaton as estimate_automaton
+from jaxfd.learn.smooth import Objective as Objective
+from jaxfd.learn.smooth import SmoothErrors as SmoothErrors
+from jaxfd.learn.smooth import smooth_errors as smooth_errors
+from jaxfd.learn.tolerances import SmoothCounts as SmoothCounts
+from jaxfd.learn.tolerances import TunedCounter as TunedCounter
+from jaxfd.learn.tolerances import smooth_counts as smooth_counts
+from jaxfd.learn.tolerances import tune_tolerance as tune_tolerance
+from jaxfd.learn.tuning import TunedAlarm as TunedAlarm
+from jaxfd.learn.tuning import tune_design as tune_design
+from jaxfd.learn.tuning import tune_threshold as tune_threshold
+from jaxfd.logic.monitor import Monitor as Monitor
+from jaxfd.logic.requirements import load_monitor as load_monitor
+from jaxfd.logic.requirements import ltl as ltl
+from jaxfd.logic.requirements import read_hoa as read_hoa
+from jaxfd.numpyro.failures import LikelihoodWarning as LikelihoodWarning
+from jaxfd.numpyro.observations import Observations as Observations
+from jaxfd.numpyro.posterior import PosteriorBand as PosteriorBand
+from jaxfd.numpyro.posterior import posterior_band as posterior_band
+from jaxfd.numpyro.posterior import trace_sites as trace_sites
+from jaxfd.select.counting import CountingStudy as CountingStudy
+from jaxfd.select.monitoring import Instrument as Instrument
+from jaxfd.select.monitoring import MonitoringStudy as MonitoringStudy
+from jaxfd.select.problem import InfeasibleError as InfeasibleError
+from jaxfd.select.results import Candidate as Candidate
+from jaxfd.select.results import Front as Front
+from jaxfd.select.results import Selection as Selection
+from jaxfd.select.search import select_sensors as select_sensors
+from jaxfd.select.search import sensor_front as sensor_front
+from jaxfd.select.study import Estimates as Estimates
+from jaxfd.select.study import Module as Module
+from jaxfd.select.study import Study as Study
 
 __version__ = "0.1.0"
 

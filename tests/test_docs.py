@@ -67,7 +67,7 @@ def test_each_public_name_has_a_docstring_and_a_row_in_the_reference():
 
 def test_the_map_of_equations_points_at_real_functions():
     text = (ROOT / "docs" / "papers.md").read_text(encoding="utf-8")
-    places = re.findall(r"`((?:logic|continuous|events|design)\.[\w.]+)`", text)
+    places = re.findall(r"`((?:logic|detect|continuous|events|evaluate|select)\.[\w.]+)`", text)
     assert len(places) > 25
     for place in places:
         pkgutil.resolve_name(f"jaxfd.{place}")

@@ -10,7 +10,7 @@ import numpy as np
 import jaxfd as fd
 from jaxfd.cli.output import plural
 from jaxfd.cli.replay import Columns, Replay, configure_log, describe, shortest
-from jaxfd.design.alarms import as_thresholds, exceeds, for_requirement, named, unwrap
+from jaxfd.evaluate.alarms import as_thresholds, exceeds, for_requirement, named, unwrap
 from jaxfd.io.model import ModelFile
 from jaxfd.io.readers import Entry, StepReader
 

@@ -4,7 +4,7 @@ import argparse
 import csv
 import warnings
 
-from jaxfd.events import Automaton
+from jaxfd.events.automaton import Automaton
 from jaxfd.io.automata import AssumedProbabilities, read_automaton
 from jaxfd.io.table import clean
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous import noise as shapes
+from jaxfd.continuous.grid.switches import arbitrary
 from jaxfd.continuous.readings import parts
 from jaxfd.continuous.refinement import Refinement
-from jaxfd.continuous.switches import arbitrary
 from jaxfd.core.arrays import digest, is_traced, transforming
 
 PROBES = 512

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.switches import INPUT, Program
+from jaxfd.continuous.grid.switches import INPUT, Program
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import default_float
-from jaxfd.logic import Monitor
+from jaxfd.logic.monitor import Monitor
 
 Requirement = Monitor | Mapping[str, Monitor] | None
 

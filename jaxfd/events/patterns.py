@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfd.events.automaton import Automaton, Storage, as_names
 from jaxfd.events.composition import check_size, compose, synchronise
-from jaxfd.logic import Monitor
+from jaxfd.logic.monitor import Monitor
 
 MAX_LOCATIONS = 100_000
 """The most steps in a pattern, and the most locations of the automaton that follows it."""

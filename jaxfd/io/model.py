@@ -13,11 +13,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfd.continuous import GridFilter
-from jaxfd.continuous.filtering import Filter
+from jaxfd.continuous.grid.filter import GridFilter
 from jaxfd.continuous.system import Plant
+from jaxfd.detect.driver import Filter
 from jaxfd.io.form import LogFormat
-from jaxfd.logic import Monitor, load_monitor, ltl
+from jaxfd.logic.monitor import Monitor
+from jaxfd.logic.requirements import load_monitor, ltl
 
 VERSION = 1
 

@@ -16,15 +16,15 @@ from jax.typing import ArrayLike
 from jaxfd.core.arrays import default_float, is_traced
 from jaxfd.core.drawing import draw_graph
 from jaxfd.logic.alphabet import Constants
+from jaxfd.logic.compile.translate import bounds_in, from_formula
+from jaxfd.logic.formats.hoa import from_hoa
+from jaxfd.logic.formats.storage import behaviour, checksum, write_machine
 from jaxfd.logic.guards import guard_text
-from jaxfd.logic.hoa import from_hoa
 from jaxfd.logic.machine import BROKEN, FAULT, Machine, Source, closest, from_edges
 from jaxfd.logic.predicates import Predicate
 from jaxfd.logic.signals import Signals, as_constants, read_signals, signal_extents, untraced
-from jaxfd.logic.storage import behaviour, checksum, write_machine
 from jaxfd.logic.syntax import names
 from jaxfd.logic.traced import is_exact
-from jaxfd.logic.translate import bounds_in, from_formula
 
 
 def build(source: Source, constants: Constants) -> Machine:

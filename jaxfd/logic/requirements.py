@@ -7,11 +7,11 @@ from typing import Any
 
 from jax.typing import ArrayLike
 
+from jaxfd.logic.formats.storage import read_machine, read_text
 from jaxfd.logic.limits import MAX_HOA_BYTES
 from jaxfd.logic.machine import Source
 from jaxfd.logic.monitor import Monitor, build
 from jaxfd.logic.signals import as_constants, untraced
-from jaxfd.logic.storage import read_machine, read_text
 from jaxfd.logic.syntax import parse
 from jaxfd.logic.traced import unordered_families
 

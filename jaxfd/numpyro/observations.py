@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from jaxfd.continuous import simulate
-from jaxfd.continuous.filtering import Filter
 from jaxfd.continuous.logs import as_inputs, as_readings, library
+from jaxfd.continuous.simulation import simulate
 from jaxfd.core.arrays import is_traced
-from jaxfd.events import WindowDiagnoser
+from jaxfd.detect.driver import Filter
+from jaxfd.events.filtering.diagnoser import WindowDiagnoser
 from jaxfd.numpyro.failures import report_failures
 
 

@@ -11,10 +11,10 @@ from tqdm.auto import tqdm
 
 from jaxfd.core.devices import map_chunks
 from jaxfd.core.status import OnError, StepError, check_on_error, raise_first_failure
-from jaxfd.design.alarms import named
-from jaxfd.design.intervals import Interval, as_count, check_share
-from jaxfd.design.montecarlo import check_detects
-from jaxfd.events import WindowDiagnoser
+from jaxfd.evaluate.alarms import named
+from jaxfd.evaluate.intervals import Interval, as_count, check_share
+from jaxfd.evaluate.montecarlo import check_detects
+from jaxfd.events.filtering.diagnoser import WindowDiagnoser
 
 KEPT_VALUES, KEPT_DRAWS = 2**25, 200
 """A band's quantiles come from as many draws as hold this many values, but at least this many."""

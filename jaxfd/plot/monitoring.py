@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from jaxfd.design.alarms import as_floats, exceeds, for_requirement, named
+from jaxfd.evaluate.alarms import as_floats, exceeds, for_requirement, named
 from jaxfd.plot.style import BLUE, COLOURS, GREY, RED, panels, plain, tick
 
 _STATES = 4  # the most components of the state that get a panel

@@ -4,8 +4,8 @@ from textwrap import shorten
 
 from matplotlib.figure import Figure
 
-from jaxfd.design.selection import Candidate, Front
 from jaxfd.plot.style import COLOURS, GREY, RED, panels, plain
+from jaxfd.select.results import Candidate, Front
 
 
 def cost_front(front: Front, best: Candidate | None = None) -> Figure:

@@ -9,7 +9,7 @@ import pytest
 
 import jaxfd as fd
 from jaxfd.core.drawing import draw_graph
-from jaxfd.logic.storage import checksum
+from jaxfd.logic.formats.storage import checksum
 from tests.logic import reference
 
 

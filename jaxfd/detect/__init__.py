@@ -1,0 +1,1 @@
+"""What an engine must do, and the one driver that makes a detector of it."""

@@ -1,0 +1,1 @@
+"""Judging a detector: alarms, error rates, calibration and counting errors."""

@@ -1,0 +1,140 @@
+"""Error rates by simulation, a chunk of runs at a time."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from tqdm.auto import tqdm
+
+from jaxfd.continuous.logs import as_inputs
+from jaxfd.continuous.simulation import simulate
+from jaxfd.core.status import StepError
+from jaxfd.detect.driver import Filter
+from jaxfd.evaluate.alarms import for_requirement, named, unwrap
+from jaxfd.evaluate.intervals import as_count
+from jaxfd.evaluate.rates import Tally, check_sweep, labelled_runs, summarise, tally
+
+Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+CHUNK_RUNS, CHUNK_STEPS, CHUNK_BYTES = 5000, 2**20, 2**28
+"""A chunk holds at most so many runs, steps in all and bytes of beliefs, for each device."""
+
+
+def simulate_error_rates(
+    key: jax.Array,
+    detector: Any,
+    us: Any = None,
+    *,
+    runs: int,
+    steps: int | None = None,
+    thresholds: ArrayLike | Mapping[str, ArrayLike] = 0.5,
+    delays: ArrayLike | Mapping[str, ArrayLike] = 0,
+    confidence: float = 0.95,
+    last_step: bool = False,
+    system: Any = None,
+    chunk: int | None = None,
+) -> Any:
+    """Simulate, filter and judge runs in chunks, so that memory does not grow with their number.
+
+    The result is that of `simulate`, `detector.run` and `error_rates` on all the runs at once.
+    A run that fails raises `StepError`. If the detector's `on_error` is "nan" or "skip", NaN
+    raises the alarm instead, and the run is counted in `failed`.
+
+    Args:
+        key: the source of randomness.
+        detector: a `GridFilter` or a `ParticleFilter`, with a requirement or with fault modes.
+        us: the inputs, as for `simulate`.
+        runs: the number of runs.
+        steps: the length of a run, where the inputs do not give it.
+        thresholds, delays, confidence, last_step: as for `error_rates`.
+        system: the plant to simulate, where it differs from the detector's model of it.
+        chunk: the runs held at once. It changes no result.
+
+    Returns:
+        An `ErrorRates`, or a dict of them by requirement.
+
+    >>> drift = fd.System(dist.Normal(0, 1), lambda x, u: dist.Normal(x / 2, 1.0),
+    ...                   lambda x, u: dist.Normal(x, 0.5), lambda x, u: {"x": x})
+    >>> detector = fd.GridFilter(drift, fd.ltl("G(x < 2.5)"), bounds=(-9, 9))
+    >>> rates = fd.simulate_error_rates(jax.random.key(0), detector, runs=2000, steps=20, delays=5)
+    >>> bool(rates.false_alarm_rate.high < 0.1)
+    True
+    """
+    check_detects(detector)
+    sweeps = {
+        name: check_sweep(
+            for_requirement(thresholds, name), for_requirement(delays, name), confidence
+        )
+        for name in named(detector.requirement)
+    }
+    chunks = simulated_runs(key, detector, us, runs, steps, system, chunk)
+    totals = add_up(chunks, lambda name, part: tally(*part, sweeps[name][0], last_step))
+    return unwrap({name: summarise(totals[name], *sweeps[name], confidence) for name in totals})
+
+
+def check_detects(detector: Any) -> None:
+    """Refuse anything but a filter that gives P(fault)."""
+    if not isinstance(detector, Filter):
+        raise ValueError(
+            f"the detector must be a GridFilter or a ParticleFilter, not {type(detector).__name__}"
+        )
+    if detector.requirement is None and not detector.system.fault_modes:
+        raise ValueError(
+            "there is no fault to detect: give the filter a requirement, or its plant `faults`"
+        )
+
+
+def add_up(chunks: Iterator[dict], count: Callable[[Any, Labelled], Tally]) -> dict[Any, Tally]:
+    """Sum `count(requirement, runs)` over chunks, for each requirement."""
+    totals: dict[Any, Tally] = {}
+    for parts in chunks:
+        for name, part in parts.items():
+            counts = count(name, part)
+            totals[name] = totals[name].plus(counts) if name in totals else counts
+    return totals
+
+
+def simulated_runs(
+    key: jax.Array,
+    detector: Any,
+    us: Any,
+    runs: int,
+    steps: int | None,
+    system: Any = None,
+    chunk: int | None = None,
+) -> Iterator[dict[Any, Labelled]]:
+    """Chunks of simulated and filtered runs, by requirement."""
+    check_detects(detector)
+    if us is None and steps is None:
+        raise ValueError("give the inputs `us` or, for a plant with none, `steps`")
+    runs, chunk = as_count("runs", runs), None if chunk is None else as_count("chunk", chunk)
+    system = detector.system if system is None else system
+    lead: tuple = (steps or 1,)
+    if us is not None and not any(map(callable, jax.tree.leaves(us, is_leaf=callable))):
+        us, lead = as_inputs(system, us)
+    if lead[:-1] not in ((), (runs,)) or not lead:
+        raise ValueError(f"inputs with the axes {lead} do not fit {runs} runs")
+    belief = sum(leaf.nbytes for leaf in jax.tree.leaves(detector.init()))
+    fitting = min(CHUNK_RUNS, CHUNK_STEPS // max(lead[-1], 1) + 1, CHUNK_BYTES // belief + 1)
+    chunk = chunk or fitting * jax.device_count()
+    count = -(-runs // chunk)
+    edges = (runs * i // count for i in range(count + 1))
+    with tqdm(total=runs, unit="run", disable=None, delay=2, leave=False) as progress:
+        for first, end in pairwise(edges):
+            own = jax.tree.map(itemgetter(slice(first, end)), us) if lead[:-1] else us
+            try:
+                size: dict = dict(runs=end - first, steps=steps, first_run=first)
+                batch = simulate(key, system, detector.requirement, own, **size)
+                trace = detector.run(batch.observations, batch.inputs, record=(), first_run=first)
+            except StepError as error:
+                run = first + (error.run or 0)
+                raise StepError(error.status, error.step, run, error.detail) from None
+            yield {
+                name: labelled_runs(p_fault, named(batch.fault)[name], on_nan="alarm")
+                for name, p_fault in named(trace.p_fault).items()
+            }
+            progress.update(end - first)

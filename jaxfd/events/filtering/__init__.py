@@ -1,0 +1,1 @@
+"""The belief about an event plant, its matrices, and the window diagnoser."""

@@ -1,0 +1,65 @@
+"""The ordinary live step in NumPy, since one call into JAX takes longer than all its arithmetic."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxfd.events.filtering.belief import Belief, strict
+from jaxfd.events.filtering.dense import DenseMatrices
+from jaxfd.events.filtering.window import CounterState, CounterStep
+
+_LOWEST_EXPONENT = -800
+_PLAIN = 1e-25  # While no slot is less likely than this, the exponents stay 0.
+_KEPT_ENTRIES = 2**21
+_ZERO = np.int32(0)
+
+
+class LiveStep:
+    """Equations (10)-(13) in float64. Each NumPy call here is a twentieth of the step's time."""
+
+    def __init__(self, matrices: DenseMatrices, tolerance: np.ndarray):
+        self.blocks, self.support = np.asarray(matrices.blocks), np.asarray(matrices.support)
+        self.level = 1 - strict(tolerance)
+        self.zeros = np.broadcast_to(_ZERO, self.support.shape[1])
+        self.kept: dict[tuple, tuple] = {}
+
+    def __call__(self, state: CounterState, symbol: Any) -> tuple[CounterState, CounterStep] | None:
+        """The step, or None for all that is out of the ordinary.
+
+        That is left to `window.skipping_step`: traced values, no report, a failure, and a belief
+        too wide for plain float64.
+        """
+        (mass, exponent, last), count, _, failure = state
+        if type(mass) is not np.ndarray or type(symbol) is not int or symbol < 0 or failure:
+            return None
+        if exponent is not self.zeros:
+            if min(exponent.tolist()) < _LOWEST_EXPONENT:
+                return None
+            mass = np.ldexp(mass, exponent[:, None], dtype=np.float64)
+        block, last = self.kept.get((int(last), symbol)) or self._block(int(last), symbol)
+        moved, slots = block @ mass, len(exponent)
+        phi = moved[:, : slots + 1] + moved[:, slots + 1 :, :1]
+        if not (norm := phi.item(0, slots, 0)) > 0:
+            return None
+        phi /= norm
+        p_fault, mass = phi[:, slots, 1:].reshape(self.level.shape), phi[:, :slots]
+        counted = p_fault > self.level
+        if np.count_nonzero(counted):
+            mass[..., 1:] *= ~counted.reshape(len(mass), 1, -1)
+            count, p_fault = count + counted, np.minimum(p_fault, 1)
+        exponent, totals = self.zeros, mass[0, :, 0]
+        if min(filter(None, totals.tolist())) < _PLAIN:
+            exponent = np.frexp(totals)[1]
+            mass = np.ldexp(mass, -exponent[:, None])
+        state = CounterState(Belief(mass, exponent, last), count, _ZERO, _ZERO)
+        return state, CounterStep(p_fault, count.copy(), _ZERO)
+
+    def _block(self, last: int, symbol: int) -> tuple:
+        """Φᴺᴺ(y) above Φᴺᶠ(y), transposed, each with a last row for its sum."""
+        block = self.blocks[symbol, self.support[last]]
+        block = np.concatenate([block, block.sum(-1, keepdims=True)], -1)
+        block = np.ascontiguousarray(block.reshape(*block.shape[:2], -1).transpose(1, 2, 0))
+        if len(self.kept) * block.size > _KEPT_ENTRIES:
+            self.kept.clear()
+        self.kept[last, symbol] = found = block, np.int32(symbol)
+        return found

@@ -1,0 +1,1 @@
+"""Fitting models to logs, and tuning by gradient."""

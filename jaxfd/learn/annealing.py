@@ -1,0 +1,76 @@
+"""Gradient descent on a smooth loss that is made sharper as it goes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from tqdm.auto import tqdm
+
+from jaxfd.evaluate.intervals import as_count, check_share
+
+COLDEST = 0.05
+"""The last width of a soft decision, in log-odds."""
+
+
+def anneal(
+    loss: Callable[[Any, Any, Any, Any], jax.Array],
+    parameters: Any,
+    data: Any,
+    optimizer: optax.GradientTransformation | None,
+    iterations: int,
+    warmest: float = 0.5,
+) -> Iterator[tuple[Any, float]]:
+    """Minimise `loss(parameters, data, temperature, iteration)` as the temperature falls.
+
+    Yields the parameters that each iteration reaches, and the loss that it started from. Where
+    that loss or its gradient is not finite, it yields the parameters concerned with NaN, and ends.
+    """
+    iterations = as_count("iterations", iterations)
+    if optimizer is None:
+        # A short memory keeps the steps long where the loss flattens out.
+        rate = optax.cosine_decay_schedule(20 * warmest / max(iterations, 50), iterations)
+        optimizer = optax.adam(rate, b2=0.9)
+    solver = optax.with_extra_args_support(optimizer)
+
+    @jax.jit
+    def update(parameters: Any, state: Any, *given: Any) -> tuple[Any, Any, jax.Array, jax.Array]:
+        def value_fn(parameters: Any) -> jax.Array:
+            return loss(parameters, *given)
+
+        value, grad = jax.value_and_grad(value_fn)(parameters)
+        extra = {"value": value, "grad": grad, "value_fn": value_fn}
+        change, state = solver.update(grad, state, parameters, **extra)
+        return optax.apply_updates(parameters, change), state, value, optax.tree.norm(grad)
+
+    state, data = solver.init(parameters), jax.device_put(data)
+    temperatures = np.geomspace(warmest, COLDEST, iterations).tolist()
+    for iteration, temperature in enumerate(tqdm(temperatures, disable=None, delay=2, leave=False)):
+        reached, state, value, slope = update(parameters, state, data, temperature, iteration)
+        if not np.isfinite([value, slope]).all():
+            yield parameters, np.nan
+            return
+        parameters = reached
+        yield parameters, float(value)
+
+
+def waypoints(path: Sequence) -> Sequence:
+    """About twenty points of a descent, the last one first."""
+    return path[::-1][:: -(-len(path) // 20)]
+
+
+def split_runs(runs: int, held_out: float) -> tuple[slice, slice]:
+    """The runs to tune on, and the last ones, which are kept for the report."""
+    check_share("held_out", held_out)
+    split = runs - round(held_out * runs)
+    if min(split, runs - split) < 2:
+        raise ValueError(f"{runs} runs are too few to tune on some and hold out others: give more")
+    return slice(split), slice(split, None)
+
+
+def check_costs(costs: Any) -> None:
+    """Refuse costs that would reward an error."""
+    values = np.array(jax.tree.leaves(costs), float)
+    if not np.all(np.isfinite(values) & (values >= 0)):
+        raise ValueError(f"costs must be finite and not negative, but got {values}")

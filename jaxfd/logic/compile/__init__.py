@@ -1,0 +1,1 @@
+"""From a formula to a monitor's table. Nothing else uses Spot."""

@@ -1,0 +1,1 @@
+"""Monitors in files: jaxfd's own JSON, and HOA."""

@@ -1,0 +1,120 @@
+"""Monitors as versioned JSON."""
+
+import hashlib
+import json
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from jaxfd.core.files import atomic_path
+from jaxfd.logic.alphabet import Alphabet, Constants, group_predicates
+from jaxfd.logic.compile.translate import bounds_in
+from jaxfd.logic.limits import MAX_FILE_BYTES, MAX_PREDICATES, check_size
+from jaxfd.logic.machine import BROKEN, FAULT, Machine, check_names
+from jaxfd.logic.predicates import as_predicate
+from jaxfd.logic.syntax import COMPARISONS, parse
+
+FORMAT, VERSION = "jaxfd monitor", 1
+_TEXT = str | None
+_SOURCES: list[dict[str, Any]] = [
+    {"formula": str, "assume": _TEXT, "exclusive": bool},
+    {"edges": list, "initial": _TEXT, "exclusive": bool},
+    {"hoa": str, "propositions": dict, "exclusive": bool},
+]
+
+
+def behaviour(machine: Machine, constants: Constants) -> dict[str, Any]:
+    """All that decides what a monitor does, as JSON."""
+    return {
+        "constants": dict(sorted(constants.items())),
+        "predicates": list(map(str, machine.alphabet.predicates)),
+        "locations": list(machine.locations),
+        "letters": [layer.tolist() for layer in machine.alphabet.layers],
+        "table": machine.table.tolist(),
+    }
+
+
+def write_machine(path: str | os.PathLike[str], machine: Machine, constants: Constants) -> None:
+    """Write one field a line, so that two files can be compared."""
+    fields = {"format": FORMAT, "version": VERSION, "source": machine.source}
+    fields |= behaviour(machine, constants)
+    fields["checksum"] = checksum(fields)
+    lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items()]
+    with atomic_path(path) as scratch:
+        scratch.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def read_machine(path: str | os.PathLike[str]) -> Machine:
+    """Read and check a file of `write_machine`."""
+    text = read_text(path, MAX_FILE_BYTES)
+    try:
+        fields = json.loads(text)
+        _require(fields["format"] == FORMAT, "it is of another format")
+        _require(fields["version"] == VERSION, f"this jaxfd reads only version {VERSION}")
+        machine = _machine(fields)
+        _require(fields.pop("checksum") == checksum(fields), "it was changed after it was saved")
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"it has no field {error}" if isinstance(error, KeyError) else error
+        raise ValueError(
+            f"{path} is not a usable monitor ({cause}): write it again with Monitor.save"
+        ) from None
+    return machine
+
+
+def read_text(path: str | os.PathLike[str], limit: int) -> str:
+    """The text of a file of at most `limit` bytes."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from error
+    if len(content) > limit:
+        raise ValueError(f"{path} is past the limit of {limit:,} bytes for such a file")
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def checksum(fields: dict[str, Any]) -> str:
+    """A hash of JSON that is the same on every machine and with every JAX."""
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _machine(fields: dict[str, Any]) -> Machine:
+    source, constants, locations = fields["source"], fields["constants"], fields["locations"]
+    kinds = next((kinds for kinds in _SOURCES if kinds.keys() == source.keys()), None)
+    _require(kinds and all(isinstance(source[k], kinds[k]) for k in kinds), "its source is wrong")
+    finite = all(isinstance(value, float) and math.isfinite(value) for value in constants.values())
+    _require(finite, "a constant is not a finite number")
+
+    _require(len(fields["predicates"]) <= MAX_PREDICATES, "it has too many predicates")
+    trees = [parse(text) for text in fields["predicates"]]
+    _require(all(t.op in ("flag", *COMPARISONS) for t in trees), "a predicate is no comparison")
+    check_names([*trees, *bounds_in(source)], constants)
+    predicates = tuple(as_predicate(tree, constants)[0] for tree in trees)
+    groups = group_predicates(predicates, constants, source["exclusive"])
+
+    table, *layers = (np.array(rows) for rows in [fields["table"], *fields["letters"]])
+    _require(all(a.ndim == 2 and a.dtype.kind == "i" for a in (table, *layers)), "a table is wrong")
+    check_size(*table.shape)
+    sizes = [*map(len, layers), table.shape[1]]
+    fits = sizes[0] == 1 and [a.shape[1] for a in layers] == [len(g.cells) for g in groups]
+    _require(fits, "its letters do not fit its predicates")
+    for array, size in zip((*layers, table), (*sizes[1:], len(table)), strict=True):
+        _require(0 <= array.min() <= array.max() < size, "an index is out of range")
+
+    named = all(isinstance(name, str) for name in locations) and FAULT in locations[1:]
+    _require(
+        named and len(set(locations)) == len(locations) == len(table), "its locations are wrong"
+    )
+    for sink in (i for i, name in enumerate(locations) if name in (FAULT, BROKEN)):
+        _require((table[sink] == sink).all(), f"'{locations[sink]}' is not absorbing")
+    table = table.astype(np.int32)
+    table.flags.writeable = False
+    alphabet = Alphabet(predicates, groups, tuple(layer.astype(np.int32) for layer in layers))
+    return Machine(source, constants, alphabet, tuple(locations), table)

@@ -1,0 +1,1 @@
+"""Choosing sensors: studies that score platforms, and searches among them."""

@@ -1,0 +1,246 @@
+"""Monte Carlo scores of platforms that watch a continuous plant for a broken requirement."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal, Self
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxfd.continuous.grid.filter import GridFilter
+from jaxfd.continuous.hybrid import HybridSystem
+from jaxfd.continuous.noise import Noise
+from jaxfd.continuous.particles.filter import ParticleFilter
+from jaxfd.continuous.readings import parts
+from jaxfd.continuous.refinement import Requirement
+from jaxfd.continuous.simulation import Controller, Runs, simulate
+from jaxfd.continuous.system import Observation, Plant
+from jaxfd.core.arrays import digest
+from jaxfd.core.random import key_data
+from jaxfd.core.status import StepError
+from jaxfd.evaluate.rates import check_sweep, error_rates
+from jaxfd.select.study import (
+    BATCHES,
+    Module,
+    Platform,
+    RememberingStudy,
+    check_occurrences,
+    jackknife,
+)
+
+THRESHOLDS = (0.01, 0.02, *(i / 20 for i in range(1, 20)), 0.98, 0.99)
+
+
+@dataclass(frozen=True)
+class Instrument:
+    """A candidate sensor for a continuous plant.
+
+    Attributes:
+        name: what to call it.
+        observation: the distribution of its reading, given the state and the input. It may be of
+            any family, and a vector. Given the state, instruments are independent.
+        cost: its price.
+
+    >>> fd.Instrument("probe", lambda x, u: dist.Normal(x, 0.1), cost=12).cost
+    12
+    """
+
+    name: str
+    observation: Observation
+    cost: float = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.observation, Noise) or not callable(self.observation):
+            raise ValueError(f"{self.name!r}: give a function of (x, u) that gives a distribution")
+        if not 0 <= self.cost < math.inf:
+            raise ValueError(f"{self.name!r} has the cost {self.cost}: give a number, 0 or more")
+
+
+class MonitoringStudy(RememberingStudy):
+    """Scores sets of instruments by how well a filter detects faults with them.
+
+    The runs are simulated once, with every candidate's readings. A platform is judged on those
+    with the others' readings missing, so one compiled filter serves all platforms.
+
+    Args:
+        key: a JAX random key.
+        system: the plant. The candidates take the place of its `observation`, in every mode.
+        requirement: a `Monitor`, whose target is called "fault", or a dict of them by name.
+        sensors: the candidates, each an `Instrument`.
+        us: the inputs or their distribution, as for `simulate`. Feedback is refused, since each
+            platform would then have runs of its own.
+        bounds, points: those of a `GridFilter`.
+        particles: in place of `bounds`, the size of a `ParticleFilter`.
+        runs, steps: the number and the length of the runs. `steps` is as for `simulate`.
+        delay: a fault is missed if the alarm is still silent this many steps after it.
+        score: "errors" is the false alarms and misses per fault judged, at the best threshold, so
+            never alarming scores 1. "area" is the area under the curve of the share of faults
+            missed against the share of runs with a false alarm, from (0, 1) to (1, 0).
+        thresholds: those to try. By default 23, from 0.01 to 0.99.
+
+    Attributes:
+        detector: the filter, which takes the candidates' readings side by side, NaN if absent.
+        occurrences: the faults judged, for each target. Under 10 is refused, and under 100 gets
+            a warning.
+
+    >>> sensors = [
+    ...     fd.Instrument("rough", lambda x, u: dist.Normal(x, 2.0), cost=1),
+    ...     fd.Instrument("fine", lambda x, u: dist.Normal(x, 0.3), cost=2),
+    ... ]
+    >>> walk = fd.System(0.0, lambda x, u: dist.Normal(0.8 * x, 1.0), sensors[0].observation)
+    >>> below = fd.Monitor([("ok", "x < 2", "ok")])
+    >>> study = fd.MonitoringStudy(
+    ...     jax.random.key(0), walk, below, sensors, bounds=(-10, 10), runs=400, steps=15, delay=1
+    ... )
+    >>> fd.select_sensors(study, weights=10).sensors
+    ('fine',)
+
+    Reference: Chen and Kumar (2015), equations (11), (13) and (14).
+    """
+
+    chunk = 1
+    """One platform's runs already fill the devices."""
+
+    def __init__(
+        self,
+        key: jax.Array,
+        system: Plant,
+        requirement: Requirement,
+        sensors: Mapping[str, Instrument] | Iterable[Instrument],
+        us: Any = None,
+        *,
+        bounds: Any = None,
+        points: Any = None,
+        particles: int | None = None,
+        runs: int = 2000,
+        steps: int | None = None,
+        delay: int = 0,
+        score: Literal["errors", "area"] = "errors",
+        thresholds: ArrayLike = THRESHOLDS,
+    ):
+        super().__init__(sensors, Instrument, score)
+        if isinstance(us, Controller) or (callable(us) and not isinstance(us, Noise)):
+            raise ValueError(
+                "a study cannot close a feedback loop: give inputs or their distribution"
+            )
+        if (bounds is None) == (particles is None):
+            raise ValueError("give either `bounds`, for a grid, or `particles`")
+        if not requirement and not system.fault_modes:
+            raise ValueError("there is no fault to detect: give a requirement")
+        if not isinstance(runs, Integral) or not isinstance(delay, Integral):
+            raise ValueError(f"runs and delay must be whole numbers, not {runs} and {delay}")
+        self.targets = tuple(requirement) if isinstance(requirement, Mapping) else ("fault",)
+        self.modules = (Module(tuple(self.sensors), self.targets),)
+        self.delay: int = int(delay)
+        self.thresholds: np.ndarray = np.unique(check_sweep(thresholds, delay, 0.95)[0])
+        system = _watched_by(system, _Together(tuple(self.sensors.values())))
+        self._owners: np.ndarray = np.repeat(
+            range(len(self.sensors)), [_width(system, s) for s in self.sensors.values()]
+        )
+        self._identity: tuple = key_data(key).tolist(), points, particles
+        self._draw: Callable[[int], Runs] = lambda first: simulate(
+            key, system, requirement, us, runs=runs, steps=steps, first_run=first
+        )
+        self._simulate(0)
+        for target, times in zip(self.targets, self.occurrences, strict=True):
+            check_occurrences(times, f"{times} of {runs:,} runs have a {target} to judge", "runs")
+        self.detector: GridFilter | ParticleFilter
+        if particles is None:
+            self.detector = GridFilter(system, requirement, bounds, points=points)
+        else:
+            own_key = jax.random.fold_in(key, 2**31 - 1)
+            self.detector = ParticleFilter(system, requirement, particles=particles, key=own_key)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the model's behaviour, the candidates, the settings and the simulated runs."""
+        settings = repr((self.costs, self.targets, self.score, self.delay, self._identity))
+        runs = self._readings, self._inputs, self._faults, self._owners
+        return digest("monitoring", self.detector.fingerprint, settings, self.thresholds, runs)
+
+    def fresh(self) -> Self:
+        """The same study on the runs that come after its own."""
+        other = copy.copy(self)
+        other._simulate(self._first_run + len(self._readings))
+        return other
+
+    def _simulate(self, first_run: int) -> None:
+        runs = self._draw(first_run)
+        self._first_run, self._known = first_run, {}
+        self._readings, self._inputs = np.asarray(runs.observations), runs.inputs
+        self._faults = self._by_target(runs.fault)
+        judged = self._faults[..., : max(self._faults.shape[-1] - self.delay, 0)]
+        self.occurrences = tuple(judged.any(axis=-1).sum(axis=-1).tolist())
+
+    def _by_target(self, values: Any) -> np.ndarray:
+        named = isinstance(values, Mapping)
+        return np.stack([values[target] for target in self.targets] if named else [values])
+
+    def _score(self, module: Module, platforms: Sequence[Platform]) -> np.ndarray:
+        return np.array(
+            [
+                np.transpose([*map(self._judge, self._filter(each), self._faults)])
+                for each in platforms
+            ]
+        )
+
+    def _filter(self, platform: Platform) -> np.ndarray:
+        absent = np.array([name not in platform for name in self.sensors])
+        readings = self._readings.copy()
+        readings[..., np.flatnonzero(absent[self._owners])] = np.nan
+        try:
+            trace = self.detector.run(readings, self._inputs, record=(), first_run=self._first_run)
+        except StepError as error:
+            raise ValueError(f"with {', '.join(platform) or 'no sensor'}, {error}") from error
+        return self._by_target(trace.p_fault)
+
+    def _judge(self, p_fault: np.ndarray, fault: np.ndarray) -> tuple[float, float, float]:
+        """The score, its standard error and the threshold of fewest errors."""
+        batches = (np.array_split(each, min(BATCHES, len(fault))) for each in (p_fault, fault))
+        rates = [
+            error_rates(p, truth, self.thresholds, self.delay)
+            for p, truth in zip(*batches, strict=True)
+        ]
+        each = [np.broadcast_arrays(r.false_alarms, r.misses, r.runs, r.judged) for r in rates]
+        counts, score = np.stack(each, axis=1), {"errors": _errors, "area": _area}[self.score]
+        false_alarms, misses, _, judged = counts.sum(axis=1)
+        least = (self.score == "errors") / max(judged[0], 1)
+        estimate = jackknife(lambda totals: score(*totals), counts, least)
+        return *estimate, self.thresholds[(false_alarms + misses).argmin()]
+
+
+@dataclass(frozen=True)
+class _Together:
+    sensors: tuple[Instrument, ...]
+
+    def __call__(self, x: jax.Array, u: Any) -> list[Noise]:
+        return [part for sensor in self.sensors for part in parts(sensor.observation(x, u))]
+
+
+def _watched_by(system: Plant, observation: Observation) -> Plant:
+    """The plant with other sensors. A hybrid plant keeps its symbolic outputs, which come last."""
+    if not isinstance(system, HybridSystem):
+        return system.replace(observation=observation)
+    return system.replace(
+        modes={name: mode._replace(observation=observation) for name, mode in system.modes.items()},
+        edges=[edge._replace(observation=None) for edge in system.edges],
+    )
+
+
+def _width(system: Plant, sensor: Instrument) -> int:
+    return math.prod(_watched_by(system, sensor.observation).reading_shape) - bool(system.outputs)
+
+
+def _errors(false_alarms: Any, misses: Any, runs: Any, judged: Any) -> np.ndarray:
+    return ((false_alarms + misses) / np.maximum(judged, 1)).min(axis=-1)
+
+
+def _area(false_alarms: Any, misses: Any, runs: Any, judged: Any) -> np.ndarray:
+    """The thresholds rise along the last axis, so the curve runs from (1, 0) to (0, 1)."""
+    x = np.insert(false_alarms / runs, [0, runs.shape[-1]], [1, 0], axis=-1)
+    y = np.insert(misses / np.maximum(judged, 1), [0, runs.shape[-1]], [0, 1], axis=-1)
+    return np.trapezoid(y[..., ::-1], x[..., ::-1])

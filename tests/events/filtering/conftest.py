@@ -1,0 +1,17 @@
+import pytest
+
+from jaxfd.events.filtering import dense, diagnoser, elimination, factors
+
+
+@pytest.fixture(params=["dense", "sparse"])
+def engine(request, monkeypatch):
+    """Send even a small plant through each form of the matrices, the sparse in JAX's floats."""
+    if request.param != "dense":
+        monkeypatch.setattr(dense, "MAX_STATES", 0)
+        monkeypatch.setattr(elimination, "_MOVE_COST", 0.02)
+        monkeypatch.setattr(diagnoser, "needs_float64", lambda *_: False)
+    if request.param == "series":
+        monkeypatch.setattr(factors, "MAX_CORE", -1)
+    factors._remembered_plan.cache_clear()
+    yield request.param
+    factors._remembered_plan.cache_clear()

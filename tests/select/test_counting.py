@@ -1,0 +1,342 @@
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxfd as fd
+from jaxfd.evaluate.counting import TOLERANCES, area_score, errors_score, normalised_error, tally
+from jaxfd.select import replay
+from tests.compilations import count_compilations
+from tests.select import tables
+
+KEY = jax.random.key(0)
+LEAKY = fd.Automaton([("on", "work", "on", 0.9), ("on", "leak", "on", 0.1)])
+
+
+def random_plant(seed, states=4, events="abcdfg", tag=""):
+    random = np.random.default_rng(seed)
+    rows = [
+        (f"x{source}", event + tag, f"x{random.integers(states)}", probability)
+        for source in range(states)
+        for event, probability in zip(events, random.dirichlet([3] * len(events)), strict=True)
+    ]
+    start = dict(zip((f"x{i}" for i in range(states)), random.dirichlet([1] * states), strict=True))
+    return fd.Automaton(rows, start)
+
+
+POOL = [
+    fd.Sensor("ab", ["a", "b"], cost=2, miss=0.13, confuse=0.07),
+    fd.Sensor("bf", ["b", "f"], cost=3, miss=0.31, confuse=0.11),
+    fd.Sensor.from_table("free", {"c": {"click": 0.63, "a": 0.21}, "g": {"click": 0.37}}),
+    fd.Sensor("d", ["d"], cost=1),
+]
+
+
+def general(seed=0, states=4, events=1500, **options):
+    """Silent cycles, two special events, a shared event, a shared symbol and a full table."""
+    plant = random_plant(seed, states)
+    return fd.CountingStudy(jax.random.key(seed), plant, POOL, ["f", "g"], events, **options)
+
+
+def plain_counts(recording, log, special):
+    """Equations (7)-(13) with dense float64 matrices, summing silent paths by doubling."""
+    plant, n = recording.plant, len(recording.plant.states)
+
+    def doubled(weights):
+        matrix, values = np.zeros((2 * n, 2 * n)), plant.probability * weights[plant.event]
+        np.add.at(matrix, (plant.source, plant.target + n * (plant.event == special)), values)
+        np.add.at(matrix, (plant.source + n, plant.target + n), values)
+        return matrix
+
+    silent, waiting = doubled(log.placed.silence), np.eye(2 * n)
+    for _ in range(24):
+        silent, waiting = silent @ silent, waiting + waiting @ silent
+    matrices = [waiting @ doubled(column) for column in log.placed.table.T]
+    phi = np.tile(np.append(plant.initial, np.zeros(n)), (len(TOLERANCES), 1))
+    rises = np.zeros((len(TOLERANCES), len(log.symbols)), bool)
+    for k, symbol in enumerate(log.symbols):
+        phi = phi @ matrices[symbol]
+        phi /= phi.sum(axis=1, keepdims=True)
+        rises[:, k] = up = phi[:, n:].sum(axis=1) > 1 - np.array(TOLERANCES)
+        phi[up] = np.hstack([phi[up, :n] + phi[up, n:], 0 * phi[up, n:]])
+    return rises.cumsum(axis=1)
+
+
+def plain_scores(study, platform):
+    ((_, engine),) = study._replays.items()
+    recording, score = engine.recording, {"errors": errors_score, "area": area_score}[study.score]
+    log = recording.log(platform)
+    return [
+        score(
+            tally(
+                plain_counts(recording, log, special), at.searchsorted(log.times, "right"), len(at)
+            )
+        )
+        for special, at in zip(recording.special, recording.happened, strict=True)
+    ]
+
+
+def assert_plain(study, platforms):
+    expected = [plain_scores(study, platform) for platform in platforms]
+    np.testing.assert_allclose(study.scores(platforms), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("seed", "score"), [(0, "errors"), (1, "area")])
+def test_scores_equal_a_plain_diagnoser_on_the_same_history(precision, seed, score):
+    assert_plain(general(seed, score=score), tables.subsets(["ab", "bf", "free", "d"]))
+
+
+def test_many_slots_and_the_sparse_diagnoser_give_the_same(monkeypatch):
+    platforms = [(), ("ab", "free"), ("ab", "bf", "free", "d")]
+    wide = general(states=70)
+    assert wide._replays[wide.modules[0]].shape[2] > replay._WRITTEN_OUT
+    assert_plain(wide, platforms)
+    monkeypatch.setattr(replay, "MAX_TABLE", 0)
+    assert_plain(general(), platforms)
+
+
+def test_a_plant_that_falls_silent_for_good():
+    rows = [
+        ("up", "a", "up", 0.499),
+        ("up", "f", "down", 0.5),
+        ("up", "stop", "idle", 0.001),
+        ("down", "a", "up", 0.31),
+        ("down", "b", "up", 0.69),
+        ("idle", "hum", "asleep", 1),
+        ("asleep", "hum", "idle", 0.95),
+        ("asleep", "f", "idle", 0.05),
+    ]
+    sensors = [fd.Sensor("a", ["a"], miss=0.1), fd.Sensor("b", ["b"], miss=0.1)]
+    study = fd.CountingStudy(KEY, fd.Automaton(rows), sensors, "f", 6000)
+    assert study._replays[study.modules[0]].recording.log(["a"]).times[-1] < 5900
+    assert_plain(study, tables.subsets("ab"))
+
+
+def test_a_tie_is_no_count():
+    """After one ping P(no fault) is 0.15, and after two it is under every tolerance."""
+    plant = fd.Automaton([("on", "ping", "on", 0.15), ("on", "f", "on", 0.85)])
+    study = fd.CountingStudy(KEY, plant, [fd.Sensor("s", "ping")], "f", 1500)
+    pings = 1500 - study.occurrences[0]
+    assert study.tradeoff(["s"]).counts[:3].tolist() == [pings // 2, pings // 2, pings]
+
+
+def test_a_plant_with_two_fates_gets_a_warning():
+    rows = [(state, event, state, 0.5) for state in ("dry", "wet") for event in "af"]
+    sensors = [fd.Sensor("s", "a")]
+    fd.CountingStudy(KEY, fd.Automaton(rows), sensors, "f", 500)
+    with pytest.warns(UserWarning, match="around 'dry' or 'wet'"):
+        fd.CountingStudy(KEY, fd.Automaton(rows, {"dry": 0.5, "wet": 0.5}), sensors, "f", 500)
+
+
+def test_too_few_occurrences_are_reported():
+    absorbed = fd.Automaton(
+        [("up", "a", "up", 0.9), ("up", "f", "down", 0.1), ("down", "a", "down", 1)]
+    )
+    with pytest.raises(ValueError, match=r"f happens 1 times in 1,000 events: too few"):
+        fd.CountingStudy(KEY, absorbed, [fd.Sensor("a", ["a"])], "f", 1000)
+    with pytest.warns(UserWarning, match="too few"):
+        fd.CountingStudy(KEY, LEAKY, [fd.Sensor("a", ["leak"])], "leak", 400)
+
+
+def test_sensors_on_one_event_read_it_independently():
+    misses = {"poor": 0.9, "half": 0.5, "good": 0.02}
+    sensors = [fd.Sensor(name, ["leak"], cost=1, miss=miss) for name, miss in misses.items()]
+    study = fd.CountingStudy(KEY, LEAKY, sensors, "leak", 50_000)
+    found = study.estimates([["poor"], ["half"], ["good"], ["poor", "half"]])
+    assert (abs(found.scores[:, 0] - [0.9, 0.5, 0.02, 0.45]) < 3.5 * found.errors[:, 0]).all()
+    binomial = np.sqrt(found.scores * (1 - found.scores) / study.occurrences)
+    np.testing.assert_allclose(found.errors, binomial, rtol=0.35)
+    (joint,) = study.installed(["poor", "half"])
+    table = dict(zip(joint.symbols, joint.table[0], strict=True))
+    assert table == pytest.approx(
+        {"poor:leak": 0.05, "half:leak": 0.45, "poor:leak & half:leak": 0.05}
+    )
+    for method in "exact", "greedy":
+        assert fd.select_sensors(study, method=method).sensors == ("good",)
+
+
+def test_floors_are_sound_and_tight():
+    study, platforms = general(), tables.subsets(["ab", "bf", "free", "d"])
+    (module,), last = study.modules, 0
+    scores = general().scores(platforms)
+    for share in 0.01, 0.4, 0.999:
+        floors = study.floors(module, platforms, [share] * len(platforms))
+        assert (last <= floors).all() and (floors <= scores).all()
+        last = floors
+    np.testing.assert_allclose(floors, scores, atol=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_exact_search_equals_brute_force(seed):
+    platforms = tables.subsets(["ab", "bf", "free", "d"])
+    costs = [sum(sensor.cost for sensor in POOL if sensor.name in each) for each in platforms]
+    losses = general(seed).scores(platforms) @ [9, 4] + costs
+    best = fd.select_sensors(general(seed), weights=[9, 4])
+    assert best.sensors == platforms[losses.argmin()]
+    near = np.sort(losses[losses <= losses.min() + 2 * best.errors @ [9, 4]])
+    assert [each.loss for each in (best, *best.runners_up)] == pytest.approx(near)
+    assert not np.array_equal(best.fresh_scores, best.scores)
+
+
+def test_modules_follow_events_sensors_and_symbols():
+    a, b, c = (random_plant(i, 2, "abf", str(i)) for i in range(3))
+    own = [fd.Sensor(f"s{i}", [f"a{i}"], cost=1) for i in range(3)]
+
+    def modules(plant, extra=(), special=("f0", "f1")):
+        return fd.CountingStudy(KEY, plant, [*own, *extra], special, 3000).modules
+
+    plant = fd.compose(a, b, c)
+    assert modules(plant) == ((("s0",), ("f0",)), (("s1",), ("f1",)))
+    across = fd.Sensor("x", ["b0", "b2"])
+    assert modules(plant, [across]) == ((("s0", "s2", "x"), ("f0",)), (("s1",), ("f1",)))
+    alike = fd.Sensor.from_table("x", {"b1": {"a0": 1}})
+    assert modules(plant, [alike]) == ((("s0", "s1", "x"), ("f0", "f1")),)
+    partner = fd.Automaton([("p", "b0", "p", 0.5), ("p", "a2", "p", 0.5)])
+    nested = fd.compose(fd.compose(a, partner, b), fd.Automaton([("q", "tick", "q", 1)]))
+    assert modules(nested) == ((("s0", "s2"), ("f0",)), (("s1",), ("f1",)))
+
+
+def test_a_joined_module_keeps_its_components_weights():
+    a, b, c = (random_plant(i, 2, "abf", str(i)) for i in range(3))
+    plant, across = fd.compose(a, b, c, weights=[1, 3, 9]), fd.Sensor("x", ["a0", "a1"])
+    study = fd.CountingStudy(KEY, plant, [across], ["f0", "f2"], 40_000)
+    moves = np.zeros((2, 2))
+    np.add.at(moves, (a.source, a.target), a.probability)
+    settled = a.initial @ np.linalg.matrix_power(moves, 500)
+    rate = (settled[a.source] * a.probability)[a.event == a.events.index("f0")].sum()
+    expected = 40_000 * rate / 4
+    assert abs(study.occurrences[0] - expected) < 4 * expected**0.5
+    assert study.scores([["x"]])[0, 1] == 1  # no sensor can see the module of f2
+
+
+def test_neither_order_nor_lanes_matter_and_nothing_is_done_twice(monkeypatch):
+    platforms = tables.subsets(["ab", "bf", "free", "d"])
+    expected = general().estimates(platforms)
+    with count_compilations() as compiled:
+        study = general()
+        singly = [study.estimates([each[::-1]]) for each in platforms[::-1]]
+        study.fresh().scores(platforms)
+    assert not compiled
+    np.testing.assert_array_equal(np.concatenate(singly[::-1], axis=1), expected)
+    monkeypatch.setattr(replay.Replay, "lanes", 8)
+    np.testing.assert_array_equal(general().estimates(platforms), expected)
+    monkeypatch.setattr(replay.Replay, "counts", None)
+    np.testing.assert_array_equal(study.estimates(platforms), expected)
+
+
+def test_four_devices_give_the_same():
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-m", "tests.select.test_counting"]
+    printed = subprocess.check_output(command, env=os.environ | flags, text=True, timeout=300)
+    assert printed.strip() == f"4 {summary()}"
+
+
+def summary():
+    study = general()
+    return f"{study.fingerprint} {study.scores(tables.subsets(['ab', 'bf', 'd'])[1:]).tolist()}"
+
+
+def test_the_fingerprint_follows_everything_that_scores_depend_on():
+    base = {"key": KEY, "plant": random_plant(0), "sensors": POOL, "special": "f", "events": 1500}
+    changes = [
+        {},
+        {"key": jax.random.key(1)},
+        {"plant": random_plant(1)},
+        {"sensors": [POOL[0].replace(miss=0.13 + 1e-9), *POOL[1:]]},
+        {"sensors": [POOL[0].replace(cost=9), *POOL[1:]]},
+        {"special": "g"},
+        {"events": 1501},
+        {"score": "area"},
+    ]
+    studies = [fd.CountingStudy(**base | change) for change in changes]
+    studies += [studies[0].fresh(), studies[0].fresh().fresh()]
+    assert len({study.fingerprint for study in studies}) == len(studies)
+    assert fd.CountingStudy(**base).fingerprint == studies[0].fingerprint
+
+
+def test_the_ane_and_the_tolerance_for_wanted_rates():
+    study, platform = general(), ["ab", "bf", "d"]
+    recording = study._replays[study.modules[0]].recording
+    log, occurred = (
+        recording.log(platform),
+        np.isin(np.arange(1500), recording.happened[0]).cumsum(),
+    )
+    count = plain_counts(recording, log, recording.special[0])
+    by_event = np.append(0, count[4])[np.isin(np.arange(1500), log.times).cumsum()]
+    expected = normalised_error(by_event[np.diff(occurred, prepend=0) > 0])
+    assert study.ane(platform, [0.45, 0.05])[0] == pytest.approx(expected)
+
+    windows, rates = tally(count, occurred[log.times], occurred[-1]), study.tradeoff(platform, "f")
+    np.testing.assert_allclose(rates.misses, (windows.misses + windows.late_misses) / occurred[-1])
+    assert study.tolerance(platform, "f") == study.estimates([platform]).thresholds[0, 0]
+    tolerance = study.tolerance(platform, "f", misses=rates.misses[7], false_counts=0.9)
+    assert tolerance == 0.75
+    with pytest.raises(fd.InfeasibleError, match=r"no tolerance .* the nearest"):
+        study.tolerance(platform, "f", misses=0.01, false_counts=0.01)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"score": "best"}, "score"),
+        ({"events": 0}, "events"),
+        ({"events": 1e12}, "events"),
+        ({"key": 0}, "jax.random.key"),
+        ({"special": "leek"}, "Did you mean 'leak'"),
+        ({"special": []}, "at least one"),
+        ({"sensors": []}, "nothing to choose"),
+        ({"sensors": ["gauge"]}, "fd.Sensor"),
+        ({"sensors": [fd.Sensor("s", ["leak"])] * 2}, "two sensors are called"),
+        ({"sensors": [fd.Sensor("s", ["leak", "wrok"])]}, "Did you mean 'work'"),
+        ({"sensors": [fd.Sensor("s", ["other"])]}, "none of the events"),
+        ({"sensors": [fd.Sensor(i, ["leak"], miss=0.5) for i in range(40)]}, "fewer candidates"),
+    ],
+)
+def test_bad_studies_are_refused(change, message):
+    base = {"key": KEY, "plant": LEAKY, "sensors": [fd.Sensor("s", ["leak"])], "special": "leak"}
+    with pytest.raises(ValueError, match=message):
+        fd.CountingStudy(**base | {"events": 2000} | change)
+
+
+def test_bad_platforms_are_refused():
+    with pytest.raises(ValueError, match="no sensor 'z'"):
+        general().scores([["z"]])
+    with pytest.raises(ValueError, match="a list of sensors"):
+        general().scores(["ab"])
+
+
+@pytest.fixture(scope="module")
+def facility(example_data):
+    lines = [fd.read_automaton(example_data / f"line_{x}.csv") for x in "ab"]
+    sensors = fd.read_sensors(example_data / "sensors.csv")
+    return lines, fd.CountingStudy(KEY, fd.compose(*lines), sensors, ["f1", "f2"], events=200_000)
+
+
+def test_the_facility_gets_the_known_optimum(facility):
+    best = fd.select_sensors(facility[1], weights=50, limits=[0.13, 0.185], budget=90)
+    assert (best.sensors, best.cost, best.proven) == (("s15", "s41", "s42", "s34", "s51"), 31, True)
+    assert (abs(best.scores - [0.106, 0.156]) < 3 * best.errors).all()
+    assert (abs(best.fresh_scores - [0.106, 0.156]) < 3 * best.fresh_errors).all()
+
+
+def test_scores_agree_with_a_window_diagnoser_on_its_own_simulation(facility):
+    (line_a, _), study = facility
+    platforms = [["s15"], ["s41", "s42"], ["s15", "s16", "s22", "s41"]]
+    runs = fd.simulate_events(KEY, line_a, study.installed({*platforms[1], *platforms[2]}), 50_000)
+    for platform, score, error, _ in zip(platforms, *study.estimates(platforms), strict=True):
+        counter = fd.WindowDiagnoser(line_a, study.installed(platform), "f1", TOLERANCES)
+        assert abs(fd.counting_errors(counter, runs).score - score[0]) < 3 * error[0] * 5**0.5
+
+
+def test_the_number_of_events_may_be_a_whole_float():
+    plant = fd.Automaton([("on", "work", "on", 0.5), ("on", "leak", "on", 0.5)])
+    gauge, key = fd.Sensor("gauge", ["leak"]), jax.random.key(0)
+    first, second = (fd.CountingStudy(key, plant, [gauge], "leak", n) for n in (1000, 1e3))
+    assert first.fingerprint == second.fingerprint
+
+
+if __name__ == "__main__":
+    print(jax.device_count(), summary())
