@@ -18,6 +18,7 @@ from jaxfd.detect.results import FilterState as FilterState
 from jaxfd.detect.results import Trace as Trace
 from jaxfd.evaluate.alarms import alarm as alarm
 from jaxfd.evaluate.alarms import episodes as episodes
+from jaxfd.evaluate.calibration import calibration as calibration
 from jaxfd.evaluate.counting import counting_errors as counting_errors
 from jaxfd.evaluate.diagnosis import DetectorDesign as DetectorDesign
 from jaxfd.evaluate.diagnosis import Diagnosability as Diagnosability
@@ -27,7 +28,6 @@ from jaxfd.evaluate.intervals import Interval as Interval
 from jaxfd.evaluate.montecarlo import simulate_error_rates as simulate_error_rates
 from jaxfd.evaluate.rates import ErrorRates as ErrorRates
 from jaxfd.evaluate.rates import error_rates as error_rates
-from jaxfd.evaluate.reliability import calibration as calibration
 from jaxfd.events.automaton import Automaton as Automaton
 from jaxfd.events.automaton import AutomatonError as AutomatonError
 from jaxfd.events.composition import compose as compose
@@ -45,9 +45,9 @@ from jaxfd.io.logs import read_log as read_log
 from jaxfd.io.sensors import read_sensors as read_sensors
 from jaxfd.io.sensors import write_sensors as write_sensors
 from jaxfd.learn.estimation import estimate_automaton as estimate_automaton
-from jaxfd.learn.smooth import Objective as Objective
-from jaxfd.learn.smooth import SmoothErrors as SmoothErrors
-from jaxfd.learn.smooth import smooth_errors as smooth_errors
+from jaxfd.learn.soft_errors import Objective as Objective
+from jaxfd.learn.soft_errors import SmoothErrors as SmoothErrors
+from jaxfd.learn.soft_errors import smooth_errors as smooth_errors
 from jaxfd.learn.tolerances import SmoothCounts as SmoothCounts
 from jaxfd.learn.tolerances import TunedCounter as TunedCounter
 from jaxfd.learn.tolerances import smooth_counts as smooth_counts

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 import jaxfd as fd
+from jaxfd.cli.log_command import Columns, LogCommand, configure_log, describe, shortest
 from jaxfd.cli.output import plural
 from jaxfd.cli.plants import configure_plant, for_each, names, numbers, read_plant
-from jaxfd.cli.replay import Columns, Replay, configure_log, describe, shortest
+from jaxfd.core.names import suggest
 from jaxfd.core.status import Status
-from jaxfd.events.automaton import suggest
 from jaxfd.events.logs import NOTHING
 from jaxfd.events.sensor import on_plant
 from jaxfd.io.form import LogFormat
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     return _Count(args).run()
 
 
-class _Count(Replay):
+class _Count(LogCommand):
     reader_type = SymbolReader
 
     def __init__(self, args: argparse.Namespace):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import jaxfd as fd
+from jaxfd.cli.log_command import Columns, LogCommand, configure_log, describe, shortest
 from jaxfd.cli.output import plural
-from jaxfd.cli.replay import Columns, Replay, configure_log, describe, shortest
 from jaxfd.evaluate.alarms import as_thresholds, exceeds, for_requirement, named, unwrap
 from jaxfd.io.model import ModelFile
 from jaxfd.io.readers import Entry, StepReader
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     return _Monitor(args).run()
 
 
-class _Monitor(Replay):
+class _Monitor(LogCommand):
     reader_type = StepReader
 
     def __init__(self, args: argparse.Namespace):

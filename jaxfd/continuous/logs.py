@@ -13,7 +13,7 @@ from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import default_float, is_traced
 
 
-class Log(NamedTuple):
+class Batch(NamedTuple):
     """A batch of logs.
 
     Attributes:
@@ -34,7 +34,7 @@ def library(*trees: Any) -> Any:
     return jnp if is_traced(trees) else np
 
 
-def relead(tree: Any, old: tuple[int, ...], new: tuple[int, ...]) -> Any:
+def reshape_leading(tree: Any, old: tuple[int, ...], new: tuple[int, ...]) -> Any:
     """Reshape the leading axes of every leaf."""
     return jax.tree.map(lambda leaf: leaf.reshape(new + leaf.shape[len(old) :]), tree)
 
@@ -136,7 +136,7 @@ def as_readings(plant: Plant, observations: Any) -> tuple[Any, tuple[int, ...]]:
     return readings, lead
 
 
-def read_log(plant: Plant, observations: Any, us: Any, lengths: Any) -> Log:
+def read_log(plant: Plant, observations: Any, us: Any, lengths: Any) -> Batch:
     """Check that readings, inputs and lengths belong together."""
     readings, lead = as_readings(plant, observations)
     if not lead:
@@ -158,7 +158,7 @@ def read_log(plant: Plant, observations: Any, us: Any, lengths: Any) -> Log:
         inputs = jax.tree.map(lambda u: u[:1], inputs)
     readings = readings.reshape(runs, steps, readings.shape[-1])
     if lengths is None:
-        return Log(batch, readings, inputs, None)
+        return Batch(batch, readings, inputs, None)
 
     lengths = as_numbers(lengths, "`lengths`")
     if lengths.shape != batch or not (
@@ -167,4 +167,4 @@ def read_log(plant: Plant, observations: Any, us: Any, lengths: Any) -> Log:
         raise ValueError(f"`lengths` must have shape {batch}, and be whole numbers up to {steps}")
     active = library(lengths).arange(steps) < lengths.reshape(runs, 1)
     readings = library(readings, active).where(active[..., None], readings, np.nan)
-    return Log(batch, readings, inputs, active)
+    return Batch(batch, readings, inputs, active)

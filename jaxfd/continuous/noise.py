@@ -16,7 +16,7 @@ Sensors: TypeAlias = Noise | Sequence[Noise]
 
 _MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
 _GAUSSIAN = (dist.Normal, dist.MultivariateNormal)
-_SMOOTH = (
+_REGULAR = (
     *_GAUSSIAN,
     dist.Cauchy,
     dist.Gumbel,
@@ -64,29 +64,29 @@ def is_gaussian(noise: Noise) -> bool:
     return type(bare(noise)) in _GAUSSIAN
 
 
-def is_smooth(noise: Noise) -> bool:
+def is_regular(noise: Noise) -> bool:
     """Whether the density is known to have no edge or kink on the whole line."""
     if type(bare(noise)) is dist.LogNormal:  # it fades out at 0 with all its derivatives
         return True
     support = bare(noise).support
     whole_line = getattr(support, "base_constraint", support) is constraints.real
-    return whole_line and all(type(source) in _SMOOTH for source in _sources(noise))
+    return whole_line and all(type(source) in _REGULAR for source in _sources(noise))
 
 
-def is_smooth_inside(noise: Noise) -> bool:
+def is_regular_inside(noise: Noise) -> bool:
     """Whether the density is known to have no edge or kink between its `ends`."""
     sources = _sources(noise)
     if len(sources) > 1 or isinstance(bare(noise), _MIXTURES):
-        return is_smooth(noise)
+        return is_regular(noise)
     return type(sources[0]).__module__.startswith("numpyro.") and not isinstance(
         sources[0], _KINKED
     )
 
 
-def is_smooth_in_parameters(noise: Noise) -> bool:
+def is_regular_in_parameters(noise: Noise) -> bool:
     """Whether the density of a fixed value is known to change smoothly with the parameters."""
     noise = bare(noise)
-    if all(type(source) in _SMOOTH for source in _sources(noise)):
+    if all(type(source) in _REGULAR for source in _sources(noise)):
         return True
     fixed_support = not constraints.is_dependent(type(noise).support)
     known = type(noise).__module__.startswith("numpyro.") and not isinstance(noise, _KINKED)
@@ -214,7 +214,7 @@ def log_density(noise: Noise, value: jax.Array) -> jax.Array:
         logs = jnp.where(possible[..., None], logs, 0.0)
         mixed = jax.nn.logsumexp(logs + jax.nn.log_softmax(noise.mixing_distribution.logits), -1)
         return jnp.where(possible, mixed, -jnp.inf)
-    if type(noise) in _SMOOTH:
+    if type(noise) in _REGULAR:
         return noise.log_prob(value)
     inside = noise.support(value)
     mask = inside.reshape(inside.shape + (1,) * len(noise.event_shape))

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous import logs
+from jaxfd.continuous.monitored import MonitoredPlant, Requirement
 from jaxfd.continuous.noise import Noise
 from jaxfd.continuous.readings import sample_reading
-from jaxfd.continuous.refinement import Refinement, Requirement
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import default_float, full_precision, on_device, transforming
 from jaxfd.core.devices import chunk_size
-from jaxfd.core.random import key_data, run_keys
+from jaxfd.core.keys import key_data, run_keys
+from jaxfd.core.scan import scan_runs
 from jaxfd.core.status import Status, raise_first_failure
-from jaxfd.core.stepping import scan_runs
 
 
 class Controller(NamedTuple):
@@ -91,7 +91,7 @@ def simulate(
         >>> runs.states.shape
         (3, 10)
     """
-    refinement = Refinement(system, requirement)
+    monitored = MonitoredPlant(system, requirement)
     drawn = isinstance(us, Mapping) and any(isinstance(value, Noise) for value in us.values())
     policy, memory, inputs = None, (), None
     lead: tuple[Any, ...] = (steps,)
@@ -102,7 +102,7 @@ def simulate(
     elif callable(us):
         policy = _Memoryless(us)
     elif us is None:
-        refinement.check_no_inputs()
+        monitored.check_no_inputs()
         policy = _Constant(system.input_template)
     else:
         inputs, lead = logs.as_inputs(system, us)
@@ -122,15 +122,15 @@ def simulate(
     one = (
         np.zeros(system.state_shape, default_float()),
         np.int32(0),
-        refinement.initial_rows,
+        monitored.initial_rows,
         np.full(system.reading_shape, np.nan, default_float()),
         memory,
     )
     start = jax.tree.map(lambda x: logs.library(x).broadcast_to(x, (count, *np.shape(x))), one)
     per_run = len(lead) == 2
-    monitors = tuple(block.monitor for block in refinement.blocks)
+    monitors = tuple(block.monitor for block in monitored.blocks)
     _, (states, used, readings, rows, modes, valid) = scan_runs(
-        _Step(system, monitors, policy, refinement),
+        _Step(system, monitors, policy, monitored),
         (),
         (run_keys(key_data(key), first_run + np.arange(count)), start),
         (np.arange(lead[-1], dtype=np.int32), None if per_run else inputs),
@@ -140,15 +140,15 @@ def simulate(
     if not transforming():
         raise_first_failure(np.where(valid, 0, Status.INVALID_MODEL).reshape(*batch, -1))
 
-    blocks = refinement.blocks
+    blocks = monitored.blocks
     result = Runs(
         states,
         used if inputs is None and us is not None else None,
         readings,
-        refinement.by_name(
+        monitored.by_name(
             [rows[..., i] == (-1 if b.fault is None else b.fault) for i, b in enumerate(blocks)]
         ),
-        refinement.by_name([rows[..., i] - block.rows.start for i, block in enumerate(blocks)]),
+        monitored.by_name([rows[..., i] - block.rows.start for i, block in enumerate(blocks)]),
         modes if system.mode_names else None,
     )
     result = jax.tree.map(lambda leaf: leaf.reshape(batch + leaf.shape[1:]), result)
@@ -186,7 +186,7 @@ class _Step:
     plant: Plant
     monitors: tuple
     policy: Any
-    refinement: Refinement = field(compare=False)
+    monitored: MonitoredPlant = field(compare=False)
 
     @full_precision
     def __call__(self, shared: Any, state: Any, common: Any, each: Any) -> Any:
@@ -235,9 +235,9 @@ class _Step:
         if plant.outputs:
             reading = jnp.append(reading, outputs[branch].astype(dtype))
         reading, mode = reading.reshape(plant.reading_shape), targets[branch]
-        rows, defined = self.refinement.move(rows, x, u, mode)
+        rows, defined = self.monitored.move(rows, x, u, mode)
         valid = (
             defined & ~jnp.isnan(guards).any() & jnp.isfinite(x).all() & ~jnp.isnan(reading).any()
         )
-        following = self.refinement.sample_next(keys[5], x, u, branch, rows)
+        following = self.monitored.sample_next(keys[5], x, u, branch, rows)
         return (key, (following, mode, rows, reading, memory)), (x, u, reading, rows, mode, valid)

@@ -1,53 +1,44 @@
-"""Small array tools that every layer uses."""
+"""Small array tools that every layer uses.
+
+Known numbers are worked on in NumPy, since each JAX operation on a new shape is a compilation.
+`namespace` and `violated` let one piece of code serve both known and traced numbers.
+"""
 
 import hashlib
 from collections.abc import Callable
 from functools import cache, partial, wraps
-from typing import Any
+from types import ModuleType
+from typing import ParamSpec
 
 import jax
 import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+
+from jaxfd.core.types import Array, Shape, T
+
+P = ParamSpec("P")
 
 # Recent NVIDIA cards multiply float32 in TF32, with 10 bits, unless each product asks for more.
 matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 einsum = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
 
 
-def full_precision(function: Callable) -> Callable:
+def full_precision(function: Callable[P, T]) -> Callable[P, T]:
     """Wrap a function that calls a user's model, so that its products ask for the most too."""
 
     @wraps(function)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
         with jax.default_matmul_precision("highest"):
             return function(*args, **kwargs)
 
     return wrapped
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: object) -> bool:
     """Whether any leaf is a tracer of `jit`, `vmap` or `grad`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
-
-
-def on_device(tree: Any) -> Any:
-    """A result as JAX arrays. Unlike `jnp.asarray`, this compiles nothing for a new shape."""
-    return jax.tree.map(jnp.asarray, tree) if transforming() else jax.device_put(tree)
-
-
-def default_float() -> np.dtype:
-    """float32, or float64 where the user has switched JAX to it."""
-    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
-
-
-def digest(*parts: Any) -> str:
-    """A hash of nested strings, numbers and arrays that is the same in every process."""
-    leaves, structure = jax.tree.flatten(parts)
-    hasher = hashlib.sha256(str(structure).encode())
-    for leaf in map(np.asarray, leaves):
-        hasher.update(f"{leaf.dtype.str}{leaf.shape}".encode() + leaf.tobytes())
-    return hasher.hexdigest()
 
 
 def transforming() -> bool:
@@ -59,6 +50,80 @@ def transforming() -> bool:
 
 
 @cache
-def _untransformed() -> Any:
+def _untransformed() -> object:
     with jax.core.eval_context():
         return jax.extend.core.get_opaque_trace_state()
+
+
+def namespace(*trees: object) -> ModuleType:
+    """NumPy, or `jax.numpy` if any leaf is traced."""
+    return jnp if is_traced(trees) else np
+
+
+def violated(condition: bool | np.bool_ | Array) -> bool:
+    """Whether a condition on users' numbers is known to fail somewhere. A traced one is not."""
+    return not is_traced(condition) and not np.all(condition)
+
+
+def as_numbers(values: object, what: str = "the values", remedy: str = "") -> Array:
+    """An array from a number, a list, an array or a pandas column or frame.
+
+    Known numbers come as NumPy floats, which keep their width if they have one, with NaN for what
+    is missing or masked. Traced numbers keep their type.
+    """
+    if isinstance(values, float | int):
+        return np.asarray(values, float)
+    if isinstance(values, jax.Array | list | tuple) and is_traced(values):
+        return jnp.asarray(values)
+    try:
+        if isinstance(values, np.ma.MaskedArray):
+            return values.astype(float).filled(np.nan)
+        array = np.asarray(values)
+        if array.dtype.kind in "mM":
+            raise TypeError("times are not numbers")
+        if array.dtype.kind == "O" and isinstance(values, pd.Series | pd.DataFrame | pd.Index):
+            return values.astype("Float64").to_numpy(float, na_value=np.nan)
+        return array if array.dtype.kind == "f" else array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{what} must be an array of numbers ({error}). {remedy}".strip()
+        ) from None
+
+
+def on_host(tree: T) -> T:
+    """NumPy arrays, unless some are traced."""
+    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+
+
+def on_device(tree: T) -> T:
+    """A result as JAX arrays. Unlike `jnp.asarray`, this compiles nothing for a new shape."""
+    return jax.tree.map(jnp.asarray, tree) if transforming() else jax.device_put(tree)
+
+
+def reshape_leading(tree: T, old: Shape, new: Shape) -> T:
+    """Give every leaf, whose shape begins with `old`, the leading axes `new` in their place."""
+    return jax.tree.map(lambda leaf: leaf.reshape(new + leaf.shape[len(old) :]), tree)
+
+
+def repeat_leading(tree: T, leading: Shape) -> T:
+    """Copies of every leaf along new leading axes."""
+    return jax.tree.map(lambda x: namespace(x).broadcast_to(x, leading + np.shape(x)), tree)
+
+
+def default_float() -> np.dtype:
+    """float32, or float64 where the user has switched JAX to it."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def round_up(size: int, multiple: int) -> int:
+    """The least multiple that is at least `size`."""
+    return -(-size // multiple) * multiple
+
+
+def digest(*parts: object) -> str:
+    """A hash of nested strings, numbers and arrays that is the same in every process."""
+    leaves, structure = jax.tree.flatten(parts)
+    hasher = hashlib.sha256(str(structure).encode())
+    for leaf in map(np.asarray, leaves):
+        hasher.update(f"{leaf.dtype.str}{leaf.shape}".encode() + leaf.tobytes())
+    return hasher.hexdigest()

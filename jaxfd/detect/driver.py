@@ -13,16 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous import logs
-from jaxfd.continuous.identity import fingerprint
-from jaxfd.continuous.logs import relead
-from jaxfd.continuous.refinement import Refinement, Requirement
+from jaxfd.continuous.fingerprint import fingerprint
+from jaxfd.continuous.logs import reshape_leading
+from jaxfd.continuous.monitored import MonitoredPlant, Requirement
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import default_float, full_precision, is_traced, on_device, transforming
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.packing import packed
+from jaxfd.core.scan import scan_runs
 from jaxfd.core.status import OnError, check_on_error, raise_first_failure
-from jaxfd.core.stepping import scan_runs
-from jaxfd.detect.cues import Cue, cues
+from jaxfd.detect.inputs import StepInputs, cues
 from jaxfd.detect.results import FilterState, Trace, Update
 from jaxfd.detect.step import RECORD, Step
 
@@ -37,7 +37,7 @@ class Filter(ABC):
     def __init__(self, system: Plant, requirement: Requirement, on_error: OnError) -> None:
         check_on_error(on_error)
         self.system, self.requirement, self.on_error = system, requirement, on_error
-        self._refinement, self._float = Refinement(system, requirement), default_float()
+        self._monitored, self._float = MonitoredPlant(system, requirement), default_float()
 
     def _check_precision(self) -> None:
         if default_float() != self._float:
@@ -65,15 +65,15 @@ class Filter(ABC):
     def _settings(self) -> Any:
         """What a live state depends on, beside the model and the requirement."""
 
-    def _table(self, cue: Cue) -> Any:
+    def _table(self, cue: StepInputs) -> Any:
         """Whatever a step needs that does not depend on the readings."""
         return cue
 
-    def _tabulate(self, cue: Cue) -> tuple[Any, np.ndarray] | None:
+    def _tabulate(self, cue: StepInputs) -> tuple[Any, np.ndarray] | None:
         """The tables of the distinct cues and each step's index among them, if that saves work."""
         return None
 
-    def _kept_table(self, cue: Cue) -> Any:
+    def _kept_table(self, cue: StepInputs) -> Any:
         """The table of a cue that is not traced, if keeping it saves work."""
         return None
 
@@ -87,11 +87,11 @@ class Filter(ABC):
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the model's behaviour, the requirement and the filter's settings."""
-        return fingerprint(self._refinement, self._settings())
+        return fingerprint(self._monitored, self._settings())
 
     def init(self) -> FilterState:
         """The live state before the first reading."""
-        return on_device(relead(self._initial(np.arange(1)), (1,), ()))
+        return on_device(reshape_leading(self._initial(np.arange(1)), (1,), ()))
 
     def _initial(self, runs: np.ndarray) -> FilterState:
         self._check_precision()
@@ -106,13 +106,13 @@ class Filter(ABC):
         self._check_precision()
         reading, lead = logs.as_readings(self.system, y)
         if u is None:
-            self._refinement.check_no_inputs()
+            self._monitored.check_no_inputs()
         u, given = (self.system.input_template, ()) if u is None else logs.as_inputs(self.system, u)
         if lead or given or state.time.shape:
             raise ValueError("step takes one state, one reading and one input: for more, use `run`")
         if transforming():
             return self._step(None, state, reading, u, True)
-        table = self._kept_table(Cue(state.input, u, np.int32(min(int(state.time), 2))))
+        table = self._kept_table(StepInputs(state.input, u, np.int32(min(int(state.time), 2))))
         if table is None:
             return self._compiled_step(None, state, reading, u)
         return self._packed_step(table, (state, reading, u))
@@ -122,7 +122,7 @@ class Filter(ABC):
         self, table: Any, state: FilterState, reading: Any, u: Any, differentiable: bool = False
     ) -> Any:
         if table is None:
-            table = self._table(Cue(state.input, u, jnp.minimum(state.time, 2)))
+            table = self._table(StepInputs(state.input, u, jnp.minimum(state.time, 2)))
         state, reading = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (state, reading))
         result = Step(weakref.ref(self), RECORD, differentiable).advance(
             table, True, None, state, reading, u
@@ -139,7 +139,7 @@ class Filter(ABC):
             self.system.input_template,
             logs.as_readings(self.system, np.zeros(self.system.reading_shape)),
         )
-        table = self._kept_table(Cue(u, u, np.int32(0)))
+        table = self._kept_table(StepInputs(u, u, np.int32(0)))
         return packed(
             lambda table, rest: self._step(table, *rest), table, (self.init(), reading, u)
         )
@@ -155,14 +155,16 @@ class Filter(ABC):
 
         A run that has failed stays failed: start it again from `init`.
         """
-        names = self._refinement.names or ("",)
+        names = self._monitored.names or ("",)
         chosen = [requirements] if isinstance(requirements, str) else requirements
         if unknown := set(chosen or ()) - set(names):
             raise ValueError(f"{sorted(unknown)} is not among the named requirements")
         batch = state.time.shape
         which = np.tile([chosen is None or name in chosen for name in names], (math.prod(batch), 1))
-        belief = self._compiled_restart(relead(_on_host(state.belief), batch, (len(which),)), which)
-        return state._replace(belief=relead(_on_host(belief), (len(which),), batch))
+        belief = self._compiled_restart(
+            reshape_leading(_on_host(state.belief), batch, (len(which),)), which
+        )
+        return state._replace(belief=reshape_leading(_on_host(belief), (len(which),), batch))
 
     def run(
         self,
@@ -197,15 +199,15 @@ class Filter(ABC):
         log = self._read(observations, us, lengths)
         return self._run(log, on_error, record, rearm, state, first_run)
 
-    def _read(self, observations: Any, us: Any, lengths: Any) -> logs.Log:
+    def _read(self, observations: Any, us: Any, lengths: Any) -> logs.Batch:
         self._check_precision()
         if us is None:
-            self._refinement.check_no_inputs()
+            self._monitored.check_no_inputs()
         return logs.read_log(self.system, observations, us, lengths)
 
     def _run(
         self,
-        log: logs.Log,
+        log: logs.Batch,
         on_error: OnError,
         record: Sequence[str],
         rearm: Any = None,
@@ -234,7 +236,7 @@ class Filter(ABC):
             chunk=chunk_size(runs, self._bytes_per_run(shared_inputs)),
         )
         trace = _finish(trace, log.active)._replace(state=end)
-        trace = on_device(relead(trace, (runs,), log.batch))
+        trace = on_device(reshape_leading(trace, (runs,), log.batch))
         if on_error == "raise" and not transforming():
             status = np.asarray(trace.status)
             raise_first_failure(status.reshape(runs, -1) if log.batch and status.size else status)
@@ -243,7 +245,7 @@ class Filter(ABC):
     def _thresholds(self, rearm: Any) -> Any:
         if rearm is None:
             return None
-        names = self._refinement.names or ("",)
+        names = self._monitored.names or ("",)
         if isinstance(rearm, Mapping) and set(rearm) != set(names):
             raise ValueError(f"`rearm` must be one threshold, or one for each of {names}")
         values = [rearm[name] if isinstance(rearm, Mapping) else rearm for name in names]
@@ -262,11 +264,11 @@ class Filter(ABC):
         plain = self._unmonitored
         log = plain._read(observations, us, lengths)
         if transforming() and (quick := plain._likelihood(log)):
-            return relead(quick, (len(log.readings),), log.batch)
+            return reshape_leading(quick, (len(log.readings),), log.batch)
         trace = plain._run(log, "skip" if self.on_error == "skip" else "nan", record=())
         return trace.log_likelihood, trace.status
 
-    def _likelihood(self, log: logs.Log) -> tuple[jax.Array, jax.Array] | None:
+    def _likelihood(self, log: logs.Batch) -> tuple[jax.Array, jax.Array] | None:
         """The same under a transformation, where there is a quicker way to it."""
         return None
 
@@ -278,7 +280,7 @@ class Filter(ABC):
         for name in list(vars(plain)):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(plain, name)
-        plain._refinement = Refinement(self.system, None, faults=False)
+        plain._monitored = MonitoredPlant(self.system, None, faults=False)
         return plain
 
     def forecast(self, state: FilterState, us: Any = None, *, steps: int | None = None) -> Trace:
@@ -308,7 +310,7 @@ def _batched(state: FilterState, batch: tuple[int, ...]) -> FilterState:
         return jax.tree.map(lambda x: logs.library(x).broadcast_to(x, (runs, *x.shape)), state)
     if state.time.shape != batch:
         raise ValueError(f"the state is for runs of shape {state.time.shape}, not {batch}")
-    return relead(state, batch, (runs,))
+    return reshape_leading(state, batch, (runs,))
 
 
 def _finish(trace: Trace, active: Any) -> Trace:

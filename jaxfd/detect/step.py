@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.logs import relead
+from jaxfd.continuous.logs import reshape_leading
 from jaxfd.core.arrays import full_precision
 from jaxfd.core.status import Status, track_failures
-from jaxfd.detect.cues import Cue
+from jaxfd.detect.inputs import StepInputs
 from jaxfd.detect.results import FilterState, Trace
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Step:
         tables, skip, thresholds = shared
         readings, active, own = each
 
-        def advance(state: FilterState, readings: jax.Array, cue: Cue, index: Any) -> Any:
+        def advance(state: FilterState, readings: jax.Array, cue: StepInputs, index: Any) -> Any:
             if index is None:
                 table = self.filter._table(cue)
             else:
@@ -50,8 +50,8 @@ class Step:
             return self.advance(table, skip, thresholds, state, readings, cue.input)
 
         def alone(state: FilterState, reading: jax.Array, series: Any) -> Any:
-            result = advance(*relead((state, reading), (), (1,)), *series)
-            return relead(result, (1,), ())
+            result = advance(*reshape_leading((state, reading), (), (1,)), *series)
+            return reshape_leading(result, (1,), ())
 
         if own is None:
             whole = partial(advance, state, readings, *common)
@@ -73,7 +73,7 @@ class Step:
         u: Any,
     ) -> tuple[FilterState, Trace]:
         """One step for runs that share their inputs, with the failure policy applied."""
-        refinement = self.filter._refinement
+        monitored = self.filter._monitored
         update = self.filter._update(table, state.belief, readings, self.differentiable)
         finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(u)]).all()
         fatal = jnp.where(finite, update.fatal, int(Status.INVALID_MODEL))
@@ -93,16 +93,16 @@ class Step:
                 return jnp.zeros(len(readings), update.rows.dtype)
             return _clip(update.rows[:, rows])
 
-        blocks = refinement.blocks
+        blocks = monitored.blocks
         p_fault = [probability(block.fault) for block in blocks]
-        fields = {"p_fault": refinement.by_name(p_fault), "log_likelihood": update.log_likelihood}
+        fields = {"p_fault": monitored.by_name(p_fault), "log_likelihood": update.log_likelihood}
         if any(block.broken is not None for block in blocks):
-            fields["p_assumption_broken"] = refinement.by_name(
+            fields["p_assumption_broken"] = monitored.by_name(
                 [probability(b.broken) for b in blocks]
             )
         if "p_location" in self.record:
             located = [probability(slice(b.rows.start, b.rows.stop)) for b in blocks]
-            fields["p_location"] = refinement.by_name(located)
+            fields["p_location"] = monitored.by_name(located)
         fields |= {k: v for k, v in update.summaries.items() if k in self.record or k not in RECORD}
         fields = jax.tree.map(lambda leaf: jnp.where(_column(failure, leaf), jnp.nan, leaf), fields)
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfd.events.automaton import as_names
+from jaxfd.core.names import as_names
 from jaxfd.events.filtering.diagnoser import WindowDiagnoser
 from jaxfd.events.simulation import EventRuns
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +13,7 @@ import pandas as pd
 
 from jaxfd.core.arrays import digest, is_traced
 from jaxfd.core.drawing import draw_graph
+from jaxfd.core.names import as_names, suggest
 
 SUM_TOLERANCE = 1e-5
 """How far probabilities may sum from 1. They are rescaled before use."""
@@ -30,21 +30,6 @@ class AutomatonError(ValueError):
 def as_floats(values: Any) -> Any:
     """A float64 NumPy array, or a JAX array where a value is traced."""
     return jnp.asarray(values, float) if is_traced(values) else np.array(values, np.float64)
-
-
-def as_names(names: Any) -> tuple[str, ...]:
-    """One name or a collection of names as a tuple of text, a set in sorted order."""
-    if isinstance(names, str) or not isinstance(names, Iterable):
-        return (str(names),)
-    texts = map(str, names)
-    return tuple(sorted(texts) if isinstance(names, set | frozenset) else texts)
-
-
-def suggest(name: str, known: Sequence[str]) -> str:
-    """The remedy for an unknown name: the nearest known one, or the first few."""
-    if close := get_close_matches(name, known[:10_000], n=1):
-        return f"Did you mean {close[0]!r}?"
-    return f"Choose from {', '.join(known[:8]) or 'none'}{', ...' if len(known) > 8 else ''}"
 
 
 def group_sums(values: Any, group: np.ndarray, groups: int) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxfd.core.arrays import is_traced
-from jaxfd.events.automaton import suggest
+from jaxfd.core.names import suggest
 
 NOTHING = -1
 """The index that stands for no report, and pads a log."""

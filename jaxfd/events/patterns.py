@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxfd.events.automaton import Automaton, Storage, as_names
+from jaxfd.core.names import as_names
+from jaxfd.events.automaton import Automaton, Storage
 from jaxfd.events.composition import check_size, compose, synchronise
 from jaxfd.logic.monitor import Monitor
 

@@ -9,13 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.core.arrays import is_traced
-from jaxfd.events.automaton import (
-    SUM_TOLERANCE,
-    Automaton,
-    as_floats,
-    as_names,
-    can_happen,
-)
+from jaxfd.core.names import as_names
+from jaxfd.events.automaton import SUM_TOLERANCE, Automaton, as_floats, can_happen
 
 MAX_TABLE = 2**24
 """The most entries of b(event, symbol), for one sensor and for all on a plant."""

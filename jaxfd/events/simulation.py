@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfd.core.arrays import is_traced
+from jaxfd.core.arrays import is_traced, round_up
 from jaxfd.core.devices import chunk_size, map_chunks
 from jaxfd.events.automaton import Automaton
-from jaxfd.events.filtering.model import round_up
 from jaxfd.events.logs import NOTHING, Alphabet
 from jaxfd.events.sensor import Platform, Sensors
 

@@ -11,14 +11,14 @@ import numpy as np
 import optax
 from scipy import special
 
+from jaxfd.core.names import as_names
 from jaxfd.evaluate.counting import CountingErrors, Windows, counting_errors, tally
 from jaxfd.evaluate.intervals import Interval, check_share, clustered_proportion, clustered_ratio
-from jaxfd.events.automaton import as_names
 from jaxfd.events.filtering import belief as phi
 from jaxfd.events.filtering.diagnoser import WindowDiagnoser
 from jaxfd.events.simulation import EventRuns
 from jaxfd.learn.annealing import anneal, check_costs, split_runs, waypoints
-from jaxfd.learn.smooth import log_odds, soft_step
+from jaxfd.learn.soft_errors import log_odds, soft_step
 
 HISTORIES = 8
 """The times of the last reset that a soft diagnoser keeps apart."""

@@ -19,7 +19,7 @@ from jaxfd.evaluate.intervals import Interval, as_count, sample_mean
 from jaxfd.evaluate.montecarlo import check_detects
 from jaxfd.evaluate.rates import error_rates, labelled_runs
 from jaxfd.learn.annealing import anneal, split_runs, waypoints
-from jaxfd.learn.smooth import Objective, fault_onset, highest, log_odds
+from jaxfd.learn.soft_errors import Objective, fault_onset, highest, log_odds
 
 _MOST_ODDS = 15.0
 """Beyond these log-odds a float32 threshold rounds to 1."""
@@ -101,7 +101,7 @@ def tune_threshold(
     )
 
     def loss(odds: Any, runs: tuple[Any, Any], temperature: jax.Array, _: Any) -> jax.Array:
-        return _smooth_cost(objective, odds, *runs, temperature)
+        return _soft_cost(objective, odds, *runs, temperature)
 
     def hard(knots: Any) -> tuple[Any, float]:
         odds = jax.device_get(_schedules(knots, steps))
@@ -196,7 +196,7 @@ def tune_design(
 
         def errors(near: dict) -> jax.Array:
             p_fault, fault, _ = judge(near, key)
-            return _smooth_cost(objective, odds, p_fault, fault, temperature)
+            return _soft_cost(objective, odds, p_fault, fault, temperature)
 
         return _by_differences(errors, free) + price(design(free))
 
@@ -285,12 +285,10 @@ def _schedules(knots: Any, steps: int) -> Any:
     return jax.tree.map(schedule, knots)
 
 
-def _smooth_cost(
-    objective: Objective, knots: Any, p_fault: Any, fault: Any, temperature: Any
-) -> Any:
+def _soft_cost(objective: Objective, knots: Any, p_fault: Any, fault: Any, temperature: Any) -> Any:
     odds = _schedules(knots, jax.tree.leaves(p_fault)[0].shape[-1])
     if objective.false_alarm_limit is not None:
-        lift = _smooth_lift(_peaks(odds, p_fault, fault), objective.false_alarm_limit, temperature)
+        lift = _soft_lift(_peaks(odds, p_fault, fault), objective.false_alarm_limit, temperature)
         odds = jax.tree.map(lambda level: level + lift, odds)
     return objective.costs(p_fault, fault, jax.tree.map(jax.nn.sigmoid, odds), temperature).mean()
 
@@ -305,7 +303,7 @@ def _peaks(odds: Any, p_fault: Any, fault: Any) -> jax.Array:
     return jnp.stack(jax.tree.leaves(jax.tree.map(peak, odds, p_fault, fault)))
 
 
-def _smooth_lift(peaks: jax.Array, limit: float, temperature: jax.Array) -> jax.Array:
+def _soft_lift(peaks: jax.Array, limit: float, temperature: jax.Array) -> jax.Array:
     """The least rise of all log-odds that keeps the smooth false alarm rate within the limit."""
     fixed = jax.lax.stop_gradient(peaks)
 

@@ -12,7 +12,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxfd.core.arrays import default_float, digest
-from jaxfd.core.random import key_data
+from jaxfd.core.keys import key_data
+from jaxfd.core.names import as_names
 from jaxfd.evaluate.counting import (
     TOLERANCES,
     Windows,
@@ -21,7 +22,7 @@ from jaxfd.evaluate.counting import (
     errors_score,
     normalised_error,
 )
-from jaxfd.events.automaton import Automaton, as_names
+from jaxfd.events.automaton import Automaton
 from jaxfd.events.sensor import Sensor
 from jaxfd.select.modules import fates, installed, split
 from jaxfd.select.problem import InfeasibleError

@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike
 
 from jaxfd.continuous.grid.filter import GridFilter
 from jaxfd.continuous.hybrid import HybridSystem
+from jaxfd.continuous.monitored import Requirement
 from jaxfd.continuous.noise import Noise
 from jaxfd.continuous.particles.filter import ParticleFilter
 from jaxfd.continuous.readings import parts
-from jaxfd.continuous.refinement import Requirement
 from jaxfd.continuous.simulation import Controller, Runs, simulate
 from jaxfd.continuous.system import Observation, Plant
 from jaxfd.core.arrays import digest
-from jaxfd.core.random import key_data
+from jaxfd.core.keys import key_data
 from jaxfd.core.status import StepError
 from jaxfd.evaluate.rates import check_sweep, error_rates
 from jaxfd.select.study import (

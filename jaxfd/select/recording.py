@@ -18,7 +18,7 @@ from jaxfd.select.modules import Reading, installed, joint_symbol, sharing
 from jaxfd.select.study import BATCHES
 
 
-class Log(NamedTuple):
+class Reports(NamedTuple):
     """What one platform reports.
 
     Attributes:
@@ -62,7 +62,7 @@ class Recording:
         self.happened = [np.flatnonzero(event == each) for each in self.special]
         self.readings, self.reading = _read(random, plant, sensors, event)
 
-    def log(self, platform: Sequence[str], share: float = 1) -> Log:
+    def log(self, platform: Sequence[str], share: float = 1) -> Reports:
         """The symbols that a platform reports over the first part of the history."""
         sensors = [self.sensors[name] for name in platform]
         placed = Platform(self.plant, installed(sensors))
@@ -76,9 +76,9 @@ class Recording:
                 origins[symbol] = origin
         reading = self.reading[: int(share * len(self.reading))]
         times = np.flatnonzero((symbol_of >= 0).take(reading))
-        return Log(placed, symbol_of.take(reading.take(times)), times, origins, len(reading))
+        return Reports(placed, symbol_of.take(reading.take(times)), times, origins, len(reading))
 
-    def tally(self, log: Log, counted: np.ndarray, special: int) -> Windows:
+    def tally(self, log: Reports, counted: np.ndarray, special: int) -> Windows:
         """The windows by stretch of the history, as (stretches, tolerances).
 
         Bit j of `counted` says whether the count rose at a symbol, under tolerance j. A window
@@ -100,7 +100,7 @@ class Recording:
         return Windows(*np.diff(totals).swapaxes(1, 2))
 
 
-def counts_before(log: Log, counted: np.ndarray, times: np.ndarray) -> np.ndarray:
+def counts_before(log: Reports, counted: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The count just before each of some events, as (tolerances, times)."""
     rises = np.flatnonzero(counted != 0)
     counts = np.zeros((len(TOLERANCES), len(rises) + 1), np.int32)

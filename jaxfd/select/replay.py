@@ -23,14 +23,13 @@ import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
 
-from jaxfd.core.arrays import default_float, matmul
+from jaxfd.core.arrays import default_float, matmul, round_up
 from jaxfd.core.devices import chunk_size, map_chunks
 from jaxfd.evaluate.counting import TOLERANCES
 from jaxfd.events.filtering.belief import exponent_of, power_of_two, strict
 from jaxfd.events.filtering.diagnoser import WindowDiagnoser
-from jaxfd.events.filtering.model import round_up
 from jaxfd.select.blocks import Halves
-from jaxfd.select.recording import Log, Recording
+from jaxfd.select.recording import Recording, Reports
 
 MAX_TABLE = 2**24
 """A module whose tables would have more entries is run by a `WindowDiagnoser`, which is sparse."""
@@ -157,7 +156,7 @@ class Replay:
 
     def counts(
         self, platforms: Sequence[Sequence[str]], shares: ArrayLike = 1
-    ) -> Iterator[tuple[Log, np.ndarray]]:
+    ) -> Iterator[tuple[Reports, np.ndarray]]:
         """Each platform's log over its share of the history, and where its counts rise.
 
         The latter are bits, one for each tolerance, as (special events, symbols).
@@ -179,14 +178,14 @@ class Replay:
     def _lane_bytes(self) -> int:
         return math.prod(self.shape) * default_float().itemsize + 6 * len(self.recording.reading)
 
-    def _run(self, logs: Iterator[Log]) -> Iterator[tuple[Log, np.ndarray]]:
+    def _run(self, logs: Iterator[Reports]) -> Iterator[tuple[Reports, np.ndarray]]:
         """While the devices run one batch, the host prepares the next."""
         special = len(self.recording.special)
         tolerances = strict(np.array(TOLERANCES, default_float()))
         lanes = min(_BATCH_LANES, _BATCH_BYTES // self._lane_bytes)
         size = max(max(lanes, self.lanes * jax.device_count()) // special, 1)
 
-        def prepare() -> tuple[list[Log], Lane]:
+        def prepare() -> tuple[list[Reports], Lane]:
             batch = list(islice(logs, size))
             return batch, self._lanes(batch, tolerances.dtype)
 
@@ -204,7 +203,7 @@ class Replay:
                     yield log, bits[:, : len(log.symbols)]
                 batch, prepared = coming.result()
 
-    def _lanes(self, logs: list[Log], dtype: np.dtype) -> Lane:
+    def _lanes(self, logs: list[Reports], dtype: np.dtype) -> Lane:
         axes = len(logs), len(self.recording.special)
         rows = np.zeros((*axes, len(self.recording.reading)), np.min_scalar_type(self.shape[0]))
         batch = Lane(np.zeros((*axes, *self.shape), dtype), rows, np.zeros(axes, np.uint32))
@@ -212,7 +211,7 @@ class Replay:
             self._fill(log, Lane(*lanes))
         return Lane(*(each.reshape(-1, *each.shape[2:]) for each in batch))
 
-    def _fill(self, log: Log, lanes: Lane) -> None:
+    def _fill(self, log: Reports, lanes: Lane) -> None:
         """Write one platform's lanes. Row 0, for the padding, leaves the belief as it is."""
         slots = self.supports.shape[1]
         lanes.table[:, 0, :, :, :slots], lanes.table[:, 0, :, :, slots] = np.eye(slots), 1
@@ -234,7 +233,7 @@ class Replay:
         rows[1:] += after.take(log.symbols[:-1])
         lanes.rows[:, : len(rows)], lanes.length[:] = rows, len(rows)
 
-    def _diagnose(self, log: Log) -> tuple[Log, np.ndarray]:
+    def _diagnose(self, log: Reports) -> tuple[Reports, np.ndarray]:
         plant, special = self.recording.plant, self.recording.special
         if not len(log.symbols):
             return log, np.zeros((len(special), 0), np.uint16)

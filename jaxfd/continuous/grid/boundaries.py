@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.grid.switches import CURVED, INPUT, TRACED, arbitrary, crossings
+from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.noise import humps
 from jaxfd.continuous.readings import parts
-from jaxfd.continuous.refinement import Refinement
 from jaxfd.core.arrays import default_float
 
 MAX_BREAKS = 1024
@@ -39,10 +39,10 @@ class Boundaries:
         creased: whether the dynamics or the sensors bend across the axes.
     """
 
-    def __init__(self, refinement: Refinement, bounds: np.ndarray) -> None:
-        self._plant, self._bounds = refinement.plant, bounds
-        self._input = refinement.plant.input_template
-        self._programs = [refinement.noise_program, refinement.gate_program]
+    def __init__(self, monitored: MonitoredPlant, bounds: np.ndarray) -> None:
+        self._plant, self._bounds = monitored.plant, bounds
+        self._input = monitored.plant.input_template
+        self._programs = [monitored.noise_program, monitored.gate_program]
         switches = [switch for program in self._programs for switch in program.switches]
         in_gates = np.arange(len(switches)) >= len(self._programs[0].switches)
         moves, traced, curved, jumps, soft = (

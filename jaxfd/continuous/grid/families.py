@@ -46,7 +46,7 @@ class Families:
         if not self.point_start and shapes.has_atom(plant.initial):
             raise ValueError("`initial` must be one point or have a density: use a ParticleFilter")
         self.rough |= self.rough_sensor
-        self.rough |= not (self.point_start or shapes.is_smooth_inside(plant.initial))
+        self.rough |= not (self.point_start or shapes.is_regular_inside(plant.initial))
 
     def _program(self, model: Any, parameter: str) -> Program:
         return Program(lambda x, u: getattr(shapes.bare(model(x, u)), parameter), *self._example)
@@ -63,7 +63,7 @@ class Families:
                 "a transition has no density, since the state moves without noise or in whole "
                 "steps: use a ParticleFilter"
             )
-        self.rough |= not shapes.is_smooth(noise)
+        self.rough |= not shapes.is_regular(noise)
         if isinstance(plain, dist.MultivariateNormal):
             factor = self._program(transition, "scale_tril")
             if not (factor.tags or np.tril(factor.untraced_results(*self._example)[0], -1).any()):
@@ -73,7 +73,7 @@ class Families:
 
     def _sensor(self, observation: Any, sensors: shapes.Sensors) -> None:
         self._note_linearity(observation, sensors)
-        self.rough_sensor |= not all(map(shapes.is_smooth_in_parameters, parts(sensors)))
+        self.rough_sensor |= not all(map(shapes.is_regular_in_parameters, parts(sensors)))
 
     def _note_linearity(self, model: Any, noise: Any) -> None:
         self.linear_gaussian = (

@@ -8,19 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.grid.arcs import Arcs
-from jaxfd.continuous.grid.bands import bands
+from jaxfd.continuous.grid.engine import SUBSAMPLES, Belief, GridStep
 from jaxfd.continuous.grid.likelihood import log_likelihood
+from jaxfd.continuous.grid.monitor_moves import MonitorMoves
 from jaxfd.continuous.grid.planning import Layout
-from jaxfd.continuous.grid.step import SUBSAMPLES, Belief, GridStep
+from jaxfd.continuous.grid.storage import bands
 from jaxfd.continuous.grid.tables import Table, Tables
-from jaxfd.continuous.logs import Log, library, no_inputs
-from jaxfd.continuous.refinement import Requirement
+from jaxfd.continuous.logs import Batch, library, no_inputs
+from jaxfd.continuous.monitored import Requirement
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import default_float, is_traced
 from jaxfd.core.status import OnError
-from jaxfd.detect.cues import Cue, cues
 from jaxfd.detect.driver import Filter
+from jaxfd.detect.inputs import StepInputs, cues
 from jaxfd.detect.results import Update
 
 MAX_BYTES = 2**31
@@ -71,20 +71,20 @@ class GridFilter(Filter):
         max_bytes: float = MAX_BYTES,
     ) -> None:
         super().__init__(system, requirement, on_error)
-        self._layout = layout = Layout(self._refinement, bounds, points, inputs)
+        self._layout = layout = Layout(self._monitored, bounds, points, inputs)
         self._check_memory(2 * self._bytes_per_run(True) + self._tables.bytes, max_bytes)
         layout.fit_windows()
         if layout.tiling is not None:
             tile, window = layout.tiling
             reached = math.prod(
-                window if layout.families.joint else (self._refinement.rows + 1, *window[1:])
+                window if layout.families.joint else (self._monitored.rows + 1, *window[1:])
             )
             self._check_memory(3 * default_float().itemsize * math.prod(tile) * reached, max_bytes)
 
     def _check_memory(self, needed: float, max_bytes: float) -> None:
         if needed > max_bytes:
             raise ValueError(
-                f"a grid of {' × '.join(map(str, self.points))} nodes for {self._refinement.rows} "
+                f"a grid of {' × '.join(map(str, self.points))} nodes for {self._monitored.rows} "
                 f"locations needs {needed / 2**30:.3g} GiB, and the limit is "
                 f"{max_bytes / 2**30:.3g} GiB: use a ParticleFilter, narrow `bounds`, or raise "
                 "`max_bytes`"
@@ -101,8 +101,8 @@ class GridFilter(Filter):
         return self._layout.bounds
 
     @cached_property
-    def _arcs(self) -> Arcs:
-        return Arcs(self._refinement, bands(self._refinement, self._layout))
+    def _arcs(self) -> MonitorMoves:
+        return MonitorMoves(self._monitored, bands(self._monitored, self._layout))
 
     @cached_property
     def _tables(self) -> Tables:
@@ -114,7 +114,7 @@ class GridFilter(Filter):
 
     def _bytes_per_run(self, shared_inputs: bool) -> float:
         layout, arcs = self._layout, self._arcs
-        rows = len(arcs.flows) * (self._refinement.rows + 1)
+        rows = len(arcs.flows) * (self._monitored.rows + 1)
         lines = 2 * rows + arcs.count / 8 + SUBSAMPLES * layout.families.rough_sensor
         own = lines * layout.size * default_float().itemsize
         return own + (0 if shared_inputs else self._tables.bytes)
@@ -125,7 +125,7 @@ class GridFilter(Filter):
         shapes = [(len(band.rows), band.nodes.stop - band.nodes.start) for band in bands]
         parts = [np.zeros(shape, dtype) for shape in shapes]
         for band, part in zip(bands, parts, strict=True):
-            part[0, 0] = band.rows.start in self._refinement.initial_rows
+            part[0, 0] = band.rows.start in self._monitored.initial_rows
         parts += [np.zeros((1, self._layout.size), dtype)] * (not self._layout.forgets)
         # The first flows are those of staying in each mode.
         chances = self.system.mode_probabilities
@@ -138,16 +138,16 @@ class GridFilter(Filter):
             ]
             for chance in chances
         ]
-        unjudged = np.zeros((len(runs), len(self._refinement.blocks)), dtype)
+        unjudged = np.zeros((len(runs), len(self._monitored.blocks)), dtype)
         return Belief(mass, unjudged, unjudged[:, 0])  # type: ignore[arg-type]
 
-    def _table(self, cue: Cue) -> Table:
+    def _table(self, cue: StepInputs) -> Table:
         return self._tables.build(cue)
 
-    def _kept_table(self, cue: Cue) -> Table | None:
+    def _kept_table(self, cue: StepInputs) -> Table | None:
         return self._tables.kept(cue) if self._tables.reusable else None
 
-    def _tabulate(self, cue: Cue) -> tuple[Table, np.ndarray] | None:
+    def _tabulate(self, cue: StepInputs) -> tuple[Table, np.ndarray] | None:
         return self._tables.for_log(cue)
 
     def _map_runs(self, function: Any, *batched: Any) -> Any:
@@ -158,7 +158,7 @@ class GridFilter(Filter):
     def _update(
         self, table: Table, belief: Belief, readings: jax.Array, differentiable: bool
     ) -> Update:
-        step = GridStep(self._refinement, self._layout, self._arcs, differentiable)
+        step = GridStep(self._monitored, self._layout, self._arcs, differentiable)
         return step(table, belief, readings)
 
     def _abandon(self, belief: Belief, failed: jax.Array) -> Belief:
@@ -167,7 +167,7 @@ class GridFilter(Filter):
         mass = jax.tree.map(lambda part: jnp.where(failed[:, None, None], 0.0, part), belief.mass)
         return belief._replace(mass=mass)  # empty tiles are passed over
 
-    def _likelihood(self, log: Log) -> tuple[jax.Array, jax.Array] | None:
+    def _likelihood(self, log: Batch) -> tuple[jax.Array, jax.Array] | None:
         plant = self.system
         plain = not (self._layout.families.leaps or plant.after_fault or self._layout.tiling)
         few = 0 < math.prod(log.readings.shape[:2]) * self._layout.size <= MAX_UNROLLED_MASSES
@@ -176,12 +176,12 @@ class GridFilter(Filter):
         if not all(len(u) == 1 and np.isfinite(u).all() for u in jax.tree.leaves(log.inputs)):
             return None
         found = self._tabulate(cues(log.inputs, no_inputs(plant, (1,)), np.zeros(1, np.int32)))
-        step = GridStep(self._refinement, self._layout, self._arcs, True)
+        step = GridStep(self._monitored, self._layout, self._arcs, True)
         return found and log_likelihood(step, found[0], jnp.asarray(found[1][0]), log)
 
     def _restart(self, belief: Belief, which: jax.Array) -> Belief:
         mass = [list(parts) for parts in belief.mass]
-        for block, restarted in zip(self._refinement.blocks, which.T, strict=True):
+        for block, restarted in zip(self._monitored.blocks, which.T, strict=True):
             own = [(i, b) for i, b in enumerate(self._arcs.bands) if b.rows.start in block.rows]
             for parts in mass:
                 total = jnp.zeros((len(which), self._layout.size))

@@ -81,7 +81,7 @@ def _factor(noise: Noise, axis: int, line: Window, cells: bool) -> jax.Array:
     if isinstance(shapes.bare(noise), dist.Delta):
         hits = jnp.where(line.weights == 0, density(line.places), 0.0)
         mass = hits / jnp.maximum(hits.sum(), 1)
-    elif cells and not shapes.is_smooth(noise):
+    elif cells and not shapes.is_regular(noise):
         try:
             mass = _cell_masses(partial(each, shapes.cdf), line, mass)
             if shapes.is_one_sided(noise):

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 
 from jaxfd.continuous.grid.checks import doubt, first_of, judge
-from jaxfd.continuous.grid.step import GridStep, product
+from jaxfd.continuous.grid.engine import GridStep, product
 from jaxfd.continuous.grid.tables import Table
-from jaxfd.continuous.logs import Log
+from jaxfd.continuous.logs import Batch
 from jaxfd.core.arrays import full_precision
 from jaxfd.core.status import Status
 
 
 @full_precision
 def log_likelihood(
-    step: GridStep, tables: Table, index: jax.Array, log: Log
+    step: GridStep, tables: Table, index: jax.Array, log: Batch
 ) -> tuple[jax.Array, jax.Array]:
     """Each run's log-likelihood and statuses, for one mode, normal process noise and whole kernels.
 

@@ -18,7 +18,7 @@ from jaxfd.continuous.grid.nodes import Axis, Nodes, mesh
 from jaxfd.continuous.grid.sharpness import bulk, sharpness, value_sharpness
 from jaxfd.continuous.grid.switches import TRACED
 from jaxfd.continuous.logs import as_inputs
-from jaxfd.continuous.refinement import Refinement
+from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.system import Transition
 from jaxfd.core.arrays import default_float, is_traced
 
@@ -51,13 +51,13 @@ class Layout:
         tiling: how the kernel is cut up, or None if it is formed whole.
     """
 
-    def __init__(self, refinement: Refinement, bounds: Any, points: Any, inputs: Any) -> None:
-        self.plant = plant = refinement.plant
+    def __init__(self, monitored: MonitoredPlant, bounds: Any, points: Any, inputs: Any) -> None:
+        self.plant = plant = monitored.plant
         self.bounds = _read_bounds(bounds, plant.dimensions)
         self.families = Families(plant)
-        self.boundaries = Boundaries(refinement, self.bounds)
+        self.boundaries = Boundaries(monitored, self.bounds)
         self.cells, self.forgets = self.families.rough, False
-        self._traced = TRACED in refinement.noise_program.tags | refinement.guard_program.tags
+        self._traced = TRACED in monitored.noise_program.tags | monitored.guard_program.tags
         self._inputs = _probe_inputs(
             plant, None if points is not None and is_traced(inputs) else inputs
         )
@@ -192,7 +192,7 @@ class Layout:
             return [panels.Start(math.nan, math.nan, across)] * dimensions
         with jax.core.eval_context():
             found = jax.jit(lambda: (*self._start(), value_sharpness(initial, OFFSETS)))()
-        margin = 1.25 if self.cells or shapes.is_smooth(initial) else 3.0
+        margin = 1.25 if self.cells or shapes.is_regular(initial) else 3.0
         return [
             panels.Start(low, high, (high - low) * np.sqrt(sharp) * margin)
             for low, high, sharp in np.array(found, float).T

@@ -46,7 +46,7 @@ def _most(measure: Callable[[jax.Array], jax.Array], noise: Noise, offsets: Sequ
 
 def value_sharpness(noise: Noise, offsets: Sequence[float]) -> jax.Array:
     """The sharpness of a density in its own value."""
-    if shapes.is_smooth(noise):
+    if shapes.is_regular(noise):
         return _most(lambda y: _curvature(lambda v: log_density(noise, v).sum(), y), noise, offsets)
     width = jnp.ravel(humps(noise)[1].min(0))
     return jnp.where(width > 0, width**-2.0, 0.0)
@@ -55,7 +55,7 @@ def value_sharpness(noise: Noise, offsets: Sequence[float]) -> jax.Array:
 def _state_sharpness(model: Callable, x: jax.Array, offsets: Sequence[float]) -> jax.Array:
     """The sharpness of a density in the state that it depends on."""
     noise = model(x)
-    if shapes.is_smooth_in_parameters(noise):
+    if shapes.is_regular_in_parameters(noise):
         return _most(
             lambda y: _curvature(lambda x: log_density(model(x), y).sum(), x), noise, offsets
         )

@@ -46,7 +46,7 @@ _RULES: dict[str, tuple[bool, Callable[..., tuple[jax.Array, jax.Array]]]] = {
 }
 _SEARCHES = {"scan", "while", "argmax", "argmin", "searchsorted"}
 _CALLS = {"jit", "cond", "checkpoint", "remat2", "closed_call", "custom_jvp_call"}
-_SMOOTH_CALLS = {"logaddexp", "softplus", "log_sigmoid", "sinc", "log_ndtr", "ndtr"}
+_REGULAR_CALLS = {"logaddexp", "softplus", "log_sigmoid", "sinc", "log_ndtr", "ndtr"}
 _LINEAR = {"add", "sub", "neg", "convert_element_type", "broadcast_in_dim", "reshape"}
 _LINEAR |= {"slice", "squeeze", "dynamic_slice", "concatenate", "stack", "unstack", "split"}
 
@@ -190,7 +190,7 @@ def _walk(jaxpr: Any, values: list, given: list[Tags]) -> Iterator[tuple[Switch,
         name = eqn.primitive.name
         operands = [jnp.asarray(value[id(var)]) for var in eqn.invars]
         own = [_get(tags, var) for var in eqn.invars]
-        if eqn.params.get("name") in _SMOOTH_CALLS:
+        if eqn.params.get("name") in _REGULAR_CALLS:
             continue
         if name == "custom_vjp_call":
             raise ValueError(

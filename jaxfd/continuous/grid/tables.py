@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.grid import kernels
-from jaxfd.continuous.grid.arcs import Arcs
+from jaxfd.continuous.grid.cut_panels import node_shares
+from jaxfd.continuous.grid.monitor_moves import MonitorMoves
 from jaxfd.continuous.grid.nodes import Nodes, mesh, outer_nodes
 from jaxfd.continuous.grid.planning import Layout
 from jaxfd.continuous.grid.sharpness import sharpness
-from jaxfd.continuous.grid.slicing import sliced
 from jaxfd.core.arrays import default_float, full_precision, transforming
-from jaxfd.detect.cues import MAX_DISTINCT, Cue, distinct
+from jaxfd.detect.inputs import MAX_DISTINCT, StepInputs, distinct
 
 MAX_KEPT_BYTES = 2**27
 """The memory for tables that are kept for reuse."""
@@ -45,7 +45,7 @@ class Table(NamedTuple):
         states: the nodes of each axis.
         cells: the size of each node's cell along each axis, for a rough sensor.
         dynamics: the kernel of each transition, or else `Dynamics`.
-        shares: as `Arcs.shares` gives them.
+        shares: as `MonitorMoves.shares` gives them.
         guards: each branch's probability at each node.
         marks: for each mode and node: 1, whether it is beyond the bounds, whether its panel is too
             wide with a reading and without one, and whether the model is not valid there.
@@ -63,7 +63,7 @@ class Table(NamedTuple):
 class Tables:
     """The tables of one grid."""
 
-    def __init__(self, layout: Layout, arcs: Arcs) -> None:
+    def __init__(self, layout: Layout, arcs: MonitorMoves) -> None:
         self._layout, self._arcs, plant = layout, arcs, layout.plant
         kernel_rows = len(plant.transitions) * layout.size * (layout.tiling is None)
         lines = arcs.count + (arcs.width + 5) * len(plant.branches) + kernel_rows
@@ -74,7 +74,7 @@ class Tables:
         self._kept = lru_cache(self._room)(self._from_bytes)
 
     @full_precision
-    def build(self, cue: Cue) -> Table:
+    def build(self, cue: StepInputs) -> Table:
         """The table of one step."""
         layout, arcs, plant = self._layout, self._arcs, self._layout.plant
         # An input that is not a number fails its step, and must not reach a gradient.
@@ -139,11 +139,11 @@ class Tables:
         undefined = gates[:, -1] > 0
         if layout.boundaries.slanted:
             edges, orders = [n.edges for n in target], [axis.rule.order for axis in layout.axes]
-            inner = sliced(gates_at, lambda x: layout.boundaries.margins(x, u), edges, orders)
+            inner = node_shares(gates_at, lambda x: layout.boundaries.margins(x, u), edges, orders)
             gates = gates.reshape(*layout.shape, -1).at[(slice(1, -1),) * len(edges)].set(inner)
         return gates.reshape(layout.size, -1).T, undefined
 
-    def kept(self, cue: Cue) -> Table:
+    def kept(self, cue: StepInputs) -> Table:
         """The table of a cue that is not traced, from the cache if it is there."""
         leaves = map(np.asarray, jax.tree.leaves(cue))
         return self._kept(tuple((leaf.tobytes(), leaf.dtype, leaf.shape) for leaf in leaves))
@@ -152,10 +152,10 @@ class Tables:
         template = self._layout.plant.input_template
         arrays = [np.frombuffer(data, dtype).reshape(shape) for data, dtype, shape in leaves]
         return self._compiled(
-            jax.tree.unflatten(jax.tree.structure(Cue(template, template, 0)), arrays)
+            jax.tree.unflatten(jax.tree.structure(StepInputs(template, template, 0)), arrays)
         )
 
-    def for_log(self, cue: Cue) -> tuple[Table, np.ndarray] | None:
+    def for_log(self, cue: StepInputs) -> tuple[Table, np.ndarray] | None:
         """The tables of a log's distinct cues and each step's index among them, if they are few."""
         found = distinct(cue) if self.reusable else None
         if found is None or len(found[0].phase) > self._room:

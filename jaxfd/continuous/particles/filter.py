@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.grid.checks import first_of
+from jaxfd.continuous.monitored import Requirement
 from jaxfd.continuous.particles.locations import Locations
-from jaxfd.continuous.particles.redrawing import redraw, select
+from jaxfd.continuous.particles.proposal import propose, select
 from jaxfd.continuous.particles.resampling import effective_size, resample, totals
 from jaxfd.continuous.readings import reading_log_density
-from jaxfd.continuous.refinement import Requirement
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import default_float, is_traced
-from jaxfd.core.random import key_data, run_keys
+from jaxfd.core.keys import key_data, run_keys
 from jaxfd.core.status import OnError, Status
-from jaxfd.detect.cues import Cue
 from jaxfd.detect.driver import Filter
+from jaxfd.detect.inputs import StepInputs
 from jaxfd.detect.results import Update
 
 MIN_EFFECTIVE = 100
@@ -90,15 +90,15 @@ class ParticleFilter(Filter):
 
     @cached_property
     def _locations(self) -> Locations:
-        return Locations(self._refinement)
+        return Locations(self._monitored)
 
     def _settings(self) -> Any:
         return "particles", self.particles, np.asarray(self._key).tolist()
 
     def _bytes_per_run(self, shared_inputs: bool) -> float:
-        branches, refinement = len(self.system.branches), self._refinement
-        numbers = 3 * self.system.dimensions + 6 * branches * len(refinement.blocks)
-        numbers += (2 + branches) * refinement.rows * self._locations.useful
+        branches, monitored = len(self.system.branches), self._monitored
+        numbers = 3 * self.system.dimensions + 6 * branches * len(monitored.blocks)
+        numbers += (2 + branches) * monitored.rows * self._locations.useful
         return self.particles * numbers * default_float().itemsize
 
     def _start(self, runs: np.ndarray) -> Swarm:
@@ -112,7 +112,7 @@ class ParticleFilter(Filter):
             np.zeros((count, *self.system.state_shape), default_float()),
             log_weights.astype(default_float()),
             modes,
-            np.tile(self._refinement.initial_rows, (count, 1)),
+            np.tile(self._monitored.initial_rows, (count, 1)),
             np.arange(count, dtype=np.int32),
             np.tile(self._locations.initial(), (count, 1)) if self._locations.useful else None,
         )
@@ -125,7 +125,7 @@ class ParticleFilter(Filter):
         return Swarm(*many, run_keys(self._key, runs))  # type: ignore[call-arg]
 
     def _update(
-        self, table: Cue, belief: Swarm, readings: jax.Array, differentiable: bool
+        self, table: StepInputs, belief: Swarm, readings: jax.Array, differentiable: bool
     ) -> Update:
         update = partial(self._update_one, table, differentiable)
         return jax.vmap(update)(belief, readings)
@@ -135,10 +135,10 @@ class ParticleFilter(Filter):
             return jax.vmap(function)(*batched)
         return jax.lax.map(lambda run: function(*run), batched)  # none waits for another's draws
 
-    def _predict(self, keys: jax.Array, cue: Cue, swarm: Swarm) -> jax.Array:
+    def _predict(self, keys: jax.Array, cue: StepInputs, swarm: Swarm) -> jax.Array:
         """Each particle's next state, from the data of its own key."""
         keys = jax.random.wrap_key_data(keys)
-        move = jax.vmap(self._refinement.sample_next, (0, 0, None, 0, 0))
+        move = jax.vmap(self._monitored.sample_next, (0, 0, None, 0, 0))
         return jax.lax.cond(
             cue.phase == 0,
             lambda: jax.vmap(self.system.initial.sample)(keys).astype(default_float()),
@@ -164,30 +164,32 @@ class ParticleFilter(Filter):
 
     def _move(self, x: jax.Array, rows: jax.Array, u: Any) -> Any:
         """For each branch, the monitors' next rows and whether their signals are defined."""
-        moves = [self._refinement.move(rows, x, u, b.target) for b in self.system.branches]
+        moves = [self._monitored.move(rows, x, u, b.target) for b in self.system.branches]
         signals = self.system.signals_at(x, u)
-        margins = [b.monitor.margins(signals) for b in self._refinement.blocks if b.monitor]
+        margins = [b.monitor.margins(signals) for b in self._monitored.blocks if b.monitor]
         return *(jnp.stack(part) for part in zip(*moves, strict=True)), _hard(margins)
 
-    def _explain_all(self, states: jax.Array, swarm: Swarm, cue: Cue, y: jax.Array) -> Any:
+    def _explain_all(self, states: jax.Array, swarm: Swarm, cue: StepInputs, y: jax.Array) -> Any:
         # Branch by branch: in the other order, systematic resampling would beat with the pattern.
         explain = jax.vmap(self._explain, (0, 0, None, None), (1, 1, 0))
         return explain(states, swarm.branches, cue.input, y)
 
-    def _draw(self, cue: Cue, swarm: Swarm, y: jax.Array, key: jax.Array) -> Any:
-        """One round of `redraw`. The keys are kept, so that a derivative can repeat the draws."""
+    def _draw(self, cue: StepInputs, swarm: Swarm, y: jax.Array, key: jax.Array) -> Any:
+        """One round of `propose`. The keys are kept, so that a derivative can repeat the draws."""
         keys = jax.random.key_data(jax.random.split(key, self.particles))
         states = self._predict(keys, cue, swarm)
         guards, logs, valid = self._explain_all(states, swarm, cue, y)
         logs = logs[0] + guards[0] if len(logs) == 1 else jax.nn.logsumexp(guards + logs, 0)
         return (keys, states), logs, (valid | ~jnp.isfinite(swarm.log_weights)).all()
 
-    def _update_one(self, cue: Cue, differentiable: bool, swarm: Swarm, y: jax.Array) -> Update:
+    def _update_one(
+        self, cue: StepInputs, differentiable: bool, swarm: Swarm, y: jax.Array
+    ) -> Update:
         count = self.particles
         key, moving, drawing, pairing = jax.random.split(jax.random.wrap_key_data(swarm.key), 4)
         least, wanted = min(MIN_EFFECTIVE, count**0.5, count / 20), min(WANTED_EFFECTIVE, count / 3)
         fixed = jax.lax.stop_gradient(swarm.log_weights)
-        draws = redraw(moving, partial(self._draw, cue, swarm, y), fixed, least, wanted)
+        draws = propose(moving, partial(self._draw, cue, swarm, y), fixed, least, wanted)
         possible, missing = draws.effective > 0, jnp.isnan(y).all()
         weights = jax.nn.softmax(fixed + draws.log_sum)
         effective, renew = effective_size(weights, draws.kept[1], swarm.families)
@@ -244,21 +246,21 @@ class ParticleFilter(Filter):
 
     def _summarise(self, weights: jax.Array, states: jax.Array, rows: jax.Array) -> Any:
         """Each candidate's strata, the mass of each mode and row, and the fields of a trace."""
-        plant, refinement = self.system, self._refinement
+        plant, monitored = self.system, self._monitored
         modes = jnp.repeat(jnp.array([b.target for b in plant.branches], jnp.int32), len(states))
-        strata = modes[:, None] * refinement.rows + rows
-        size = len(plant.mode_probabilities) * refinement.rows
+        strata = modes[:, None] * monitored.rows + rows
+        size = len(plant.mode_probabilities) * monitored.rows
         masses = totals(jnp.repeat(weights, rows.shape[1]), strata.ravel(), size)
-        masses = masses.reshape(-1, refinement.rows)
+        masses = masses.reshape(-1, monitored.rows)
         own = weights.reshape(-1, len(states)).sum(0).reshape(-1, *[1] * len(plant.state_shape))
         mean = (own * states).sum(0)
         summaries = {"mean": mean, "std": jnp.sqrt((own * (states - mean) ** 2).sum(0))}
         if plant.mode_names:
-            summaries["p_mode"] = masses[:, : refinement.blocks[0].rows.stop].sum(1)
+            summaries["p_mode"] = masses[:, : monitored.blocks[0].rows.stop].sum(1)
         return strata, masses, summaries
 
     def _restart(self, belief: Swarm, which: jax.Array) -> Swarm:
-        rows = jnp.where(which[:, None], self._refinement.initial_rows, belief.rows)
+        rows = jnp.where(which[:, None], self._monitored.initial_rows, belief.rows)
         chances = self._locations.restart(belief.chances, which) if self._locations.useful else None
         return belief._replace(rows=rows, chances=chances)
 

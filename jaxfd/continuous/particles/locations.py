@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous import noise as shapes
-from jaxfd.continuous.refinement import Refinement
+from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.core.arrays import default_float
 
 MAX_ROWS = 1024
@@ -28,28 +28,28 @@ class Locations:
             monitor that does not change the dynamics.
     """
 
-    def __init__(self, refinement: Refinement) -> None:
-        self._refinement, plant = refinement, refinement.plant
+    def __init__(self, monitored: MonitoredPlant) -> None:
+        self._monitored, plant = monitored, monitored.plant
         self._has_density: dict[Any, bool] = {}
         self.useful = False
-        monitored = any(block.monitor is not None for block in refinement.blocks)
-        if monitored and refinement.rows <= MAX_ROWS and plant.after_fault is None:
+        monitored = any(block.monitor is not None for block in monitored.blocks)
+        if monitored and monitored.rows <= MAX_ROWS and plant.after_fault is None:
             x = np.zeros(plant.state_shape, default_float())
             jax.eval_shape(self._find_densities, x, plant.input_template)
             self.useful = any(self._has_density.values())
 
     def _find_densities(self, x: jax.Array, u: Any) -> None:
-        for transition in self._refinement.plant.transitions:
+        for transition in self._monitored.plant.transitions:
             self._has_density[transition] = shapes.has_known_density(transition(x, u), x)
 
     def initial(self) -> np.ndarray:
         """One particle's row before the first step."""
-        rows = np.arange(self._refinement.rows)
-        return np.isin(rows, self._refinement.initial_rows).astype(default_float())
+        rows = np.arange(self._monitored.rows)
+        return np.isin(rows, self._monitored.initial_rows).astype(default_float())
 
     def restart(self, chances: jax.Array, which: jax.Array) -> jax.Array:
         """Restart some monitors, of shape (runs, requirements), in (runs, particles, rows)."""
-        owners = [i for i, block in enumerate(self._refinement.blocks) for _ in block.rows]
+        owners = [i for i, block in enumerate(self._monitored.blocks) for _ in block.rows]
         return jnp.where(which[:, None, np.array(owners)], self.initial(), chances)
 
     def share(self, key: jax.Array, parents: Any, states: jax.Array, u: Any) -> jax.Array:
@@ -64,7 +64,7 @@ class Locations:
         return own[3] + taken * (other[3] - own[3])
 
     def _log_density(self, state: jax.Array, x: jax.Array, branch: jax.Array, u: Any) -> jax.Array:
-        plant = self._refinement.plant
+        plant = self._monitored.plant
         logs = {
             transition: shapes.log_density(transition(x, u), state).sum() if known else jnp.nan
             for transition, known in self._has_density.items()
@@ -73,13 +73,13 @@ class Locations:
 
     def move(self, chances: jax.Array, states: jax.Array, u: Any) -> jax.Array:
         """Equation (8) for each particle and branch, as (branches × particles, rows)."""
-        refinement = self._refinement
+        monitored = self._monitored
 
         def one(chances: jax.Array, x: jax.Array, mode: int) -> jax.Array:
-            letters = zip(refinement.blocks, refinement.letters(x, u, mode)[0], strict=True)
+            letters = zip(monitored.blocks, monitored.letters(x, u, mode)[0], strict=True)
             targets = [jnp.asarray(block.table[mode].T)[letter] for block, letter in letters]
             return jnp.zeros_like(chances).at[jnp.concatenate(targets)].add(chances)
 
-        modes = [branch.target for branch in refinement.plant.branches]
+        modes = [branch.target for branch in monitored.plant.branches]
         moved = {m: jax.vmap(one, (0, 0, None))(chances, states, m) for m in set(modes)}
         return jnp.concatenate([moved[mode] for mode in modes])

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import einsum, is_traced, matmul
+from jaxfd.core.arrays import einsum, is_traced, matmul, round_up
 from jaxfd.events.automaton import group_sums
 from jaxfd.events.filtering.belief import ABSENT, STEEPEST, Belief, power_of_two
-from jaxfd.events.filtering.model import Model, round_up
+from jaxfd.events.filtering.model import Model
 from jaxfd.events.filtering.silence import product, silent_paths, visits
 
 MAX_STATES = 1024

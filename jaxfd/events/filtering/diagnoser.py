@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.core.arrays import default_float, digest, is_traced, on_device, transforming
+from jaxfd.core.names import as_names
 from jaxfd.core.status import (
     OnError,
     Status,
@@ -17,7 +18,7 @@ from jaxfd.core.status import (
     check_on_error,
     raise_first_failure,
 )
-from jaxfd.events.automaton import Automaton, as_floats, as_names
+from jaxfd.events.automaton import Automaton, as_floats
 from jaxfd.events.filtering import window
 from jaxfd.events.filtering.belief import Matrices
 from jaxfd.events.filtering.dense import DenseMatrices, dense_matrices

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxfd.core.arrays import is_traced, matmul
+from jaxfd.core.arrays import is_traced, matmul, round_up
 from jaxfd.events.automaton import group_sums
 from jaxfd.events.filtering.elimination import Merge, Plan, make_plan
-from jaxfd.events.filtering.model import Model, round_up
+from jaxfd.events.filtering.model import Model
 from jaxfd.events.filtering.silence import NEVER, Paths, silent_paths
 from jaxfd.events.filtering.sweeps import Moves, Sweep, join, routed, sweep_of
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxfd.core.arrays import is_traced
+from jaxfd.core.arrays import is_traced, round_up
 from jaxfd.events.automaton import SUM_TOLERANCE, Automaton, group_sums
 from jaxfd.events.filtering.silence import Paths
 from jaxfd.events.sensor import Platform
@@ -80,8 +80,3 @@ def model_of(plant: Automaton, platform: Platform, special: np.ndarray) -> Model
         special[:, None] == plant.event,
         valid,
     )
-
-
-def round_up(size: int, multiple: int) -> int:
-    """The least multiple that is at least `size`."""
-    return -(-size // multiple) * multiple

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfd.core.arrays import matmul
+from jaxfd.core.arrays import matmul, round_up
 from jaxfd.events.automaton import can_happen
 from jaxfd.events.filtering.belief import ABSENT, Belief, Matrices, power_of_two
 from jaxfd.events.filtering.factors import Ends, Factors, Series, solve_silence
-from jaxfd.events.filtering.model import Model, round_up
+from jaxfd.events.filtering.model import Model
 from jaxfd.events.filtering.sweeps import Moves, Sweep, sweep_of
 
 _BANDS = {32: 8, 64: 2}

@@ -10,8 +10,8 @@ from jax import lax
 
 from jaxfd.core.arrays import is_traced, transforming
 from jaxfd.core.devices import chunk_size
+from jaxfd.core.scan import scan_runs
 from jaxfd.core.status import Status, track_failures
-from jaxfd.core.stepping import scan_runs
 from jaxfd.events.filtering import belief as phi
 from jaxfd.events.filtering.dense import DenseMatrices
 from jaxfd.events.logs import NOTHING

@@ -43,7 +43,7 @@ class Draws(NamedTuple):
         return jnp.where(jnp.isfinite(self.log_kept), correction, 0.0)
 
 
-def redraw(
+def propose(
     key: jax.Array,
     draw: Callable[[jax.Array], tuple[Any, jax.Array, jax.Array]],
     log_weights: jax.Array,

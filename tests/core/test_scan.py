@@ -5,7 +5,7 @@ import pytest
 
 from jaxfd.core.arrays import transforming
 from jaxfd.core.devices import chunk_size
-from jaxfd.core.stepping import scan_runs
+from jaxfd.core.scan import scan_runs
 from tests.compilations import count_compilations
 
 

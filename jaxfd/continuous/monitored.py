@@ -33,7 +33,7 @@ class Block(NamedTuple):
     broken: int | None
 
 
-class Refinement:
+class MonitoredPlant:
     """The locations of each requirement on a plant.
 
     Monitors do not disturb the plant, so several are stacked rather than multiplied: each has

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxfd.continuous.grid.planning import Layout
 from jaxfd.continuous.grid.switches import INPUT, TRACED, Program
-from jaxfd.continuous.refinement import Block, Refinement
+from jaxfd.continuous.monitored import Block, MonitoredPlant
 from jaxfd.core.arrays import is_traced
 from jaxfd.logic.signals import signal_extents
 
@@ -27,14 +27,14 @@ class Band(NamedTuple):
     nodes: slice
 
 
-def bands(refinement: Refinement, layout: Layout) -> list[Band]:
+def bands(monitored: MonitoredPlant, layout: Layout) -> list[Band]:
     """One band for each location of small monitors, or else one for each monitor."""
     whole = slice(0, layout.size)
-    if layout.tiling is not None or refinement.rows > MAX_SEPARATE:
-        return [Band(block.rows, whole) for block in refinement.blocks]
+    if layout.tiling is not None or monitored.rows > MAX_SEPARATE:
+        return [Band(block.rows, whole) for block in monitored.blocks]
     found = []
-    for block in refinement.blocks:
-        entered = _entered(refinement, layout, block)
+    for block in monitored.blocks:
+        entered = _entered(monitored, layout, block)
         for row in block.rows:
             nodes = whole
             # A reset gathers all the mass in the first row of a block, so that is kept whole.
@@ -46,9 +46,9 @@ def bands(refinement: Refinement, layout: Layout) -> list[Band]:
     return found
 
 
-def _entered(refinement: Refinement, layout: Layout, block: Block) -> np.ndarray | None:
+def _entered(monitored: MonitoredPlant, layout: Layout, block: Block) -> np.ndarray | None:
     """The rows that mass at each node can move to, under any input: (possibilities, nodes)."""
-    plant, monitor = refinement.plant, block.monitor
+    plant, monitor = monitored.plant, block.monitor
     if monitor is None or plant.mode_names or plant.dimensions > 1 or layout.axes[0].extra:
         return None
     x, u = np.zeros(plant.state_shape, layout.fixed_nodes[0].dtype), plant.input_template

@@ -66,7 +66,7 @@ def _moments(gates: Callable, margins: Callable, middle: jax.Array, size: jax.Ar
     return (jnp.diff(_below(normal, ends), axis=0)[..., None] * values[:, None]).sum(0)
 
 
-def sliced(
+def node_shares(
     gates: Callable[[jax.Array], jax.Array],
     margins: Callable[[jax.Array], jax.Array],
     edges: Sequence[jax.Array],

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.grid import kernels
-from jaxfd.continuous.grid.arcs import Arcs
 from jaxfd.continuous.grid.checks import UNJUDGED, doubt, first_of, judge, leap_weight
+from jaxfd.continuous.grid.monitor_moves import MonitorMoves
 from jaxfd.continuous.grid.nodes import mesh, outer_nodes
 from jaxfd.continuous.grid.planning import Layout
 from jaxfd.continuous.grid.tables import Table
+from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.readings import best_log_density, reading_log_density
-from jaxfd.continuous.refinement import Refinement
 from jaxfd.continuous.system import Transition
 from jaxfd.core.arrays import matmul
 from jaxfd.core.status import Status
@@ -56,9 +56,9 @@ class Likelihoods(NamedTuple):
 class GridStep(NamedTuple):
     """The step of one grid."""
 
-    refinement: Refinement
+    monitored: MonitoredPlant
     layout: Layout
-    arcs: Arcs
+    arcs: MonitorMoves
     differentiable: bool
 
     def __call__(self, table: Table, belief: Belief, readings: jax.Array) -> Update:
@@ -111,7 +111,7 @@ class GridStep(NamedTuple):
         for (transition, mode), parts in zip(self.arcs.flows, mass, strict=True):
             moved = self._apply(table, transition, parts, spans)
             if plant.after_fault is not None:
-                fault: Any = self.refinement.blocks[0].fault
+                fault: Any = self.monitored.blocks[0].fault
                 i = next(i for i, band in enumerate(bands) if fault in band.rows)
                 row = slice(at := fault - bands[i].rows.start, at + 1)
                 changed = self._apply(table, plant.after_fault, [parts[i][:, row]], [spans[i]])
@@ -185,7 +185,7 @@ class GridStep(NamedTuple):
 
     def _total(self, parts: list[jax.Array]) -> Any:
         """The mass at each node, which the locations of any one monitor add up to."""
-        first = self.refinement.blocks[0].rows
+        first = self.monitored.blocks[0].rows
         own = [
             part
             for band, part in zip(self.arcs.bands, parts, strict=False)
@@ -204,9 +204,9 @@ class GridStep(NamedTuple):
         undecided = [
             [
                 b.fault is not None and row in b.rows and row not in (b.fault, b.broken)
-                for b in self.refinement.blocks
+                for b in self.monitored.blocks
             ]
-            for row in range(self.refinement.rows)
+            for row in range(self.monitored.rows)
         ]
         return jnp.concatenate(sums, 1), (
             jnp.concatenate(beyond, 1)[..., None] * np.array(undecided)
@@ -221,7 +221,7 @@ class GridStep(NamedTuple):
             parts.append(jax.lax.stop_gradient(row[:, None]))
 
     def _modes(self, mass: list[list[jax.Array]]) -> jax.Array:
-        first = self.refinement.blocks[0].rows
+        first = self.monitored.blocks[0].rows
         modes: list[Any] = [0] * len(self.layout.plant.mode_names)
         for (_, mode), parts in zip(self.arcs.flows, mass, strict=True):
             for band, part in zip(self.arcs.bands, parts, strict=False):

@@ -12,7 +12,7 @@ MAX_DISTINCT = 32
 """Up to this many distinct cues are worked out beforehand, and more are worked out step by step."""
 
 
-class Cue(NamedTuple):
+class StepInputs(NamedTuple):
     """The input that moved the state here, this step's input, and the step's number up to 2."""
 
     previous: Any
@@ -20,7 +20,7 @@ class Cue(NamedTuple):
     phase: Any
 
 
-def cues(inputs: Any, previous: Any, time: Any) -> Cue:
+def cues(inputs: Any, previous: Any, time: Any) -> StepInputs:
     """The cue of each step, with leaves of shape (runs, time, ...), or (1, time, ...) if shared.
 
     Args:
@@ -41,10 +41,12 @@ def cues(inputs: Any, previous: Any, time: Any) -> Cue:
         return xp.concatenate([widen(first)[:, None], widen(rest)], 1)[:, :steps]
 
     phase = xp.minimum(time[:, None] + np.arange(steps), 2).astype(np.int32)
-    return Cue(jax.tree.map(shift, previous, inputs), jax.tree.map(widen, inputs), widen(phase))
+    return StepInputs(
+        jax.tree.map(shift, previous, inputs), jax.tree.map(widen, inputs), widen(phase)
+    )
 
 
-def distinct(cue: Cue) -> tuple[Cue, np.ndarray] | None:
+def distinct(cue: StepInputs) -> tuple[StepInputs, np.ndarray] | None:
     """The distinct cues and each step's index among them, if they are known and few."""
     if is_traced(cue) or not cue.phase.size:
         return None

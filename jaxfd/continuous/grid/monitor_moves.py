@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.grid.bands import Band
-from jaxfd.continuous.refinement import Refinement
+from jaxfd.continuous.grid.storage import Band
+from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.core.arrays import default_float
 
 MAX_UNROLLED = 32
@@ -23,7 +23,7 @@ class Moves(NamedTuple):
     gates: np.ndarray
 
 
-class Arcs:
+class MonitorMoves:
     """For each branch of the plant, the moves that its monitors can make.
 
     Attributes:
@@ -33,18 +33,18 @@ class Arcs:
         count: the arcs of all branches.
     """
 
-    def __init__(self, refinement: Refinement, bands: list[Band]) -> None:
-        self._refinement, self.bands = refinement, bands
-        self._branches = refinement.plant.branches
+    def __init__(self, monitored: MonitoredPlant, bands: list[Band]) -> None:
+        self._monitored, self.bands = monitored, bands
+        self._branches = monitored.plant.branches
         self.flows = list(dict.fromkeys((b.transition, b.target) for b in self._branches))
-        self._letters = [block.table.shape[2] for block in refinement.blocks]
+        self._letters = [block.table.shape[2] for block in monitored.blocks]
         self.width = sum(self._letters) + 1
         self._moves = [self._into(branch.target) for branch in self._branches]
         self.count = sum(len(moves.sources) for moves in self._moves)
 
     def _into(self, mode: int) -> Moves:
-        found, offset, rows = [], 0, self._refinement.rows
-        for block, letters in zip(self._refinement.blocks, self._letters, strict=True):
+        found, offset, rows = [], 0, self._monitored.rows
+        for block, letters in zip(self._monitored.blocks, self._letters, strict=True):
             sources, gates = np.meshgrid(block.rows, offset + np.arange(letters), indexing="ij")
             found.append(np.stack([sources, block.table[mode], gates]).reshape(3, -1))
             offset += letters
@@ -55,9 +55,9 @@ class Arcs:
     def gates(self, x: jax.Array, u: Any) -> jax.Array:
         """Each branch's gates at one state, joined, and last whether a signal is undefined."""
         gates, defined = [], jnp.array(True)
-        guards = jnp.nan_to_num(self._refinement.plant.guards(x, u))
+        guards = jnp.nan_to_num(self._monitored.plant.guards(x, u))
         for guard, branch in zip(guards, self._branches, strict=True):
-            letters, known = self._refinement.letters(x, u, branch.target)
+            letters, known = self._monitored.letters(x, u, branch.target)
             opened = [np.arange(n) == at for at, n in zip(letters, self._letters, strict=True)]
             gates.append(guard * jnp.concatenate([*opened, jnp.ones(1, bool)]))
             defined &= known

@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxfd.continuous import noise as shapes
 from jaxfd.continuous.grid.switches import arbitrary
+from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.readings import parts
-from jaxfd.continuous.refinement import Refinement
 from jaxfd.core.arrays import digest, is_traced, transforming
 
 PROBES = 512
@@ -28,10 +28,10 @@ def _outline(noise: shapes.Noise) -> list[jax.Array]:
     return [shapes.centre(noise), shapes.spread(noise), *densities]
 
 
-def fingerprint(refinement: Refinement, settings: Any) -> str:
+def fingerprint(monitored: MonitoredPlant, settings: Any) -> str:
     """A hash of a plant, its requirements and a filter's settings."""
-    plant, monitors = refinement.plant, [block.monitor for block in refinement.blocks]
-    constants = refinement.noise_program.constants, refinement.gate_program.constants
+    plant, monitors = monitored.plant, [block.monitor for block in monitored.blocks]
+    constants = monitored.noise_program.constants, monitored.gate_program.constants
     if transforming() or is_traced(constants, plant.initial):
         raise ValueError("a filter has no fingerprint inside a JAX transformation")
 
@@ -54,7 +54,7 @@ def fingerprint(refinement: Refinement, settings: Any) -> str:
     structure = [(b.source, b.target, b.output) for b in plant.branches], plant.fault_modes
     return digest(
         np.where(np.abs(values) < 1e-30, 0.0, rounded),
-        repr((structure, refinement.names, [float(p) for p in plant.mode_probabilities], settings)),
+        repr((structure, monitored.names, [float(p) for p in plant.mode_probabilities], settings)),
         [monitor.fingerprint for monitor in monitors if monitor is not None],
     )
 

@@ -65,7 +65,7 @@ def configure_log(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--timezone", metavar="ZONE", help="of local times, such as Europe/Paris")
 
 
-class Replay:
+class LogCommand:
     """One run of a command over a log.
 
     A file is one batch of entries, and a stream is a series of them. Both go through the
