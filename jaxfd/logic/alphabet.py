@@ -34,7 +34,7 @@ class Group:
     members: tuple[int, ...]  # indices of the predicates
     signs: tuple[int, ...]  # 1 if true above the threshold, -1 if below, 0 if at it
     cuts: tuple[Cut, ...]  # none for Boolean signals
-    thresholds: tuple[float, ...]
+    ranks: tuple[int, ...]  # the order of `_thresholds`, in which equal ones share a place
     cells: np.ndarray  # (cells, members): the truth of each member
 
     def cell(self, truth: jax.Array) -> jax.Array:
@@ -48,17 +48,22 @@ class Group:
 
     def keeps_order(self, constants: Mapping[str, Any]) -> Any:
         """Whether other constants leave the thresholds in the same order, ties included."""
-        pairs = [
-            (t, c.threshold(constants)) for t, c in zip(self.thresholds, self.cuts, strict=True)
-        ]
-        if self.cuts and not self.cuts[0].subject:
-            pairs.append((0.0, 0.0))
+        thresholds = _thresholds(self.cuts, constants)
         kept: Any = True
-        for _, new in pairs:
-            kept &= abs(new) < math.inf
-        for (low, new_low), (high, new_high) in pairwise(sorted(pairs, key=lambda p: p[0])):
-            kept &= new_low == new_high if low == high else new_low < new_high
+        for threshold in thresholds:
+            kept &= abs(threshold) < math.inf
+        for low, high in pairwise(np.argsort(self.ranks)):
+            tied = self.ranks[low] == self.ranks[high]
+            kept &= (
+                thresholds[low] == thresholds[high] if tied else thresholds[low] < thresholds[high]
+            )
         return kept
+
+
+def _thresholds(cuts: Sequence[Cut], constants: Mapping[str, Any]) -> list[Any]:
+    """The threshold of each cut, and then 0 if that is all that they compare."""
+    thresholds = [cut.threshold(constants) for cut in cuts]
+    return [*thresholds, 0.0] if cuts and not cuts[0].subject else thresholds
 
 
 def group_predicates(
@@ -80,16 +85,17 @@ def group_predicates(
     for members in families.values():
         own = tuple(cuts[i] for i in members if i in cuts)
         signs = tuple(cuts[i].sign if predicates[i].operator == ">" else 0 for i in members)
-        thresholds = tuple(cut.threshold(known) for cut in own)
+        thresholds = _thresholds(own, known)
         for i, threshold in zip(members, thresholds, strict=False):
             if not math.isfinite(threshold):
                 raise ValueError(
                     f"'{predicates[i]}' compares with {threshold}: check its constants"
                 )
-        cells = _cells(np.array(signs), np.array(thresholds or range(len(members))))
+        ranks = np.unique(thresholds, return_inverse=True)[1]
+        cells = _cells(np.array(signs), np.array(thresholds[: len(own)] or range(len(members))))
         if own and not own[0].subject:  # nothing varies, so there is one outcome
             cells[:] = signs[0] * thresholds[0] < 0 if signs[0] else thresholds[0] == 0
-        groups.append(Group(tuple(members), signs, own, thresholds, cells))
+        groups.append(Group(tuple(members), signs, own, tuple(ranks.tolist()), cells))
     return tuple(groups)
 
 

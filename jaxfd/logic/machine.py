@@ -2,29 +2,47 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from jaxfd.core.pytrees import Structure
 from jaxfd.logic.alphabet import Alphabet, Constants, build_alphabet, distinct_rows
 from jaxfd.logic.guards import guard_text
 from jaxfd.logic.limits import check_size
+from jaxfd.logic.predicates import Extents, signal_extents
 from jaxfd.logic.syntax import Node, is_temporal, names, parse, walk
 
 FAULT, BROKEN = "fault", "assumption_broken"
 Source = dict[str, Any]  # what the user wrote, as JSON: a formula, edges or HOA text
 
 
-@dataclass(frozen=True)
-class Machine:
-    """A complete deterministic automaton that starts in location 0."""
+@dataclass(frozen=True, eq=False)
+class Machine(Structure):
+    """A complete deterministic automaton that starts in location 0.
+
+    Of the constants that it was built for, only the order of the thresholds tells it from another.
+    """
 
     source: Source
-    constants: Constants  # the values that it was built for
+    constants: Constants = field(compare=False)
     alphabet: Alphabet
     locations: tuple[str, ...]
     table: np.ndarray
+
+    @cached_property
+    def extents(self) -> Extents:
+        """The signals that it reads."""
+        return signal_extents(self.alphabet.predicates, self.constants)
+
+    @cached_property
+    def guarded_table(self) -> np.ndarray:
+        """The table with one more letter, which leads to the fault."""
+        fault = self.locations.index(FAULT)
+        last = [i if name == BROKEN else fault for i, name in enumerate(self.locations)]
+        return np.column_stack([self.table, last]).astype(np.int32)
 
 
 def assemble(

@@ -1,20 +1,23 @@
 """The monitor of a requirement: the requirement model R of Chen and Kumar."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from itertools import islice
 from typing import Any
 
+import equinox as eqx
 import graphviz
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxfd.core.arrays import default_float, is_traced
+from jaxfd.core.arrays import default_float, is_traced, violated
 from jaxfd.core.drawing import draw_graph
+from jaxfd.core.pytrees import Frozen
+from jaxfd.core.types import Scalar
 from jaxfd.logic.alphabet import Constants
 from jaxfd.logic.compile.translate import bounds_in, from_formula
 from jaxfd.logic.formats.hoa import from_hoa
@@ -22,7 +25,7 @@ from jaxfd.logic.formats.storage import behaviour, checksum, write_machine
 from jaxfd.logic.guards import guard_text
 from jaxfd.logic.machine import BROKEN, FAULT, Machine, Source, closest, from_edges
 from jaxfd.logic.predicates import Predicate
-from jaxfd.logic.signals import Signals, as_constants, read_signals, signal_extents, untraced
+from jaxfd.logic.signals import Signals, as_constants, read_signals, untraced
 from jaxfd.logic.syntax import names
 from jaxfd.logic.traced import is_exact
 
@@ -33,7 +36,7 @@ def build(source: Source, constants: Constants) -> Machine:
     return builder(source, constants)
 
 
-class Monitor:
+class Monitor(Frozen):
     """A deterministic automaton that reads signals and enters `fault` when a requirement breaks.
 
     `fd.ltl` makes one from a formula. This constructor takes one written by hand, and needs no
@@ -41,19 +44,14 @@ class Monitor:
 
     Methods take `signals`, a dict of arrays that broadcast together, and are pure JAX.
 
+    A monitor is a frozen pytree whose leaves are the constants that stand only in comparisons. So
+    it can be passed to `jit`, `vmap` and `grad`, and those with one table can be stacked.
+
     Args:
         edges: Rows (source, guard, target). "fault" and "assumption_broken" are absorbing.
         initial: The location to start in. By default the first source.
         exclusive: Whether at most one Boolean signal is true at a step, as with events.
         constants: Values of names in the guards, here or as keywords.
-
-    Attributes:
-        locations: The names of the locations. `initial`, `fault` and `assumption_broken` (None
-            without an assumption) are indices into them.
-        table: The next location, for each location and letter.
-        predicates: The comparisons and Boolean signals, each inequality written with `>`.
-        signals: The names of the signals that it reads.
-        constants: The named constants and their values.
 
     Example:
         >>> twice = fd.Monitor([("ok", "temp <= 90", "ok"), ("ok", "temp > 90", "hot"),
@@ -64,6 +62,10 @@ class Monitor:
     Reference:
         Chen and Kumar (2015), section III and Fig. 3.
     """
+
+    _machine: Machine = eqx.field(static=True)
+    _fixed: tuple[tuple[str, Scalar], ...] = eqx.field(static=True)
+    _leaves: dict[str, Scalar]
 
     def __init__(
         self,
@@ -83,33 +85,76 @@ class Monitor:
 
     @classmethod
     def _of(cls, machine: Machine, constants: Mapping[str, Any]) -> "Monitor":
-        monitor = cls.__new__(cls)
+        monitor = object.__new__(cls)
         monitor._adopt(machine, constants)
         return monitor
 
     def _adopt(self, machine: Machine, constants: Mapping[str, Any]) -> None:
-        self._machine, self._constants = machine, dict(constants)
-        self._extents = signal_extents(machine.alphabet.predicates, machine.constants)
-        self.locations: tuple[str, ...] = machine.locations
-        self.initial: int = 0
-        self.fault: int = self.locations.index(FAULT)
-        self.assumption_broken: int | None = (
-            self.locations.index(BROKEN) if BROKEN in self.locations else None
-        )
-        self.exclusive: bool = machine.source["exclusive"]
-        self.table: np.ndarray = machine.table
-        self.predicates: tuple[Predicate, ...] = machine.alphabet.predicates
-        self.signals: tuple[str, ...] = tuple(self._extents)
+        vars(self).update(_machine=machine, **_parted(constants, names(*bounds_in(machine.source))))
+
+    def fixed(self) -> "Monitor":
+        """The same monitor with its known constants static, so that only traced ones are leaves."""
+        known = [name for name, value in self._constants.items() if isinstance(value, float)]
+        return self._with(**_parted(self._constants, known))
 
     @property
-    def constants(self) -> dict[str, Any]:
-        """The named constants. `with_constants` changes them."""
+    def _constants(self) -> dict[str, Scalar]:
+        values = dict(self._fixed) | self._leaves
+        return {name: _as_float(values[name]) for name in self._machine.constants}
+
+    @property
+    def _stacked(self) -> bool:
+        return any(np.ndim(leaf) for leaf in self._leaves.values())
+
+    @property
+    def constants(self) -> dict[str, Scalar]:
+        """The named constants and their values. `with_constants` changes them."""
         return dict(self._constants)
+
+    @property
+    def locations(self) -> tuple[str, ...]:
+        """The names of the locations."""
+        return self._machine.locations
+
+    @property
+    def initial(self) -> int:
+        """The index of the location to start in."""
+        return 0
+
+    @property
+    def fault(self) -> int:
+        """The index of the location "fault"."""
+        return self.locations.index(FAULT)
+
+    @property
+    def assumption_broken(self) -> int | None:
+        """The index of the location "assumption_broken", or None without an assumption."""
+        return self.locations.index(BROKEN) if BROKEN in self.locations else None
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether at most one Boolean signal is true at a step."""
+        return bool(self._machine.source["exclusive"])
+
+    @property
+    def table(self) -> np.ndarray:
+        """The next location, for each location and letter."""
+        return self._machine.table
+
+    @property
+    def predicates(self) -> tuple[Predicate, ...]:
+        """The comparisons and Boolean signals, each inequality written with `>`."""
+        return self._machine.alphabet.predicates
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        """The names of the signals that it reads."""
+        return tuple(self._machine.extents)
 
     def check(self, signals: Signals) -> None:
         """Refuse the signals of one step if any is missing, or is a vector read with no index."""
-        values, _ = read_signals(signals, self._extents, self._constants)
-        for name, extent in self._extents.items():
+        values, _ = read_signals(signals, self._machine.extents, self._constants)
+        for name, extent in self._machine.extents.items():
             if values[name].ndim != len(extent):
                 index = [0] * values[name].ndim
                 raise ValueError(
@@ -118,7 +163,9 @@ class Monitor:
                 )
 
     def _each(self, method: Any, signals: Signals, dtype: Any) -> jax.Array:
-        values, shape = read_signals(signals, self._extents, self._constants)
+        if self._stacked:
+            raise ValueError("this is a stack of monitors: pass it through jax.vmap")
+        values, shape = read_signals(signals, self._machine.extents, self._constants)
         columns = [jnp.broadcast_to(method(p, values), shape) for p in self.predicates]
         return jnp.stack(columns, -1).astype(dtype) if columns else jnp.zeros((*shape, 0), dtype)
 
@@ -144,7 +191,9 @@ class Monitor:
 
     @property
     def valid(self) -> jax.Array:
-        """False if traced constants have values for which the table is not this requirement's."""
+        """False if traced constants or changed leaves have values that the table does not fit."""
+        if self._stacked:
+            return jax.vmap(lambda monitor: monitor.valid)(self)
         return jnp.asarray(is_exact(self._machine, self._constants))
 
     def letter_of(self, truth: ArrayLike) -> jax.Array:
@@ -162,7 +211,7 @@ class Monitor:
 
     def step(self, location: ArrayLike, signals: Signals) -> jax.Array:
         """The next location. What is not `defined` or not `valid` is a fault, never safe."""
-        return jnp.asarray(self._guarded_table)[location, self._guarded_letter(signals)]
+        return jnp.asarray(self._machine.guarded_table)[location, self._guarded_letter(signals)]
 
     def run(self, signals: Signals) -> jax.Array:
         """The location after each step, with time on the last axis.
@@ -172,19 +221,13 @@ class Monitor:
         letters = self._guarded_letter(signals)
         if letters.ndim == 0:
             raise ValueError("run takes signals with time on the last axis: for one step, use step")
-        if not is_traced(letters) and (bad := np.asarray(letters) == self.table.shape[1]).any():
-            *run, step = np.argwhere(bad)[0].tolist()
+        if violated(letters < self.table.shape[1]) and self.valid:
+            *run, step = np.argwhere(letters == self.table.shape[1])[0].tolist()
             raise ValueError(
                 f"at step {step}{f' of run {run}' if run else ''} a signal or comparison is NaN, "
                 "or two exclusive signals are true: for missing readings, use a filter"
             )
-        return _follow(self._guarded_table, letters)
-
-    @cached_property
-    def _guarded_table(self) -> np.ndarray:
-        """The table with one more letter, which leads to the fault."""
-        last = [i if name == BROKEN else self.fault for i, name in enumerate(self.locations)]
-        return np.column_stack([self.table, last]).astype(np.int32)
+        return _follow(self._machine.guarded_table, letters)
 
     def _guarded_letter(self, signals: Signals) -> jax.Array:
         usable = self.defined(signals) & self.valid
@@ -199,10 +242,10 @@ class Monitor:
         for name in values.keys() - self._constants.keys():
             hint = closest(name, self._constants)
             raise ValueError(f"'{name}' is not among the constants {list(self._constants)}{hint}")
-        machine, constants = self._machine, self._constants | as_constants(None, values)
+        machine, constants = self._machine, as_constants(None, self._constants | values)
         known = untraced(constants)
         bounds = {name: known[name] for name in names(*bounds_in(machine.source))}
-        stale = any(machine.constants[name] != value for name, value in bounds.items())
+        stale = any(self._constants[name] != value for name, value in bounds.items())
         if is_traced(constants):
             if stale:
                 machine = build(machine.source, {**machine.constants, **bounds})
@@ -212,16 +255,18 @@ class Monitor:
             machine = replace(machine, constants=known)
         return self._of(machine, constants)
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """A hash of the predicates, constants and table. Traced constants count by name only."""
-        return checksum(behaviour(self._machine, untraced(self._constants)))
+        known = jax.tree.map(lambda value: np.asarray(value).tolist(), untraced(self._constants))
+        return checksum(behaviour(self._machine, known))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the monitor as JSON, which `fd.load_monitor` reads without Spot."""
         if is_traced(self._constants):
             raise ValueError("a monitor with traced constants cannot be saved: give it numbers")
-        write_machine(path, self._machine, self._constants)
+        machine = self.with_constants()._machine  # changed leaves may need another table
+        write_machine(path, machine, machine.constants)
 
     def edges(self) -> list[tuple[str, str, str]]:
         """Rows (source, guard, target), as the constructor takes them."""
@@ -255,6 +300,22 @@ class Monitor:
         edges = [f"\n  {s} -> {t}: {guard}" for s, guard, t in islice(self._edges(), 13)]
         listed = "".join(edges[:12]) + "\n  ..." * (len(edges) > 12)
         return f"Monitor({', '.join(parts)}) with {len(self.locations):,} locations{listed}"
+
+
+def _parted(constants: Mapping[str, Scalar], static: Container[str]) -> dict[str, object]:
+    """The fields of a monitor that hold its constants."""
+    return {
+        "_fixed": tuple((name, constants[name]) for name in sorted(constants) if name in static),
+        "_leaves": {name: value for name, value in constants.items() if name not in static},
+    }
+
+
+def _as_float(leaf: Scalar) -> Scalar:
+    """A known number as a float. By way of its digits, 0.1 comes back from float32 as 0.1."""
+    if isinstance(leaf, jax.core.Tracer) or not eqx.is_array_like(leaf) or np.ndim(leaf):
+        return leaf
+    number = np.asarray(leaf)[()]
+    return float(str(number) if isinstance(number, np.float32) else number)
 
 
 @jax.jit

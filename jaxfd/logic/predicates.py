@@ -1,7 +1,7 @@
 """The comparisons and Boolean signals that a monitor reads."""
 
 import math
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.logic.syntax import ZERO, Node, names, show
+from jaxfd.logic.syntax import ZERO, Node, names, show, walk
 
 _FUNCTIONS = {
     **{"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"},
@@ -17,6 +17,7 @@ _FUNCTIONS = {
 }
 _ONE = Node("number", (), 1.0)
 Linear = dict[Node, float]  # a sum of terms, each with its coefficient
+Extents = dict[str, tuple[int, ...]]  # for each signal, the least shape that its indices need
 
 
 def evaluate(node: Node, values: Mapping[str, Any]) -> Any:
@@ -74,6 +75,17 @@ def as_predicate(node: Node, constants: Container[str]) -> tuple[Predicate, bool
 def is_constant(node: Node, constants: Container[str]) -> bool:
     """Whether an expression reads no signal."""
     return all(name in constants for name in names(node))
+
+
+def signal_extents(predicates: Sequence[Predicate], constants: Container[str]) -> Extents:
+    """The signals that predicates read, in order of appearance."""
+    extents: Extents = {}
+    for node in (n for p in predicates for side in (p.left, p.right) for n in walk(side)):
+        if node.op == "name" and node.value[0] not in constants:
+            name, indices = node.value
+            before = extents.get(name, indices)
+            extents[name] = tuple(max(a, i + 1) for a, i in zip(before, indices, strict=True))
+    return extents
 
 
 class Cut(NamedTuple):

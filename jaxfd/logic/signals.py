@@ -1,7 +1,7 @@
 """Checks on the signals and constants that a user hands to a monitor."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,11 +10,9 @@ import numpy as np
 from jaxfd.core.arrays import default_float, is_traced
 from jaxfd.logic.alphabet import Constants
 from jaxfd.logic.machine import closest
-from jaxfd.logic.predicates import Predicate
-from jaxfd.logic.syntax import walk
+from jaxfd.logic.predicates import Extents
 
 Signals = Mapping[str, Any]
-Extents = dict[str, tuple[int, ...]]  # for each signal, the least shape that its indices need
 
 
 def as_constants(mapping: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,17 +41,6 @@ def as_constants(mapping: Mapping[str, Any] | None, keywords: Mapping[str, Any])
 def untraced(constants: Mapping[str, Any]) -> Constants:
     """The constants, with None in place of each traced one."""
     return {name: None if is_traced(value) else value for name, value in constants.items()}
-
-
-def signal_extents(predicates: Sequence[Predicate], constants: Constants) -> Extents:
-    """The signals that predicates read, in order of appearance."""
-    extents: Extents = {}
-    for node in (n for p in predicates for side in (p.left, p.right) for n in walk(side)):
-        if node.op == "name" and node.value[0] not in constants:
-            name, indices = node.value
-            before = extents.get(name, indices)
-            extents[name] = tuple(max(a, i + 1) for a, i in zip(before, indices, strict=True))
-    return extents
 
 
 def read_signals(

@@ -11,7 +11,7 @@ from jaxfd.continuous.grid.planning import Layout
 from jaxfd.continuous.grid.switches import INPUT, TRACED, Program
 from jaxfd.continuous.monitored import Block, MonitoredPlant
 from jaxfd.core.arrays import is_traced
-from jaxfd.logic.signals import signal_extents
+from jaxfd.logic.predicates import signal_extents
 
 MAX_SEPARATE = 8
 """Up to this many locations are stored one by one, each on the nodes that it can hold."""
