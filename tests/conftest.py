@@ -1,6 +1,7 @@
 import gc
 import importlib.util
 import os
+import shutil
 from pathlib import Path
 
 import hypothesis
@@ -37,6 +38,13 @@ def unoptimised():
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """Work in an empty folder with a copy of the examples, which the manual's code reads."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,6 @@ import importlib
 import inspect
 import pkgutil
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +16,7 @@ import numpyro.distributions as dist
 import pytest
 
 import jaxfd as fd
+from tests.pages import run_python_blocks
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,21 +29,14 @@ def public(module):
     return {name: value for name, value in own.items() if not name.startswith("_")}
 
 
-@pytest.fixture
-def scratch(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.spot
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.slow
 def test_a_pages_code_runs_and_its_links_resolve(page, scratch):
-    text, namespace = page.read_text(encoding="utf-8"), {}
+    text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    for block in re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        exec(compile(block, str(page), "exec"), namespace)
+    run_python_blocks(page)
 
 
 @pytest.mark.spot
