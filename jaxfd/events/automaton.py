@@ -1,19 +1,23 @@
 """Stochastic automata: the plant of Lin, Garcia and Yoo, section II-A."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+import equinox as eqx
 import graphviz
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxfd.core.arrays import digest, is_traced
+from jaxfd.core.arrays import as_numbers, digest, is_traced, violated
 from jaxfd.core.drawing import draw_graph
 from jaxfd.core.names import as_names, suggest
+from jaxfd.core.pytrees import Frozen, Structure, _assemble
+from jaxfd.core.types import Array, Numbers, Scalar
+
+Transition = tuple[str, str, str, Scalar]
 
 SUM_TOLERANCE = 1e-5
 """How far probabilities may sum from 1. They are rescaled before use."""
@@ -27,38 +31,29 @@ class AutomatonError(ValueError):
         self.row = row
 
 
-def as_floats(values: Any) -> Any:
-    """A float64 NumPy array, or a JAX array where a value is traced."""
-    return jnp.asarray(values, float) if is_traced(values) else np.array(values, np.float64)
-
-
-def group_sums(values: Any, group: np.ndarray, groups: int) -> Any:
-    """The sum of `values` in each group, in NumPy unless they are traced."""
-    if is_traced(values):
-        return jnp.zeros(groups, values.dtype).at[group].add(values)
-    return np.bincount(group, values, groups).astype(np.float64, copy=False)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Storage:
-    """The sparse arrays of an automaton, for code that builds one without naming each row."""
+class Skeleton(Structure):
+    """An automaton without its probabilities. `Automaton` describes the fields."""
 
     states: tuple[str, ...]
     events: tuple[str, ...]
     source: np.ndarray
     event: np.ndarray
     target: np.ndarray
-    probability: Any
-    initial: Any
     unobservable: frozenset[str]
     urgent: np.ndarray
-    parts: tuple[tuple["Automaton", Any], ...] = field(default=())
+
+    @cached_property
+    def event_index(self) -> dict[str, int]:
+        """Where each name stands in `events`."""
+        return {name: i for i, name in enumerate(self.events)}
 
 
-class Automaton:
+class Automaton(Frozen):
     """A plant that moves between named states by named events, at random.
 
     This is SA = (X, Σ, a, π₀). Each state's probabilities sum to 1, by equation (1).
+    It is a frozen pytree, whose leaves are its probabilities and those of its components.
 
     Args:
         transitions: rows `(source, event, target, probability)`. Names are kept as text.
@@ -68,12 +63,8 @@ class Automaton:
         events: further events of the alphabet, which no transition has.
 
     Attributes:
-        states, events: the names.
-        source, event, target, probability: one entry for each transition, the first three as
-            indices of the names.
+        probability: that of each transition.
         initial: the probability of starting in each state.
-        urgent: for each state, whether it only emits the special event of an attached pattern.
-        components, weights: what the plant was composed of, or else the plant itself.
 
     Example:
         >>> pump = fd.Automaton([
@@ -88,35 +79,81 @@ class Automaton:
         Lin, Garcia and Yoo (2011), section II-A.
     """
 
+    probability: Array
+    initial: Array
+    _parts: tuple[tuple["Automaton", Scalar], ...]
+    skeleton: Skeleton = eqx.field(static=True)
+
     def __init__(
         self,
-        transitions: Iterable[Sequence[Any]] | Storage,
-        initial: Any = None,
+        transitions: Iterable[Sequence[object]] | pd.DataFrame,
+        initial: object = None,
         *,
         unobservable: Iterable[str] = (),
         events: Iterable[str] = (),
     ):
-        if not isinstance(transitions, Storage):
-            transitions = _store(transitions, initial, as_names(unobservable), as_names(events))
-        self.storage = stored = transitions
-        self.states, self.events = stored.states, stored.events
-        self.source, self.event, self.target = stored.source, stored.event, stored.target
-        self.probability, self.initial = stored.probability, stored.initial
-        self.unobservable, self.urgent = stored.unobservable, stored.urgent
+        rows = _read_rows(transitions)
+        self.skeleton = _number_names(rows, as_names(unobservable), as_names(events))
+        self.probability = as_numbers([row[3] for row in rows]).astype(float)
+        self.initial = _initial_vector(rows[0][0] if initial is None else initial, self.states)
+        self._parts = ()
         self._check_probabilities()
+
+    @classmethod
+    def _of(cls, skeleton: Skeleton, probability: Array, initial: Array) -> "Automaton":
+        """For code that builds an automaton from arrays, without naming each row."""
+        fields = {"skeleton": skeleton, "probability": probability, "initial": initial}
+        plant = _assemble(cls, {**fields, "_parts": ()})
+        plant._check_probabilities()
+        return plant
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The states' names."""
+        return self.skeleton.states
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        """The events' names."""
+        return self.skeleton.events
+
+    @property
+    def source(self) -> np.ndarray:
+        """The state that each transition leaves, as an index of `states`."""
+        return self.skeleton.source
+
+    @property
+    def event(self) -> np.ndarray:
+        """Each transition's event, as an index of `events`."""
+        return self.skeleton.event
+
+    @property
+    def target(self) -> np.ndarray:
+        """The state that each transition enters, as an index of `states`."""
+        return self.skeleton.target
+
+    @property
+    def unobservable(self) -> frozenset[str]:
+        """The events on which no sensor may be placed."""
+        return self.skeleton.unobservable
+
+    @property
+    def urgent(self) -> np.ndarray:
+        """For each state, whether it only emits the special event of an attached pattern."""
+        return self.skeleton.urgent
 
     @property
     def components(self) -> tuple["Automaton", ...]:
-        """The automata that this one was composed of."""
-        return tuple(part for part, _ in self.storage.parts) or (self,)
+        """The automata that this one was composed of, or else the plant itself."""
+        return tuple(part for part, _ in self._parts) or (self,)
 
     @property
-    def weights(self) -> tuple[Any, ...]:
+    def weights(self) -> tuple[Scalar, ...]:
         """How likely each of `components` is to be drawn."""
-        return tuple(weight for _, weight in self.storage.parts) or (1.0,)
+        return tuple(weight for _, weight in self._parts) or (1.0,)
 
     @property
-    def transitions(self) -> list[tuple[str, str, str, Any]]:
+    def transitions(self) -> list[Transition]:
         """The rows `(source, event, target, probability)`."""
         values = self.probability if is_traced(self.probability) else self.probability.tolist()
         return [
@@ -126,26 +163,25 @@ class Automaton:
             )
         ]
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """A hash of the names, the transitions and the initial distribution."""
         arrays = self.source, self.event, self.target, self.probability, self.initial
         return digest(repr((self.states, self.events)).encode(), arrays)
 
-    def with_probabilities(self, probability: Any) -> "Automaton":
+    def with_probabilities(self, probability: Numbers) -> "Automaton":
         """The same transitions with other probabilities, one for each, which may be traced."""
-        probability = as_floats(probability)
+        probability = as_numbers(probability, "the probabilities").astype(float)
         if probability.shape != self.source.shape:
             raise AutomatonError(
                 f"give one probability for each of the {len(self.source)} transitions, "
                 f"not an array of shape {probability.shape}"
             )
-        return Automaton(replace(self.storage, probability=probability, parts=()))
+        return self._of(self.skeleton, probability, self.initial)
 
-    def event_indices(self, names: Any, role: str = "event") -> np.ndarray:
+    def event_indices(self, names: object, role: str = "event") -> np.ndarray:
         """Where the named events stand in `events`. An unknown name is refused."""
-        index = {name: i for i, name in enumerate(self.events)}
-        names = as_names(names)
+        index, names = self.skeleton.event_index, as_names(names)
         for name in names:
             if name not in index:
                 raise ValueError(
@@ -184,18 +220,55 @@ class Automaton:
             )
 
 
-def _store(
-    transitions: Any, initial: Any, unobservable: tuple[str, ...], alphabet: tuple[str, ...]
-) -> Storage:
-    """Number the names in rows, or in a data frame's rows, in order of appearance."""
-    if hasattr(transitions, "itertuples"):
+def group_sums(values: Array, group: np.ndarray, groups: int) -> Array:
+    """The sum of `values` in each group, in NumPy unless they are traced."""
+    if is_traced(values):
+        return jnp.zeros(groups, values.dtype).at[group].add(values)
+    return np.bincount(group, values, groups).astype(np.float64, copy=False)
+
+
+def can_happen(probability: Array) -> np.ndarray:
+    """Where a probability may be above 0: everywhere, if it is traced."""
+    if isinstance(probability, jax.core.Tracer):
+        return np.ones(probability.shape, bool)
+    return np.asarray(probability) > 0
+
+
+def in_float64(plant: Automaton) -> Automaton:
+    """The plant with its known numbers in NumPy float64. JAX hands them back in its own floats."""
+    return jax.tree.map(lambda leaf: as_numbers(leaf).astype(float), plant)
+
+
+def _read_rows(transitions: Iterable[Sequence[object]] | pd.DataFrame) -> list[Transition]:
+    if isinstance(transitions, pd.DataFrame):
         columns = ["source", "event", "target", "probability"]
         named = set(columns) <= set(transitions.columns)
         transitions = (transitions[columns] if named else transitions).itertuples(index=False)
     rows = [_read_row(row, number) for number, row in enumerate(transitions)]
     if not rows:
         raise AutomatonError("an automaton needs at least one transition")
-    sources, labels, targets, probability = zip(*rows, strict=True)
+    return rows
+
+
+def _read_row(row: Sequence[object], number: int) -> Transition:
+    try:
+        source, event, target, given = row
+        probability = given.reshape(()) if isinstance(given, jax.core.Tracer) else float(given)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise AutomatonError(
+            f"a transition is (source, event, target, probability), not {row!r}", number
+        ) from None
+    names = source, event, target
+    if not all(name if isinstance(name, str) else pd.notna(name) is not False for name in names):
+        raise AutomatonError(f"the transition {tuple(row)!r} lacks a name. Fill it in", number)
+    return str(source), str(event), str(target), probability
+
+
+def _number_names(
+    rows: list[Transition], unobservable: tuple[str, ...], alphabet: tuple[str, ...]
+) -> Skeleton:
+    """Number the states and the events in order of appearance."""
+    sources, labels, targets, _ = zip(*rows, strict=True)
     states = {name: i for i, name in enumerate(dict.fromkeys(sources))}
     events = {name: i for i, name in enumerate(dict.fromkeys(labels + alphabet))}
     for number, name in enumerate(targets):
@@ -211,54 +284,29 @@ def _store(
                 f"the unobservable event {name!r} is on no transition. "
                 f"{suggest(name, list(events))}"
             )
-    return Storage(
+    return Skeleton(
         states=tuple(states),
         events=tuple(events),
         source=np.array([states[name] for name in sources], np.int32),
         event=np.array([events[name] for name in labels], np.int32),
         target=np.array([states[name] for name in targets], np.int32),
-        probability=as_floats(probability),
-        initial=_initial_vector(sources[0] if initial is None else initial, states),
         unobservable=frozenset(unobservable),
         urgent=np.zeros(len(states), bool),
     )
 
 
-def _read_row(row: Any, number: int) -> tuple[str, str, str, Any]:
-    try:
-        source, event, target, probability = row
-        names = source, event, target
-        if isinstance(probability, jax.core.Tracer):
-            probability = probability.reshape(())
-        else:
-            probability = float(probability)
-    except (TypeError, ValueError):
-        raise AutomatonError(
-            f"a transition is (source, event, target, probability), not {row!r}", number
-        ) from None
-    if not all(name if isinstance(name, str) else pd.notna(name) is not False for name in names):
-        raise AutomatonError(f"the transition {tuple(row)!r} lacks a name. Fill it in", number)
-    return str(source), str(event), str(target), probability
-
-
-def _initial_vector(initial: Any, states: dict[str, int]) -> Any:
+def _initial_vector(initial: object, states: tuple[str, ...]) -> Array:
     shares = initial if isinstance(initial, Mapping) else {initial: 1.0}
+    index = {name: i for i, name in enumerate(states)}
     for name in map(str, shares):
-        if name not in states:
+        if name not in index:
             raise AutomatonError(
-                f"the initial state {name!r} is not a state. {suggest(name, list(states))}"
+                f"the initial state {name!r} is not a state. {suggest(name, states)}"
             )
-    values = as_floats(list(shares.values()))
-    if not is_traced(values) and not (
-        (values >= 0).all() and abs(values.sum() - 1) <= SUM_TOLERANCE
-    ):
+    values = as_numbers(list(shares.values()), "the initial probabilities").astype(float)
+    if violated(values >= 0) or violated(abs(values.sum() - 1) <= SUM_TOLERANCE):
         raise AutomatonError(
             f"the initial probabilities sum to {values.sum():.8g}. "
             "Give numbers from 0 to 1 that sum to 1"
         )
-    return group_sums(values, np.array([states[str(name)] for name in shares]), len(states))
-
-
-def can_happen(probability: Any) -> np.ndarray:
-    """Where a probability may be above 0: everywhere, if it is traced."""
-    return np.ones(probability.shape, bool) if is_traced(probability) else probability > 0
+    return group_sums(values, np.array([index[str(name)] for name in shares]), len(states))

@@ -11,14 +11,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from jaxfd.core.arrays import is_traced
+from jaxfd.core.arrays import as_numbers, violated
+from jaxfd.core.types import Numbers, Scalar
 from jaxfd.events.automaton import (
     Automaton,
     AutomatonError,
-    Storage,
-    as_floats,
+    Skeleton,
     can_happen,
     group_sums,
+    in_float64,
 )
 
 MAX_STATES = 1_000_000
@@ -28,7 +29,7 @@ MAX_DEPTH = 20_000
 _BATCH = 1024
 
 
-def compose(*components: Automaton, weights: Sequence[Any] | None = None) -> Automaton:
+def compose(*components: Automaton, weights: Numbers | None = None) -> Automaton:
     """Run automata side by side, as one. Shared events happen in all of them at once.
 
     A component is drawn by its weight and draws one of its transitions. Every other component
@@ -53,11 +54,12 @@ def compose(*components: Automaton, weights: Sequence[Any] | None = None) -> Aut
         Lin, Garcia and Yoo (2011), section V-D.
     """
     parts = _weighted_parts(components, weights)
-    return parts[0][0] if len(parts) == 1 else Automaton(synchronise(parts))
+    return parts[0][0] if len(parts) == 1 else synchronise(parts)._with(_parts=parts)
 
 
-def synchronise(parts: tuple[tuple[Automaton, Any], ...]) -> Storage:
+def synchronise(parts: tuple[tuple[Automaton, Scalar], ...]) -> Automaton:
     """The product of weighted automata. One of weight 0 only follows the others."""
+    parts = tuple((in_float64(plant), weight) for plant, weight in parts)
     events = tuple(dict.fromkeys(event for plant, _ in parts for event in plant.events))
     movers = [_Mover(plant, events) for plant, _ in parts]
     owners = np.sum([mover.alphabet for mover in movers], axis=0)
@@ -83,18 +85,17 @@ def synchronise(parts: tuple[tuple[Automaton, Any], ...]) -> Storage:
             "that another cannot take. Give one of them a way on, or rename the event"
         )
     pairs = list(zip((plant for plant, _ in parts), tuples.T, strict=True))
-    return Storage(
+    skeleton = Skeleton(
         states=names,
         events=events,
         source=source,
         event=event,
         target=target,
-        probability=rate / totals[source],
-        initial=math.prod(_rescaled(plant.initial)[local] for plant, local in pairs),
         unobservable=frozenset().union(*(plant.unobservable for plant, _ in pairs)),
         urgent=reduce(np.logical_or, (plant.urgent[local] for plant, local in pairs)),
-        parts=parts,
     )
+    initial = math.prod(_rescaled(plant.initial)[local] for plant, local in pairs)
+    return Automaton._of(skeleton, rate / totals[source], initial)
 
 
 def check_size(states: int, transitions: int) -> None:
@@ -153,9 +154,8 @@ def _weighted_parts(components: Sequence[Any], weights: Any) -> tuple[tuple[Auto
     """Pair components with weights that sum to 1, opening those made of independent parts."""
     if not components or not all(isinstance(plant, Automaton) for plant in components):
         raise ValueError("compose takes one or more automata, as in compose(line_a, line_b)")
-    weights = as_floats([1.0] * len(components) if weights is None else weights)
-    usable = is_traced(weights) or ((weights > 0) & (weights < np.inf)).all()
-    if weights.shape != (len(components),) or not usable:
+    weights = as_numbers([1.0] * len(components) if weights is None else weights).astype(float)
+    if weights.shape != (len(components),) or violated((weights > 0) & (weights < np.inf)):
         raise ValueError(f"give one weight above 0 for each of the {len(components)} components")
     parts: list[tuple[Automaton, Any]] = []
     for plant, weight in zip(components, _rescaled(weights), strict=True):
@@ -163,7 +163,7 @@ def _weighted_parts(components: Sequence[Any], weights: Any) -> tuple[tuple[Auto
         if max(owners.values()) > 1:
             parts.append((plant, weight))
         else:
-            parts += zip(plant.components, [weight * w for w in plant.weights], strict=True)
+            parts += zip(plant.components, weight * as_numbers(plant.weights), strict=True)
     if len(parts) > MAX_COMPONENTS:
         raise AutomatonError(
             f"{len(parts)} components pass the limit of {MAX_COMPONENTS}. Compose them in groups"

@@ -1,13 +1,12 @@
 """Anomaly patterns, and how they become special events of a plant (sections V-C and V-D)."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxfd.core.names import as_names
-from jaxfd.events.automaton import Automaton, Storage
+from jaxfd.events.automaton import Automaton, Skeleton
 from jaxfd.events.composition import check_size, compose, synchronise
 from jaxfd.logic.monitor import Monitor
 
@@ -177,14 +176,14 @@ def _attach(plant: Automaton, table: dict[str, np.ndarray], special: str) -> Aut
             return compose(*parts, weights=plant.weights)
     if not table:
         raise ValueError("no event of the plant can break the requirement. Check the formula")
-    storage = synchronise(((plant, 1.0), (_follower(table, special), 0.0)))
-    for name in storage.states:
+    result = synchronise(((plant, 1.0), (_follower(table, special), 0.0)))
+    for name in result.states:
         if name.endswith("|!"):
             raise ValueError(
                 f"the plant can break the requirement's assumption, on its way to {name[:-2]!r}. "
                 "Assume only what the plant does"
             )
-    return Automaton(replace(storage, parts=()))
+    return result
 
 
 def _follower(table: dict[str, np.ndarray], special: str) -> Automaton:
@@ -194,16 +193,14 @@ def _follower(table: dict[str, np.ndarray], special: str) -> Automaton:
     after = np.vstack([np.transpose(list(table.values())), np.full(events, _BROKEN)])
     source, event = np.indices(after.shape).reshape(2, -1)
     index = np.arange(locations + 2)
-    return Automaton(
-        Storage(
-            states=(*map(str, range(locations)), "!", f"{special}!"),
-            events=(*table, special),
-            source=np.append(source, locations + 1).astype(np.int32),
-            event=np.append(event, events).astype(np.int32),
-            target=np.append(index[after], 0).astype(np.int32),
-            probability=np.append(np.full(after.size, 1 / events), 1),
-            initial=(index == 0) * 1.0,
-            unobservable=frozenset([special]),
-            urgent=index == locations + 1,
-        )
+    skeleton = Skeleton(
+        states=(*map(str, range(locations)), "!", f"{special}!"),
+        events=(*table, special),
+        source=np.append(source, locations + 1).astype(np.int32),
+        event=np.append(event, events).astype(np.int32),
+        target=np.append(index[after], 0).astype(np.int32),
+        unobservable=frozenset([special]),
+        urgent=index == locations + 1,
     )
+    probability = np.append(np.full(after.size, 1 / events), 1)
+    return Automaton._of(skeleton, probability, initial=(index == 0) * 1.0)

@@ -3,21 +3,25 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import is_traced
+from jaxfd.core.arrays import as_numbers, is_traced, violated
 from jaxfd.core.names import as_names
-from jaxfd.events.automaton import SUM_TOLERANCE, Automaton, as_floats, can_happen
+from jaxfd.core.pytrees import Frozen, _assemble
+from jaxfd.core.types import Array, Scalar
+from jaxfd.events.automaton import SUM_TOLERANCE, Automaton, can_happen
 
 MAX_TABLE = 2**24
 """The most entries of b(event, symbol), for one sensor and for all on a plant."""
 
 
-class Sensor:
+class Sensor(Frozen):
     """A sensor that reports some of a plant's events, but may miss or confuse them.
+
+    It is a frozen pytree. Its leaves are `miss` and `confuse`, or else the table that it was given.
 
     Args:
         name: what to call it.
@@ -28,7 +32,6 @@ class Sensor:
 
     Attributes:
         symbols: what it can report.
-        table: b(event, symbol), of shape (events, symbols). The rest of a row is silence.
 
     Example:
         >>> fd.Sensor("level", ["low", "high"], miss=0.1, confuse=0.2).table.round(2)
@@ -39,47 +42,55 @@ class Sensor:
         Lin, Garcia and Yoo (2011), equations (2)-(3) and section V-E.
     """
 
+    name: str = eqx.field(static=True)
+    events: tuple[str, ...] = eqx.field(static=True)
+    symbols: tuple[str, ...] = eqx.field(static=True)
+    cost: float = eqx.field(static=True)
+    miss: Scalar | None
+    confuse: Scalar | None
+    _table: Array | None
+
     def __init__(
-        self, name: str, events: Iterable[str], *, cost: float = 0, miss: Any = 0, confuse: Any = 0
+        self,
+        name: str,
+        events: Iterable[str],
+        *,
+        cost: float = 0,
+        miss: Scalar = 0,
+        confuse: Scalar = 0,
     ):
-        self._name(name, as_names(events), cost)
-        self.symbols = self.events
+        self.name, self.cost, self._table = str(name), float(cost), None
+        self.events = self.symbols = as_names(events)
+        _check_events_and_cost(self.name, self.events, cost)
         _check_size(self.events, self.symbols)
-        self.miss, self.confuse = miss, confuse
         if np.ndim(miss) or np.ndim(confuse):
             raise ValueError(
                 f"sensor {self.name!r}: miss and confuse are single numbers. "
                 "For one per event, use Sensor.from_table"
             )
-        rates = as_floats([miss, confuse])
-        if not is_traced(rates) and not ((rates >= 0).all() and rates.sum() <= 1 + 1e-7):
+        self.miss, self.confuse = _as_rate(miss), _as_rate(confuse)
+        rates = as_numbers([self.miss, self.confuse])
+        if violated(rates >= 0) or violated(rates.sum() <= 1 + 1e-7):
             raise ValueError(
                 f"sensor {self.name!r} has miss={miss} and confuse={confuse}. "
                 "Give probabilities that sum to at most 1"
             )
-        others = len(self.events) - 1
-        if not others and not is_traced(confuse) and confuse:
+        if len(self.events) == 1 and violated(self.confuse == 0):
             raise ValueError(
                 f"sensor {self.name!r} has one event and so none to confuse it with. Set confuse=0"
             )
-        same = np.eye(others + 1)
-        right = 1 - rates.sum() if others else 1 - rates[0]
-        right = right if is_traced(right) else max(right, 0.0)
-        self.table = right * same + rates[1] / max(others, 1) * (1 - same)
-        # Kept apart from the table: in float32, 1 - (1 - miss) loses a small miss.
-        self.silence = rates[0] * np.ones(others + 1)
 
     @classmethod
     def from_table(
-        cls, name: str, table: Mapping[str, Mapping[str, Any]], cost: float = 0
+        cls, name: str, table: Mapping[str, Mapping[str, Scalar]], cost: float = 0
     ) -> "Sensor":
         """A sensor from `{event: {symbol: probability}}`. The rest of each row is silence.
 
         >>> fd.Sensor.from_table("door", {"open": {"click": 0.9}, "shut": {"click": 0.5}}).symbols
         ('click',)
         """
-        sensor = cls.__new__(cls)
-        sensor._name(name, as_names(table), cost)
+        events = as_names(table)
+        _check_events_and_cost(str(name), events, cost)
         if not all(isinstance(row, Mapping) for row in table.values()):
             raise ValueError(f"sensor {name!r}: give the table as {{event: {{symbol: p}}}}")
         symbols = list(dict.fromkeys(symbol for row in table.values() for symbol in row))
@@ -87,49 +98,58 @@ class Sensor:
             raise ValueError(
                 f"sensor {name!r} needs named symbols. Leave silence out: it is the rest of a row"
             )
-        sensor.symbols, sensor.miss, sensor.confuse = as_names(symbols), None, None
-        _check_size(sensor.events, sensor.symbols)
-        sensor.table = as_floats([[row.get(y, 0.0) for y in symbols] for row in table.values()])
-        rest = 1 - sensor.table.sum(1)
-        if is_traced(rest):
-            sensor.silence = jnp.where(rest < 0, 0, rest)
-            return sensor
-        for row in np.flatnonzero(~((sensor.table >= 0).all(1) & (rest >= -SUM_TOLERANCE)))[:1]:
+        _check_size(events, as_names(symbols))
+        rows = [[row.get(symbol, 0.0) for symbol in symbols] for row in table.values()]
+        values = as_numbers(rows, f"the table of sensor {name!r}").astype(float)
+        usable = (values >= 0).all(1) & (1 - values.sum(1) >= -SUM_TOLERANCE)
+        if violated(usable):
+            row = int(usable.argmin())
             raise ValueError(
-                f"sensor {name!r} has the probabilities {sensor.table[row].tolist()} for "
-                f"{sensor.events[row]!r}. Give numbers from 0 to 1 that sum to at most 1"
+                f"sensor {name!r} has the probabilities {values[row].tolist()} for "
+                f"{events[row]!r}. Give numbers from 0 to 1 that sum to at most 1"
             )
-        sensor.silence = np.where(rest < 1e-15, 0, rest)
-        return sensor
+        names = {"name": str(name), "events": events, "symbols": as_names(symbols)}
+        numbers = {"cost": float(cost), "miss": None, "confuse": None, "_table": values}
+        return _assemble(cls, {**names, **numbers})
 
-    def replace(self, **changes: Any) -> "Sensor":
+    @property
+    def table(self) -> Array:
+        """b(event, symbol), of shape (events, symbols). The rest of a row is silence."""
+        if self._table is not None:
+            return as_numbers(self._table).astype(float)
+        miss, confuse = _as_rate(self.miss), _as_rate(self.confuse)
+        others, same = len(self.events) - 1, np.eye(len(self.events))
+        right = 1 - (miss + confuse) if others else 1 - miss
+        right = max(right, 0.0) if isinstance(right, float) else right
+        return right * same + confuse / max(others, 1) * (1 - same)
+
+    @property
+    def silence(self) -> Array:
+        """b(event, ε): the probability that each event goes unreported."""
+        if (
+            self._table is None
+        ):  # Not from the table: in float32, 1 - (1 - miss) loses a small miss.
+            return _as_rate(self.miss) * np.ones(len(self.events))
+        rest = 1 - self.table.sum(1)
+        return jnp.where(rest < 0, 0, rest) if is_traced(rest) else np.where(rest < 1e-15, 0, rest)
+
+    def replace(self, **changes: object) -> "Sensor":
         """A copy with another `name`, `cost`, `miss` or `confuse`. The last two may be traced."""
-        fields: dict[str, Any] = {"name": self.name, "cost": self.cost}
-        if self.miss is not None:
+        fields: dict[str, object] = {"name": self.name, "cost": self.cost}
+        if self._table is None:
             fields |= {"events": self.events, "miss": self.miss, "confuse": self.confuse}
-            return Sensor(**fields | changes)
+            return Sensor(**fields | changes)  # type: ignore[arg-type]
         if changes.keys() - fields.keys():
             raise ValueError(
                 f"sensor {self.name!r} was built from a table, so only its name and cost can be "
                 "replaced. Build another with Sensor.from_table"
             )
         rows = (dict(zip(self.symbols, row, strict=True)) for row in self.table)
-        return Sensor.from_table(
-            table=dict(zip(self.events, rows, strict=True)), **fields | changes
-        )
+        fields["table"] = dict(zip(self.events, rows, strict=True))
+        return Sensor.from_table(**fields | changes)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         return f"<Sensor {self.name}: {', '.join(self.events)}; cost {self.cost:g}>"
-
-    def _name(self, name: str, events: tuple[str, ...], cost: float) -> None:
-        self.name, self.events, self.cost = str(name), events, float(cost)
-        if not events or "" in events:
-            raise ValueError(f"sensor {self.name!r} needs at least one event, and a name for each")
-        for event, times in Counter(events).items():
-            if times > 1:
-                raise ValueError(f"sensor {self.name!r} lists {event!r} twice. Remove one")
-        if not 0 <= self.cost < np.inf:
-            raise ValueError(f"sensor {self.name!r} has the cost {cost}. Give a number, 0 or more")
 
 
 Sensors = Sensor | Iterable[Sensor] | Mapping[str, Sensor]
@@ -160,18 +180,19 @@ class Platform:
         self.symbols = tuple(dict.fromkeys(y for sensor in self.sensors for y in sensor.symbols))
         _check_size(plant.events, self.symbols)
         column = {symbol: i for i, symbol in enumerate(self.symbols)}
-        self.table: Any = np.zeros((len(plant.events), len(self.symbols)))
-        self.silence: Any = np.ones(len(plant.events))
+        self.table: Array = np.zeros((len(plant.events), len(self.symbols)))
+        self.silence: Array = np.ones(len(plant.events))
         self.possible = np.zeros(self.table.shape, bool)
         self.silent = np.ones(len(plant.events), bool)
         self.watched = np.zeros(len(plant.events), bool)
         for sensor in self.sensors:
             rows = plant.event_indices(sensor.events, f"sensor {sensor.name!r}: its event")
-            block = np.ix_(rows, [column[symbol] for symbol in sensor.symbols])
-            self.table = _put(self.table, block, sensor.table)
-            self.silence = _put(self.silence, rows, sensor.silence)
-            self.possible[block] = can_happen(sensor.table)
-            self.silent[rows], self.watched[rows] = can_happen(sensor.silence), True
+            block = rows[:, None], np.array([column[symbol] for symbol in sensor.symbols])
+            table, silence = sensor.table, sensor.silence
+            self.table = _put(self.table, block, table)
+            self.silence = _put(self.silence, (rows,), silence)
+            self.possible[block] = can_happen(table)
+            self.silent[rows], self.watched[rows] = can_happen(silence), True
 
 
 def on_plant(sensors: Mapping[str, Sensor], plant: Automaton) -> dict[str, Sensor]:
@@ -183,6 +204,24 @@ def on_plant(sensors: Mapping[str, Sensor], plant: Automaton) -> dict[str, Senso
     return found
 
 
+def _as_rate(rate: Scalar | None) -> Scalar:
+    """A Python float, unless the rate is traced."""
+    if isinstance(rate, float):
+        return rate
+    number = as_numbers(rate, "miss and confuse")
+    return float(number) if isinstance(number, np.ndarray) else number.astype(float)
+
+
+def _check_events_and_cost(name: str, events: tuple[str, ...], cost: float) -> None:
+    if not events or "" in events:
+        raise ValueError(f"sensor {name!r} needs at least one event, and a name for each")
+    for event, times in Counter(events).items():
+        if times > 1:
+            raise ValueError(f"sensor {name!r} lists {event!r} twice. Remove one")
+    if not 0 <= float(cost) < np.inf:
+        raise ValueError(f"sensor {name!r} has the cost {cost}. Give a number, 0 or more")
+
+
 def _check_size(events: tuple[str, ...], symbols: tuple[str, ...]) -> None:
     if len(events) * len(symbols) > MAX_TABLE:
         raise ValueError(
@@ -191,11 +230,11 @@ def _check_size(events: tuple[str, ...], symbols: tuple[str, ...]) -> None:
         )
 
 
-def _put(array: Any, where: Any, values: Any) -> Any:
-    if is_traced(array, values):
-        return jnp.asarray(array).at[where].set(values)
-    array[where] = values
-    return array
+def _put(array: Array, where: tuple[np.ndarray, ...], values: Array) -> Array:
+    if isinstance(array, np.ndarray) and isinstance(values, np.ndarray):
+        array[where] = values
+        return array
+    return jnp.asarray(array).at[where].set(values)
 
 
 def _check_placement(plant: Automaton, sensors: tuple[Sensor, ...]) -> None:

@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxfd.core.arrays import is_traced, round_up
 from jaxfd.core.devices import chunk_size, map_chunks
-from jaxfd.events.automaton import Automaton
+from jaxfd.events.automaton import Automaton, in_float64
 from jaxfd.events.logs import NOTHING, Alphabet
 from jaxfd.events.sensor import Platform, Sensors
 
@@ -110,7 +110,7 @@ def simulate_events(
         if not isinstance(size, int | np.integer) or size < 1:
             raise ValueError(f"{name} must be a whole number, 1 or more, not {size!r}")
     platform = Platform(plant, sensors)
-    tables = *_transition_tables(plant), _reading_tables(platform)
+    tables = *_transition_tables(in_float64(plant)), _reading_tables(platform)
     shared = jax.random.key_data(key), *tables, _padded(plant.event), _padded(plant.target)
     numbers = first_run + np.arange(runs or 1)
     length = round_up(int(events), 2 ** max(int(events).bit_length() - 2, 0))  # Few compilations.

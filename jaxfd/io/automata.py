@@ -133,7 +133,7 @@ def _read_csv(lines: Lines, decimal: str | None) -> Automaton:
                 )
     automaton = _build(lines, transitions, said["initial"] or None, said["observable"])
     urgent = np.array([said["urgent"].get(state, False) for state in automaton.states])
-    return Automaton(replace(automaton.storage, urgent=urgent))
+    return automaton._with(skeleton=replace(automaton.skeleton, urgent=urgent))
 
 
 def _flag(table: Table, row: Row, place: int) -> bool:

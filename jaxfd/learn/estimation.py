@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfd.events.automaton import Automaton, group_sums
+from jaxfd.events.automaton import Automaton, group_sums, in_float64
 
 _ITERATIONS = 1000
 _SETTLED = 1e-6
@@ -36,6 +36,7 @@ def estimate_automaton(plant: Automaton, logs: Any, *, smoothing: float = 1.0) -
     """
     if not 0 <= smoothing < np.inf:
         raise ValueError(f"smoothing is a count of 0 or more, not {smoothing}")
+    plant = in_float64(plant)
 
     def shares(counts: Any) -> np.ndarray:
         totals = group_sums(counts, plant.source, len(plant.states))[plant.source]

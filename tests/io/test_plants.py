@@ -122,7 +122,7 @@ def test_desops_own_files(shared_data):
 
 def test_csv_keeps_what_fsm_must_refuse_and_a_refusal_leaves_the_old_file(tmp_path):
     plant = fd.Automaton([("a", "x", "b", 1), ("b", "y", "a", 1)], {"a": 0.3, "b": 0.7}, events="z")
-    plant = fd.Automaton(replace(plant.storage, urgent=np.array([False, True])))
+    plant = plant._with(skeleton=replace(plant.skeleton, urgent=np.array([False, True])))
     fd.write_automaton(tmp_path / "plant.csv", plant)
     back = fd.read_automaton(tmp_path / "plant.csv")
     assert (starts(back), back.events) == ({"a": 0.3, "b": 0.7}, ("x", "y", "z"))

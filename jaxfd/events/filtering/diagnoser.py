@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import default_float, digest, is_traced, on_device, transforming
+from jaxfd.core.arrays import as_numbers, default_float, digest, is_traced, on_device, transforming
 from jaxfd.core.names import as_names
 from jaxfd.core.status import (
     OnError,
@@ -18,7 +18,7 @@ from jaxfd.core.status import (
     check_on_error,
     raise_first_failure,
 )
-from jaxfd.events.automaton import Automaton, as_floats
+from jaxfd.events.automaton import Automaton
 from jaxfd.events.filtering import window
 from jaxfd.events.filtering.belief import Matrices
 from jaxfd.events.filtering.dense import DenseMatrices, dense_matrices
@@ -249,7 +249,7 @@ def _tolerances(tolerance: Any, special: tuple[str, ...], listed: bool) -> Any:
         raise ValueError(f"give a tolerance for each special event and no other: {special}")
     try:
         rows = [tolerance[name] for name in special] if by_event else [tolerance] * len(special)
-        values = as_floats(rows or [tolerance])
+        values = as_numbers(rows or [tolerance]).astype(float)
     except (TypeError, ValueError):
         values = np.array([])
     usable = is_traced(values) or ((values > 0) & (values < 1)).all()

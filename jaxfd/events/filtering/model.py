@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxfd.core.arrays import is_traced, round_up
-from jaxfd.events.automaton import SUM_TOLERANCE, Automaton, group_sums
+from jaxfd.events.automaton import SUM_TOLERANCE, Automaton, group_sums, in_float64
 from jaxfd.events.filtering.silence import Paths
 from jaxfd.events.sensor import Platform
 
@@ -55,6 +55,7 @@ class Model(NamedTuple):
 
 def model_of(plant: Automaton, platform: Platform, special: np.ndarray) -> Model:
     """Gather the arrays, for the indices of the special events."""
+    plant = in_float64(plant)
     totals = group_sums(plant.probability, plant.source, len(plant.states))
     outputs = platform.table.sum(1) + platform.silence
     valid = True
