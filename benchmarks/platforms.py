@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import jaxfd as fd
-from jaxfd.evaluate.counting import TOLERANCES, errors_score, tally
+from jaxfd.evaluate.counting import TOLERANCES, error_share, tally_windows
 
 TITLE = "Platforms scored on line A, 50,000 events, ten tolerances"
 PEER = "a NumPy loop with dense matrices"
@@ -80,7 +80,8 @@ def peer():
 
     def score(log, phis):
         count = counts(phis, plant.initial, log.symbols.tolist())
-        return errors_score(tally(count, happened.searchsorted(log.times, "right"), len(happened)))
+        before = np.insert(count, 0, 0, axis=1)[:, [*log.times.searchsorted(happened), -1]]
+        return error_share(tally_windows(before, np.array([0, len(happened)]))).min()
 
     return lambda: np.array(list(map(score, logs, matrices)))
 

@@ -19,6 +19,8 @@ from jaxfd.detect.results import Trace as Trace
 from jaxfd.evaluate.alarms import alarm as alarm
 from jaxfd.evaluate.alarms import episodes as episodes
 from jaxfd.evaluate.calibration import calibration as calibration
+from jaxfd.evaluate.counting import CountingErrors as CountingErrors
+from jaxfd.evaluate.counting import Windows as Windows
 from jaxfd.evaluate.counting import counting_errors as counting_errors
 from jaxfd.evaluate.diagnosis import DetectorDesign as DetectorDesign
 from jaxfd.evaluate.diagnosis import Diagnosability as Diagnosability
@@ -35,6 +37,7 @@ from jaxfd.events.filtering.diagnoser import WindowDiagnoser as WindowDiagnoser
 from jaxfd.events.patterns import Pattern as Pattern
 from jaxfd.events.patterns import attach as attach
 from jaxfd.events.sensor import Sensor as Sensor
+from jaxfd.events.simulation import EventRuns as EventRuns
 from jaxfd.events.simulation import simulate_events as simulate_events
 from jaxfd.io.automata import read_automaton as read_automaton
 from jaxfd.io.automata import write_automaton as write_automaton
@@ -65,6 +68,7 @@ from jaxfd.numpyro.posterior import PosteriorBand as PosteriorBand
 from jaxfd.numpyro.posterior import posterior_band as posterior_band
 from jaxfd.numpyro.posterior import trace_sites as trace_sites
 from jaxfd.select.counting import CountingStudy as CountingStudy
+from jaxfd.select.greedy import GreedyStep as GreedyStep
 from jaxfd.select.monitoring import Instrument as Instrument
 from jaxfd.select.monitoring import MonitoringStudy as MonitoringStudy
 from jaxfd.select.problem import InfeasibleError as InfeasibleError

@@ -1,6 +1,8 @@
 """How well a diagnoser counts: windows, the trade-off curve, two scores, and the ANE."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,29 +25,46 @@ class Windows(NamedTuple):
         occurrences: all true occurrences.
     """
 
-    windows: Any
-    false_counts: Any
-    misses: Any
-    late_misses: Any
-    occurrences: Any
+    windows: np.ndarray
+    false_counts: np.ndarray
+    misses: np.ndarray
+    late_misses: np.ndarray
+    occurrences: np.ndarray
 
 
-def tally(count: Any, true_count: Any, occurrences: Any) -> Windows:
-    """Total the windows along the last axis. A count that holds NaN gives NaN.
+def tally_windows(counts: np.ndarray, edges: np.ndarray) -> Windows:
+    """Total the windows in each stretch of a run, along the last axis. A NaN count gives NaN.
+
+    A window belongs to the stretch of the last occurrence before its end.
 
     Args:
-        count: the diagnoser's count after each symbol.
-        true_count: the true count at each symbol.
-        occurrences: the true count at the end, which may come after the last symbol.
+        counts: the diagnoser's count just before each true occurrence, and then at the end of the
+            run. That last one may be repeated as padding.
+        edges: the occurrences before each stretch, and then all of them.
     """
-    count, true_count = (_from_zero(values) for values in np.broadcast_arrays(count, true_count))
-    closes = np.diff(count) > 0
-    covered = np.maximum.accumulate(_from_zero(np.where(closes, true_count[..., 1:], 0)), axis=-1)
-    windows = count[..., -1].astype(float)
-    false_counts = (closes & (np.diff(covered) == 0)).sum(-1) + 0 * windows
-    misses = covered[..., -1] - (windows - false_counts)
-    occurrences = occurrences + 0 * windows
-    return Windows(windows, false_counts, misses, occurrences - covered[..., -1], occurrences)
+    edges = np.broadcast_to(edges, counts.shape[:-1] + edges.shape[-1:])
+    final = counts[..., -1:]
+    # An occurrence is a hit if the count rises before the next one.
+    hits = np.zeros(counts.shape, np.int32)
+    np.cumsum(counts[..., 1:] > counts[..., :-1], axis=-1, out=hits[..., 1:])
+    windows, hits = np.take_along_axis(counts, edges, -1), np.take_along_axis(hits, edges, -1)
+    windows[..., 0] = 0
+    covered = np.minimum(edges, (counts < final).sum(-1, keepdims=True))
+    so_far = np.array([windows, windows - hits, covered - hits, edges - covered, edges], float)
+    return Windows(*np.diff(so_far) + 0 * final)
+
+
+def tally_runs(count: np.ndarray, runs: EventRuns, special: Sequence[str]) -> Windows:
+    """The windows of each run, from counts with the axes (special event, tolerance, [run,] log)."""
+    end, totals = runs.events.shape[-1], []
+    symbols_before = _from_zero(np.cumsum(runs.symbols >= 0, axis=-1))
+    for counts, name in zip(_from_zero(count), special, strict=True):
+        occurrences = np.asarray(runs.occurrences(name))
+        times = np.sort(np.where(runs.happened(name), np.arange(end), end))
+        times = np.insert(times, end, end, axis=-1)[..., : occurrences.max() + 1]
+        counts = np.take_along_axis(counts, np.take_along_axis(symbols_before, times, -1)[None], -1)
+        totals.append(tally_windows(counts, _from_zero(occurrences[..., None])))
+    return Windows(*np.stack(totals, 1)[..., 0])
 
 
 def tradeoff(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
@@ -73,7 +92,7 @@ def area_score(windows: Windows) -> np.ndarray:
     return np.where(np.isnan(windows.windows).any(-1), np.nan, area)
 
 
-def normalised_error(estimates: Any) -> np.ndarray:
+def normalised_error(estimates: np.ndarray) -> np.ndarray:
     """Equation (18), from the count just after each true occurrence, along the last axis."""
     k = np.arange(1, np.shape(estimates)[-1] + 1)
     return _ratio((np.abs(k - estimates) / k).sum(-1), len(k))
@@ -116,37 +135,33 @@ def counting_errors(counter: WindowDiagnoser, runs: EventRuns) -> CountingErrors
         Lin, Garcia and Yoo (2011), sections III-B and V-F.
     """
     runs = runs.seen_by(counter.sensors)
-    count = np.asarray(counter.run(runs.log).count)
-    names = as_names(counter.special)
-    count = count[None] if isinstance(counter.special, str) else count
-    axes = count.shape[: -runs.events.ndim]
-    count = count.reshape(len(names), np.prod(axes[1:], dtype=int), *runs.log.shape)
-    results = [_judge(each, runs, name) for each, name in zip(count, names, strict=True)]
-    *totals, ane = np.stack(results, 1)
-    windows = Windows(*totals)
-    shape = axes[isinstance(counter.special, str) :]
+    names, log = as_names(counter.special), runs.log
+    count = np.asarray(counter.run(log).count)
+    shape = count.shape[: -log.ndim]
+    grid = len(names), math.prod(shape) // len(names)
+    count = count.reshape(grid + log.shape)
+    windows = Windows(*np.reshape(tally_runs(count, runs, names), (5, *grid, -1)).sum(-1))
+    ane = np.array([_mean_ane(each, runs, name) for each, name in zip(count, names, strict=True)])
     by_tolerance = (*tradeoff(windows), error_share(windows), ane)
     scores = errors_score(windows), area_score(windows)
     return CountingErrors(
-        Windows(*(total.reshape(shape) for total in totals)),
+        Windows(*(total.reshape(shape) for total in windows)),
         *(values.reshape(shape) for values in by_tolerance),
         *(score[0] if isinstance(counter.special, str) else score for score in scores),
     )
 
 
-def _judge(count: np.ndarray, runs: EventRuns, special: str) -> np.ndarray:
-    """The fields of `Windows` and then the ANE, each by tolerance."""
-    windows = tally(count, runs.true_count(special), runs.occurrences(special))
-    totals = [total.reshape(len(count), -1).sum(1) for total in windows]
+def _mean_ane(count: np.ndarray, runs: EventRuns, special: str) -> np.ndarray:
+    """For each tolerance, over the runs in which the event happened."""
     happened = np.atleast_2d(runs.happened(special))
     estimates = runs.by_event(count).reshape(len(count), *happened.shape)
     errors = [normalised_error(estimates[:, i, at]) for i, at in enumerate(happened) if at.any()]
-    return np.array([*totals, np.mean(errors, 0) if errors else np.full(len(count), np.nan)])
+    return np.mean(errors, 0) if errors else np.full(len(count), np.nan)
 
 
 def _from_zero(values: np.ndarray) -> np.ndarray:
     return np.insert(values, 0, 0, axis=-1)
 
 
-def _ratio(amount: Any, total: Any) -> np.ndarray:
+def _ratio(amount: np.ndarray, total: np.ndarray | int) -> np.ndarray:
     return amount / np.where(total > 0, total, np.nan)

@@ -1,15 +1,21 @@
-"""Simulation of an event plant and of its sensors."""
+"""Simulation of an event plant and of its sensors.
 
+`walk` and `draw` turn uniform numbers into events and reports. `simulate_events` feeds them from
+a JAX key, inside compiled code, and a `CountingStudy` from NumPy.
+"""
+
+from bisect import bisect
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfd.core.arrays import is_traced, round_up
+from jaxfd.core.arrays import namespace, round_up
 from jaxfd.core.devices import chunk_size, map_chunks
+from jaxfd.core.types import Array, Shape
 from jaxfd.events.automaton import Automaton, in_float64
 from jaxfd.events.logs import NOTHING, Alphabet
 from jaxfd.events.sensor import Platform, Sensors
@@ -28,30 +34,30 @@ class EventRuns:
 
     plant: Automaton
     platform: Platform
-    states: Any
-    events: Any
-    symbols: Any
+    states: Array
+    events: Array
+    symbols: Array
 
     @property
     def log(self) -> jax.Array:
         """What a diagnoser sees: the symbols without the silences, padded with -1."""
         return jax.device_put(self._at_symbols(self.symbols, NOTHING))
 
-    def happened(self, special: str) -> Any:
+    def happened(self, special: str) -> Array:
         """Whether each event is this one."""
         (index,) = self.plant.event_indices([special], "the special event")
         return self.events == index
 
-    def occurrences(self, special: str) -> Any:
+    def occurrences(self, special: str) -> Array:
         """How often the event happened in each run."""
         return self.happened(special).sum(-1)
 
-    def true_count(self, special: str) -> Any:
+    def true_count(self, special: str) -> Array:
         """How often the event had happened by each symbol of `log`. Padding adds nothing."""
         counts = self._at_symbols(self.happened(special).cumsum(-1), 0)
-        return (jnp if is_traced(counts) else np).maximum.accumulate(counts, axis=counts.ndim - 1)
+        return namespace(counts).maximum.accumulate(counts, axis=counts.ndim - 1)
 
-    def by_event(self, count: Any) -> np.ndarray:
+    def by_event(self, count: Array) -> np.ndarray:
         """A count that was made along `log`, as it stood after each event."""
         count, seen = np.insert(count, 0, 0, axis=-1), (self.symbols >= 0).cumsum(-1)
         return np.take_along_axis(count, seen[(None,) * (count.ndim - seen.ndim)], axis=-1)
@@ -69,9 +75,9 @@ class EventRuns:
         symbols = np.where(platform.watched[self.events], renamed[self.symbols], NOTHING)
         return replace(self, platform=platform, symbols=symbols)
 
-    def _at_symbols(self, values: Any, padding: int) -> Any:
+    def _at_symbols(self, values: Array, padding: int) -> Array:
         """Keep the values at reported events. Under a transformation the length stays."""
-        xp = jnp if is_traced(self.symbols) else np
+        xp = namespace(self.symbols)
         silent = self.symbols < 0
         order = xp.argsort(silent, axis=-1, stable=True)
         packed = xp.take_along_axis(xp.where(silent, padding, values), order, axis=-1)
@@ -110,88 +116,142 @@ def simulate_events(
         if not isinstance(size, int | np.integer) or size < 1:
             raise ValueError(f"{name} must be a whole number, 1 or more, not {size!r}")
     platform = Platform(plant, sensors)
-    tables = *_transition_tables(in_float64(plant)), _reading_tables(platform)
-    shared = jax.random.key_data(key), *tables, _padded(plant.event), _padded(plant.target)
+    tables = plant_choices(plant, rarest_first=True), report_choices(platform, rarest_first=True)
+    shared = jax.random.key_data(key), *tables
     numbers = first_run + np.arange(runs or 1)
     length = round_up(int(events), 2 ** max(int(events).bit_length() - 2, 0))  # Few compilations.
     result = map_chunks(_Runs(length), shared, numbers, chunk_size(len(numbers), 1024))
     return EventRuns(plant, platform, *(x[slice(None) if runs else 0, :events] for x in result))
 
 
+class Choices(NamedTuple):
+    """Discrete distributions end to end, one for each group, such as the moves out of a state.
+
+    Attributes:
+        first: where each group begins.
+        sums: the running sum of the probabilities within each group.
+        value: what each entry stands for.
+        halvings: the steps that a bisection of the largest group takes.
+    """
+
+    first: Array
+    sums: Array
+    value: Array
+    halvings: int
+
+
+class PlantChoices(NamedTuple):
+    """The first state, the transition out of each state, and each transition's event and target."""
+
+    start: Choices
+    moves: Choices
+    event: Array
+    target: Array
+
+
+def plant_choices(plant: Automaton, rarest_first: bool) -> PlantChoices:
+    """What `walk` draws from. Rare entries belong first in float32, which is densest near 0."""
+    plant = in_float64(plant)
+    states, rows = np.arange(len(plant.states)), np.arange(len(plant.source))
+    start = _choices(0 * states, plant.initial, states, rarest_first)
+    moves = _choices(plant.source, plant.probability, rows, rarest_first)
+    return PlantChoices(start, moves, _padded(plant.event), _padded(plant.target))
+
+
+def report_choices(platform: Platform, rarest_first: bool) -> Choices:
+    """For drawing each event's symbol from b(σ, y) of equation (3), with -1 for silence."""
+    event, symbol = np.nonzero(platform.possible)
+    every = np.arange(len(platform.silent))
+    xp = namespace(platform.table, platform.silence)
+    probability = xp.append(platform.table[event, symbol], platform.silence)
+    symbol = np.append(symbol, 0 * every + NOTHING)
+    return _choices(np.append(event, every), probability, symbol, rarest_first)
+
+
+def draw(choices: Choices, group: Array | int, uniform: Array) -> Array:
+    """Invert each group's running sum by bisection."""
+    first, sums, value, halvings = choices
+    xp, ends = namespace(uniform), (first[group], first[group + 1] - 1)
+    level = uniform * sums[ends[1]]
+
+    def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = ends
+        middle = (low + high) >> 1
+        above = (sums[middle] <= level) & (middle < high)
+        return xp.where(above, middle + 1, low), xp.where(above, high, middle)
+
+    if xp is jnp:
+        return value[lax.fori_loop(0, halvings, halve, ends)[0]]
+    for step in range(halvings):
+        ends = halve(step, ends)
+    return value[ends[0]]
+
+
+def walk(plant: PlantChoices, uniforms: Array) -> Array:
+    """The transitions of one run. The first uniform number picks the state that it starts in."""
+    state = draw(plant.start, 0, uniforms[0])
+    if isinstance(uniforms, np.ndarray):
+        return _walk_on_host(plant, int(state), uniforms[1:])
+
+    def move(state: Array, uniform: Array) -> tuple[Array, Array]:
+        row = draw(plant.moves, state, uniform)
+        return plant.target[row], row
+
+    return lax.scan(move, state, uniforms[1:])[1]
+
+
+def _walk_on_host(plant: PlantChoices, state: int, uniforms: np.ndarray) -> Array:
+    """One run has no width for a device, and Python ends it before JAX would have compiled."""
+    first, sums, rows, _ = plant.moves
+    firsts, levels, targets = first.tolist(), sums.tolist(), plant.target[rows].tolist()
+    taken = np.empty(len(uniforms), np.int32)
+    for t, uniform in enumerate(uniforms.data):
+        last = firsts[state + 1] - 1
+        taken[t] = entry = bisect(levels, uniform * levels[last], firsts[state], last)
+        state = targets[entry]
+    return rows[taken]
+
+
 @dataclass(frozen=True)
 class _Runs:
+    """The states, events and symbols of the numbered runs. Equal lengths share compiled code."""
+
     events: int
 
-    def __call__(self, shared: tuple, numbers: jax.Array) -> tuple:
-        key, start, transitions, outputs, event, target = jax.tree.map(jnp.asarray, shared)
+    def __call__(self, shared: tuple[Array, PlantChoices, Choices], numbers: Array) -> list[Array]:
+        key, plant, reports = lax.stop_gradient(jax.tree.map(jnp.asarray, shared))
 
-        def move(state: jax.Array, uniform: jax.Array) -> tuple:
-            row = _draw(transitions, state, uniform)
-            return target[row], row
-
-        def run(number: jax.Array) -> tuple:
+        def run(number: Array) -> list[Array]:
             own = jax.random.fold_in(jax.random.wrap_key_data(key), number)
             for_plant, for_sensors = _uniform(own, (self.events + 1, 2)).T
-            rows: jax.Array = lax.scan(move, _draw(start, 0, for_plant[0]), for_plant[1:])[1]
-            return target[rows], event[rows], _draw(outputs, event[rows], for_sensors[1:])
+            rows = walk(plant, for_plant)
+            events = plant.event[rows]
+            return [plant.target[rows], events, draw(reports, events, for_sensors[1:])]
 
         return jax.vmap(run)(numbers)
 
 
-def _choices(group: np.ndarray, probability: Any, value: np.ndarray) -> tuple:
-    """Tables for drawing one of each group's values: where groups begin, and running sums.
-
-    The rarest come first, where floats are dense, and sums are by doubling within each group.
-    """
-    xp = jnp if is_traced(probability) else np
-    order = xp.lexsort((probability, group))
+def _choices(group: Array, probability: Array, value: Array, rarest_first: bool) -> Choices:
+    """The sums are by doubling within each group, so that no group rounds another's."""
+    xp = namespace(probability)
+    order = xp.lexsort((probability, group) if rarest_first else (group,))
     sizes = np.bincount(group)
     first = np.append(0, sizes.cumsum())
     place = np.arange(len(group)) - np.repeat(first[:-1], sizes)
     sums, halvings = probability[order], int(sizes.max() - 1).bit_length()
     for reach in 2 ** np.arange(halvings):
         sums = sums + xp.roll(sums, reach) * (place >= reach)
-    return _padded(first), _padded(sums), _padded(xp.asarray(value, np.int32)[order]), halvings
+    value = xp.asarray(value, np.int32)[order]
+    return Choices(_padded(first), _padded(sums), _padded(value), halvings)
 
 
-def _padded(table: Any) -> Any:
+def _padded(table: Array) -> Array:
     """Lengthened so that most plants and platforms share their compiled code."""
     size = max(1 << (len(table) - 1).bit_length(), 1024)
-    return (jnp if is_traced(table) else np).pad(table, (0, size - len(table)))
+    return namespace(table).pad(table, (0, size - len(table)))
 
 
-def _draw(choices: tuple, group: Any, uniform: jax.Array) -> jax.Array:
-    """Invert a group's running sum by bisection."""
-    first, sums, value, halvings = choices
-    ends = first[group], first[group + 1] - 1
-    sums = lax.stop_gradient(sums)
-    level = uniform * sums[ends[1]]
-
-    def halve(_: int, ends: tuple) -> tuple:
-        low, high = ends
-        middle = (low + high) >> 1
-        above = (sums[middle] <= level) & (middle < high)
-        return jnp.where(above, middle + 1, low), jnp.where(above, high, middle)
-
-    return value[lax.fori_loop(0, halvings, halve, ends)[0]]
-
-
-def _uniform(key: jax.Array, shape: tuple) -> jax.Array:
+def _uniform(key: jax.Array, shape: Shape) -> jax.Array:
     """Uniform numbers from 64 bits, so that events rarer than 1e-7 come at their true rate."""
     bits = lax.optimization_barrier(jax.random.bits(key, (*shape, 2), jnp.uint32)).astype(float)
     return (bits[..., 0] + bits[..., 1] * 2.0**-32) * 2.0**-32
-
-
-def _transition_tables(plant: Automaton) -> tuple:
-    states, rows = np.arange(len(plant.states)), np.arange(len(plant.source))
-    start = _choices(0 * states, plant.initial, states)
-    return start, _choices(plant.source, plant.probability, rows)
-
-
-def _reading_tables(platform: Platform) -> tuple:
-    """For drawing from b(σ, y) of equation (3), silence included."""
-    event, symbol = np.nonzero(platform.possible)
-    every = np.arange(len(platform.silent))
-    xp = jnp if is_traced(platform.table, platform.silence) else np
-    probability = xp.append(platform.table[event, symbol], platform.silence)
-    return _choices(np.append(event, every), probability, np.append(symbol, 0 * every + NOTHING))

@@ -12,7 +12,7 @@ import optax
 from scipy import special
 
 from jaxfd.core.names import as_names
-from jaxfd.evaluate.counting import CountingErrors, Windows, counting_errors, tally
+from jaxfd.evaluate.counting import CountingErrors, Windows, counting_errors, tally_runs
 from jaxfd.evaluate.intervals import Interval, check_share, clustered_proportion, clustered_ratio
 from jaxfd.events.filtering import belief as phi
 from jaxfd.events.filtering.diagnoser import WindowDiagnoser
@@ -247,11 +247,8 @@ def _some(runs: EventRuns, part: slice) -> EventRuns:
 def _windows(counter: WindowDiagnoser, runs: EventRuns) -> Windows:
     """The hard totals, each of shape (special event, tolerance, run)."""
     names, logs = _special(counter), runs.log
-    truth = np.stack([runs.true_count(name) for name in names])[:, None]
-    count = np.asarray(counter.run(logs, on_error="raise").count).reshape(
-        len(names), -1, *logs.shape
-    )
-    return tally(count, truth, np.stack([runs.occurrences(name) for name in names])[:, None])
+    count = np.asarray(counter.run(logs, on_error="raise").count)
+    return tally_runs(count.reshape(len(names), -1, *logs.shape), runs, names)
 
 
 def _costs(prices: np.ndarray, windows: Windows) -> np.ndarray:

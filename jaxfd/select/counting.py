@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Literal, Self
@@ -9,7 +10,6 @@ from typing import Literal, Self
 import jax
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from jaxfd.core.arrays import default_float, digest
 from jaxfd.core.keys import key_data
@@ -30,8 +30,8 @@ from jaxfd.select.recording import Recording, counts_before
 from jaxfd.select.replay import Replay
 from jaxfd.select.study import (
     Module,
-    Platform,
     RememberingStudy,
+    Subset,
     check_occurrences,
     jackknife,
     part,
@@ -137,9 +137,8 @@ class CountingStudy(RememberingStudy):
         of counts that are false, and `errors` both kinds per true occurrence.
         """
         module, target = self._home(special)
-        platform = part(self._named(platform), module)
-        self.estimate(module, [platform])
-        windows = self._windows[module, platform][target]
+        (tallies,) = self._replays[module].windows([part(self._named(platform), module)])
+        windows = _summed(tallies[target])
         return pd.DataFrame(
             {
                 "tolerance": TOLERANCES,
@@ -193,7 +192,7 @@ class CountingStudy(RememberingStudy):
         return errors
 
     def floors(
-        self, module: Module, platforms: Sequence[Platform], shares: Sequence[float]
+        self, module: Module, platforms: Sequence[Subset], shares: Sequence[float]
     ) -> np.ndarray:
         """Numbers that the scores are sure to reach, each from its first share of the history.
 
@@ -202,20 +201,18 @@ class CountingStudy(RememberingStudy):
         """
         if self.score == "area":
             return np.zeros((len(platforms), len(module.targets)))
-        totals = np.maximum([*map(len, self._replays[module].recording.happened)], 1)
-        known = self._floors[module]
+        replay, known = self._replays[module], self._floors[module]
+        totals = np.maximum([*map(len, replay.recording.happened)], 1)
         pairs = list(zip(platforms, shares, strict=True))
         new = {p: share for p, share in pairs if known.get(p, (0,))[0] < share}
-        tallies = self._tallies(module, list(new), list(new.values()))
-        for (platform, share), each in zip(new.items(), tallies, strict=True):
-            known[platform] = share, [_errors_made(_summed(one)) for one in each] / totals
+        for platform, tallies in zip(new, replay.windows([*new], [*new.values()]), strict=True):
+            known[platform] = new[platform], [*map(_errors_made, tallies)] / totals
         return np.array([known[platform][1] for platform in platforms])
 
-    def _score(self, module: Module, platforms: Sequence[Platform]) -> np.ndarray:
+    def _score(self, module: Module, platforms: Sequence[Subset]) -> np.ndarray:
         rows = []
-        for platform, tallies in zip(platforms, self._tallies(module, platforms), strict=True):
-            self._windows[module, platform] = [_summed(each) for each in tallies]
-            rows.append(np.transpose([self._judge(each) for each in tallies]))
+        for platform, each in zip(platforms, self._replays[module].windows(platforms), strict=True):
+            rows.append(np.transpose([self._judge(stretches) for stretches in each]))
             self._floors[module][platform] = 1, rows[-1][0]
         return np.array(rows)
 
@@ -223,15 +220,9 @@ class CountingStudy(RememberingStudy):
         """The score, its standard error and the tolerance of fewest errors."""
         score, whole = _SCORES[self.score], _summed(stretches)
         least = (self.score == "errors" and whole.windows.any()) / max(whole.occurrences[0], 1)
-        estimate = jackknife(lambda totals: score(Windows(*totals)), np.array(stretches), least)
+        batches = np.swapaxes(stretches, 1, 2)
+        estimate = jackknife(lambda totals: score(Windows(*totals)), batches, least)
         return *estimate, TOLERANCES[error_share(whole).argmin()]
-
-    def _tallies(
-        self, module: Module, platforms: Sequence[Platform], shares: ArrayLike = 1
-    ) -> Iterable[list[Windows]]:
-        replay = self._replays[module]
-        for log, counted in replay.counts(platforms, shares):
-            yield [replay.recording.tally(log, bits, i) for i, bits in enumerate(counted)]
 
     def _find_modules(self) -> dict[Module, Automaton]:
         """The modules that have a special event, each with its plant."""
@@ -258,8 +249,7 @@ class CountingStudy(RememberingStudy):
     def _simulate(self, seed: np.random.SeedSequence) -> None:
         self._seed, self._known = seed, {}
         self._replays: dict[Module, Replay] = {}
-        self._windows: dict[tuple[Module, Platform], list[Windows]] = {}
-        self._floors: dict[Module, dict[Platform, tuple]] = {each: {} for each in self.modules}
+        self._floors: dict[Module, dict[Subset, tuple[float, np.ndarray]]] = defaultdict(dict)
         occurrences: dict[str, int] = {}
         for number, (module, plant) in enumerate(self._plants.items()):
             sensors = [self.sensors[name] for name in module.sensors]
@@ -284,9 +274,10 @@ class CountingStudy(RememberingStudy):
         raise ValueError(f"`special` must be one of {', '.join(self.targets)}, not {special!r}")
 
 
-def _errors_made(windows: Windows) -> float:
+def _errors_made(stretches: Windows) -> float:
+    windows = _summed(stretches)
     return (windows.false_counts + windows.misses + np.maximum(windows.late_misses - 1, 0)).min()
 
 
 def _summed(stretches: Windows) -> Windows:
-    return Windows(*(field.sum(axis=0) for field in stretches))
+    return Windows(*(field.sum(axis=-1) for field in stretches))

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxfd.select.ledger import Ledger
 from jaxfd.select.problem import Goal, Problem
-from jaxfd.select.study import Module, Platform, part
+from jaxfd.select.study import Module, Subset, part
 
 Objective = Callable[[Goal, np.ndarray, Any], np.ndarray]
 """A method of `Goal`. It adds up over modules, and never falls as a score or the cost rises."""
@@ -30,10 +30,10 @@ class Option(NamedTuple):
     value: float
     cost: float
     size: int
-    sensors: Platform
+    sensors: Subset
 
 
-def by_cost(problem: Problem, module: Module) -> Iterator[tuple[float, Platform]]:
+def by_cost(problem: Problem, module: Module) -> Iterator[tuple[float, Subset]]:
     """A module's platforms within the budget, cheapest first, made only as they are needed."""
     free = sorted(problem.free[module], key=problem.costs.__getitem__)
     base = part(problem.required, module)
@@ -61,7 +61,7 @@ def options(
     ledger: Ledger,
     module: Module,
     objective: Objective,
-    platforms: Sequence[Platform],
+    platforms: Sequence[Subset],
 ) -> list[Option]:
     """Score these platforms of a module, and keep those whose objective is finite."""
     costs = np.array([problem.cost(platform) for platform in platforms])
@@ -108,9 +108,9 @@ def sweep(
 def _screen(
     ledger: Ledger,
     module: Module,
-    chunk: list[tuple[float, Platform]],
+    chunk: list[tuple[float, Subset]],
     beaten: Callable[..., np.ndarray],
-) -> list[Platform]:
+) -> list[Subset]:
     """Raise the floors while that promises to save work, and give the platforms still unbeaten.
 
     A floor is expected to grow in proportion to the work, at first a little more slowly than the
@@ -118,7 +118,7 @@ def _screen(
     """
     known = ledger.entries[module]
 
-    def promising_share(platform: Platform, cost: float) -> float:
+    def promising_share(platform: Subset, cost: float) -> float:
         entry, fewer = (
             ledger.entry(module, platform),
             combinations(platform, max(len(platform) - 1, 0)),

@@ -8,7 +8,7 @@ import numpy as np
 from jaxfd.select.exact import options, undominated
 from jaxfd.select.ledger import Ledger
 from jaxfd.select.problem import Goal, Problem
-from jaxfd.select.study import Module, Platform, columns, part
+from jaxfd.select.study import Module, Subset, columns, part
 
 Rule = Literal["myopic", "projected"]
 
@@ -40,7 +40,7 @@ class _Addition(NamedTuple):
     scores: np.ndarray
 
 
-def greedy(problem: Problem, ledger: Ledger) -> tuple[Platform, tuple[GreedyStep, ...]]:
+def greedy(problem: Problem, ledger: Ledger) -> tuple[Subset, tuple[GreedyStep, ...]]:
     """Add sensors one at a time. Gives the best platform on the way, and the steps."""
     goal, path, steps = problem.goal, [problem.required], []
     scores = ledger.estimates(path).scores[0]
@@ -62,7 +62,7 @@ def greedy(problem: Problem, ledger: Ledger) -> tuple[Platform, tuple[GreedyStep
     return _best(problem, ledger, path), tuple(steps)
 
 
-def _additions(problem: Problem, ledger: Ledger, platform: Platform) -> list[_Addition]:
+def _additions(problem: Problem, ledger: Ledger, platform: Subset) -> list[_Addition]:
     """Each sensor that the budget still allows, equation (15), in the pool's order."""
     homes = {name: module for module, names in problem.free.items() for name in names}
     names = [name for name in problem.platform(homes) if name not in platform]
@@ -120,7 +120,7 @@ def _first_least(losses: np.ndarray) -> int:
     return int(np.argmax(losses <= losses.min() * (1 + 1e-9)))
 
 
-def _best(problem: Problem, ledger: Ledger, platforms: list[Platform]) -> Platform:
+def _best(problem: Problem, ledger: Ledger, platforms: list[Subset]) -> Subset:
     """The platform nearest to the limits, and of those that meet them the one of least loss."""
     scores = ledger.estimates(platforms).scores
     costs = np.array([problem.cost(platform) for platform in platforms])
@@ -129,8 +129,8 @@ def _best(problem: Problem, ledger: Ledger, platforms: list[Platform]) -> Platfo
 
 
 def _neighbours(
-    problem: Problem, platform: Platform, free: list[str], swaps: bool
-) -> Iterator[Platform]:
+    problem: Problem, platform: Subset, free: list[str], swaps: bool
+) -> Iterator[Subset]:
     """The affordable platforms one sensor away: with one more or less, or with one exchanged."""
     used = set(platform)
     changes = [{name} for name in free]
@@ -141,7 +141,7 @@ def _neighbours(
             yield problem.platform(used ^ change)
 
 
-def descend(problem: Problem, ledger: Ledger, platform: Platform) -> Platform:
+def descend(problem: Problem, ledger: Ledger, platform: Subset) -> Subset:
     """Add, drop or exchange one sensor at a time, for as long as that improves the platform."""
     free = [name for names in problem.free.values() for name in names]
     while True:
@@ -158,7 +158,7 @@ def spread(problem: Problem, ledger: Ledger, module: Module, most: int) -> None:
     """Score the neighbours of a module's front until it stands still, or about `most` are."""
     seen = ledger.requested[module]
     ledger.scores(module, [problem.required])
-    expanded: set[Platform] = set()
+    expanded: set[Subset] = set()
     while len(seen) < most:
         front = undominated(options(problem, ledger, module, _performance, list(seen)))
         if not (new := [option.sensors for option in front if option.sensors not in expanded]):

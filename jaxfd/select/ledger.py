@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxfd.select.cache import Cache
-from jaxfd.select.study import Estimates, Module, Platform, Study, across_modules, part
+from jaxfd.select.study import Estimates, Module, Study, Subset, across_modules, part
 
 
 class Entry(NamedTuple):
@@ -27,8 +27,8 @@ class Ledger:
     def __init__(self, study: Study, cache: str | os.PathLike[str] | None, progress: bool | None):
         self.study = study
         self.chunk: int = getattr(study, "chunk", 16)
-        self.entries: dict[Module, dict[Platform, Entry]] = {m: {} for m in study.modules}
-        self.requested: dict[Module, dict[Platform, None]] = {m: {} for m in study.modules}
+        self.entries: dict[Module, dict[Subset, Entry]] = {m: {} for m in study.modules}
+        self.requested: dict[Module, dict[Subset, None]] = {m: {} for m in study.modules}
         """The platforms whose scores this search has asked for, whatever else the cache holds."""
         self.cache = None if cache is None else Cache(cache, str(study.fingerprint))
         by_targets = {module.targets: self.entries[module] for module in study.modules}
@@ -37,17 +37,17 @@ class Ledger:
         hidden = None if progress is None else not progress
         self.bar = tqdm(desc="scoring", unit=" platforms", disable=hidden, leave=False)
 
-    def entry(self, module: Module, platform: Platform) -> Entry:
+    def entry(self, module: Module, platform: Subset) -> Entry:
         """What is known so far. With no work done, the floors are 0."""
         return self.entries[module].get(platform) or Entry(0, np.zeros((3, len(module.targets))))
 
-    def screen(self, module: Module, shares: Mapping[Platform, float]) -> None:
+    def screen(self, module: Module, shares: Mapping[Subset, float]) -> None:
         """Get floors for one chunk of platforms, each from its share of the work."""
         values = np.zeros((3, len(shares), len(module.targets)))
         values[0] = self.study.floors(module, [*shares], [*shares.values()])  # type: ignore[attr-defined]
         self._record(module, shares, values)
 
-    def estimate(self, module: Module, platforms: Sequence[Platform]) -> Estimates:
+    def estimate(self, module: Module, platforms: Sequence[Subset]) -> Estimates:
         """As `Study.estimate`."""
         new = [each for each in dict.fromkeys(platforms) if self.entry(module, each).share < 1]
         for start in range(0, len(new), self.chunk):
@@ -59,15 +59,15 @@ class Ledger:
         rows = np.array([self.entries[module][platform].values for platform in platforms])
         return Estimates(*rows.reshape(len(platforms), 3, len(module.targets)).swapaxes(0, 1))
 
-    def estimates(self, platforms: Sequence[Platform]) -> Estimates:
+    def estimates(self, platforms: Sequence[Subset]) -> Estimates:
         """The estimates of platforms that may span the modules, for all targets."""
         return across_modules(self.study, platforms, self.estimate)
 
-    def scores(self, module: Module, platforms: Sequence[Platform]) -> np.ndarray:
+    def scores(self, module: Module, platforms: Sequence[Subset]) -> np.ndarray:
         """The scores of the platforms' parts in one module."""
         return self.estimate(module, [part(platform, module) for platform in platforms]).scores
 
-    def _record(self, module: Module, shares: Mapping[Platform, float], values: np.ndarray) -> None:
+    def _record(self, module: Module, shares: Mapping[Subset, float], values: np.ndarray) -> None:
         platforms, shape = list(shares), (3, len(shares), len(module.targets))
         if values.shape != shape:
             raise ValueError(

@@ -26,8 +26,8 @@ from jaxfd.evaluate.rates import check_sweep, error_rates
 from jaxfd.select.study import (
     BATCHES,
     Module,
-    Platform,
     RememberingStudy,
+    Subset,
     check_occurrences,
     jackknife,
 )
@@ -180,7 +180,7 @@ class MonitoringStudy(RememberingStudy):
         named = isinstance(values, Mapping)
         return np.stack([values[target] for target in self.targets] if named else [values])
 
-    def _score(self, module: Module, platforms: Sequence[Platform]) -> np.ndarray:
+    def _score(self, module: Module, platforms: Sequence[Subset]) -> np.ndarray:
         return np.array(
             [
                 np.transpose([*map(self._judge, self._filter(each), self._faults)])
@@ -188,7 +188,7 @@ class MonitoringStudy(RememberingStudy):
             ]
         )
 
-    def _filter(self, platform: Platform) -> np.ndarray:
+    def _filter(self, platform: Subset) -> np.ndarray:
         absent = np.array([name not in platform for name in self.sensors])
         readings = self._readings.copy()
         readings[..., np.flatnonzero(absent[self._owners])] = np.nan

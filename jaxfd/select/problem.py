@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxfd.select.study import Module, Platform, Study, columns, in_pool_order
+from jaxfd.select.study import Module, Study, Subset, columns, in_pool_order
 
 PerTarget = float | Sequence[float] | Mapping[str, float] | np.ndarray | None
 
@@ -101,7 +101,7 @@ class Problem:
         self.free = {m: [name for name in m.sensors if name not in fixed] for m in self.modules}
         self.goals = {m: self._goal_of(columns(study, m)) for m in self.modules}
 
-    def platform(self, names: Iterable[str]) -> Platform:
+    def platform(self, names: Iterable[str]) -> Subset:
         """These sensors, in the pool's order."""
         return in_pool_order(names, self.costs)
 

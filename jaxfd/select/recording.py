@@ -1,19 +1,18 @@
 """One simulated history of a module with every candidate's readings, from which logs are cut.
 
-It is drawn on the host. A single run has no width for a device, it takes NumPy less time than JAX
-needs to compile it, and it is then the same on every backend and in both float widths.
+It is drawn on the host, and so is the same on every backend and in both float widths.
 """
 
-from bisect import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxfd.evaluate.counting import TOLERANCES, Windows
+from jaxfd.evaluate.counting import TOLERANCES, Windows, tally_windows
 from jaxfd.events.automaton import Automaton
 from jaxfd.events.sensor import Platform, Sensor
+from jaxfd.events.simulation import draw, plant_choices, report_choices, walk
 from jaxfd.select.modules import Reading, installed, joint_symbol, sharing
 from jaxfd.select.study import BATCHES
 
@@ -58,7 +57,8 @@ class Recording:
         self.plant, self.sensors = plant, {sensor.name: sensor for sensor in sensors}
         self.special = plant.event_indices(special)
         Platform(plant, installed(sensors))  # refuses sensors that do not fit the plant
-        event = _walk(random, plant, events)
+        rows = walk(plant_choices(plant, rarest_first=False), random.random(events + 1))
+        event = plant.event[rows]
         self.happened = [np.flatnonzero(event == each) for each in self.special]
         self.readings, self.reading = _read(random, plant, sensors, event)
 
@@ -78,26 +78,15 @@ class Recording:
         times = np.flatnonzero((symbol_of >= 0).take(reading))
         return Reports(placed, symbol_of.take(reading.take(times)), times, origins, len(reading))
 
-    def tally(self, log: Reports, counted: np.ndarray, special: int) -> Windows:
-        """The windows by stretch of the history, as (stretches, tolerances).
+    def windows(self, log: Reports, counted: np.ndarray, special: int) -> Windows:
+        """The windows by stretch of the history, as (tolerances, stretches).
 
-        Bit j of `counted` says whether the count rose at a symbol, under tolerance j. A window
-        belongs to the stretch of the last occurrence before its end.
+        Bit j of `counted` says whether the count rose at a symbol, under tolerance j.
         """
         happened = self.happened[special]
         happened = happened[: np.searchsorted(happened, log.events)]
-        counts = counts_before(log, counted, np.append(happened, log.events))
         edges = np.searchsorted(happened, np.linspace(0, len(self.reading), BATCHES + 1))
-        # An occurrence is counted if the count rises before the next one.
-        hits = np.zeros_like(counts)
-        np.cumsum(counts[:, 1:] > counts[:, :-1], axis=1, out=hits[:, 1:])
-        covered = np.minimum(edges, (hits < hits[:, -1:]).sum(axis=1, keepdims=True))
-        windows = counts[:, edges] * (np.arange(BATCHES + 1) > 0)
-        hits, so_far = hits[:, edges], np.broadcast_to(edges, covered.shape)
-        totals = np.array(
-            [windows, windows - hits, covered - hits, so_far - covered, so_far], float
-        )
-        return Windows(*np.diff(totals).swapaxes(1, 2))
+        return tally_windows(counts_before(log, counted, np.append(happened, log.events)), edges)
 
 
 def counts_before(log: Reports, counted: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -108,23 +97,6 @@ def counts_before(log: Reports, counted: np.ndarray, times: np.ndarray) -> np.nd
     return counts.cumsum(axis=1, out=counts).take(np.searchsorted(log.times[rises], times), axis=1)
 
 
-def _walk(random: np.random.Generator, plant: Automaton, events: int) -> np.ndarray:
-    """The events of one run."""
-    rows = np.flatnonzero(plant.probability > 0)
-    rows = rows[np.argsort(plant.source[rows], kind="stable")]
-    first = np.searchsorted(plant.source[rows], np.arange(len(plant.states) + 1)).tolist()
-    sums = pd.Series(plant.probability[rows]).groupby(plant.source[rows]).cumsum().tolist()
-    target, taken = plant.target[rows].tolist(), np.empty(events, np.int32)
-    state = random.choice(len(plant.states), p=plant.initial / plant.initial.sum())
-    for start in range(0, events, 2**16):
-        uniforms = random.random(min(2**16, events - start)).tolist()
-        for t, uniform in enumerate(uniforms, start):
-            last = first[state + 1] - 1
-            taken[t] = row = bisect(sums, uniform * sums[last], first[state], last)
-            state = target[row]
-    return plant.event[rows][taken]
-
-
 def _read(
     random: np.random.Generator, plant: Automaton, sensors: Sequence[Sensor], event: np.ndarray
 ) -> tuple[list[Reading], np.ndarray]:
@@ -132,14 +104,11 @@ def _read(
     readings: list[Reading] = [()]
     reading = np.zeros(len(event), np.intp)
     for sensor in sensors:
-        row = np.full(len(plant.events), -1)
-        row[plant.event_indices(sensor.events)] = np.arange(len(sensor.events))
-        times = np.flatnonzero((row >= 0)[event])
-        sums = np.column_stack([sensor.table, sensor.silence]).cumsum(axis=1)
-        own, width = row[event[times]], len(sensor.symbols)
-        level = random.random(len(times)) * sums[own, -1]
-        symbol = sum((column[own] <= level for column in sums.T[:width]), np.zeros_like(times))
-        times, symbol = times[symbol < width], symbol[symbol < width]
+        placed, width = Platform(plant, sensor), len(sensor.symbols)
+        times = np.flatnonzero(placed.watched[event])
+        choices = report_choices(placed, rarest_first=False)
+        symbol = draw(choices, event[times], random.random(len(times)))
+        times, symbol = times[symbol >= 0], symbol[symbol >= 0]
         index, pairs = pd.factorize(reading[times] * width + symbol)
         reading[times] = len(readings) + index
         readings += [

@@ -25,7 +25,7 @@ from numpy.typing import ArrayLike
 
 from jaxfd.core.arrays import default_float, matmul, round_up
 from jaxfd.core.devices import chunk_size, map_chunks
-from jaxfd.evaluate.counting import TOLERANCES
+from jaxfd.evaluate.counting import TOLERANCES, Windows
 from jaxfd.events.filtering.belief import exponent_of, power_of_two, strict
 from jaxfd.events.filtering.diagnoser import WindowDiagnoser
 from jaxfd.select.blocks import Halves
@@ -166,6 +166,13 @@ class Replay:
         if max(math.prod(self.shape) * len(self.recording.special), solved) > MAX_TABLE:
             return map(self._diagnose, logs)
         return self._run(logs)
+
+    def windows(
+        self, platforms: Sequence[Sequence[str]], shares: ArrayLike = 1
+    ) -> Iterator[list[Windows]]:
+        """Each platform's windows for each special event, as (tolerances, stretches)."""
+        for log, counted in self.counts(platforms, shares):
+            yield [self.recording.windows(log, bits, i) for i, bits in enumerate(counted)]
 
     @property
     def lanes(self) -> int:

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxfd.select.greedy import GreedyStep
 from jaxfd.select.ledger import Ledger
 from jaxfd.select.problem import Problem
-from jaxfd.select.study import Platform
+from jaxfd.select.study import Subset
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Candidate:
     gauge (cost 3; scores leak 0)
     """
 
-    sensors: Platform
+    sensors: Subset
     cost: float
     loss: float
     targets: tuple[str, ...]
@@ -158,7 +158,7 @@ class Front:
         return table if self.proven else f"{table}\nnot proven to be the whole front"
 
 
-def candidates(problem: Problem, ledger: Ledger, platforms: list[Platform]) -> list[Candidate]:
+def candidates(problem: Problem, ledger: Ledger, platforms: list[Subset]) -> list[Candidate]:
     """Describe platforms."""
     targets, described = tuple(problem.study.targets), []
     for platform, *estimates in zip(platforms, *ledger.estimates(platforms), strict=True):
@@ -168,7 +168,7 @@ def candidates(problem: Problem, ledger: Ledger, platforms: list[Platform]) -> l
     return described
 
 
-def _listed(sensors: Platform) -> str:
+def _listed(sensors: Subset) -> str:
     return ", ".join(sensors) or "no sensor"
 
 

@@ -15,7 +15,7 @@ from jaxfd.select.greedy import GreedyStep, descend, greedy, spread
 from jaxfd.select.ledger import Ledger
 from jaxfd.select.problem import Goal, InfeasibleError, PerTarget, Problem
 from jaxfd.select.results import Candidate, Front, Selection, candidates
-from jaxfd.select.study import Module, Platform, Study, across_modules, part
+from jaxfd.select.study import Module, Study, Subset, across_modules, part
 
 MAX_PLATFORMS = 2**14
 MOST_RUNNERS_UP = 100
@@ -239,5 +239,5 @@ class _Search:
         near = self._describe(others[:MOST_RUNNERS_UP])
         return [winner, *(each for each in near if abs(each.loss - winner.loss) <= margin)]
 
-    def _describe(self, platforms: list[Platform]) -> list[Candidate]:
+    def _describe(self, platforms: list[Subset]) -> list[Candidate]:
         return candidates(self.problem, self.ledger, platforms)

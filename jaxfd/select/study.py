@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-Platform = tuple[str, ...]
-"""The names of some sensors, in the order of the study's `costs`."""
+Subset = tuple[str, ...]
+"""A platform as a search knows it: the names of its sensors, in the order of `costs`."""
 
 BATCHES = 32
 """Standard errors come from leaving out each of this many parts of a simulation in turn."""
@@ -84,7 +84,7 @@ class Study(Protocol):
     def fingerprint(self) -> str:
         """An identity for the cache, which changes whenever any estimate could."""
 
-    def estimate(self, module: Module, platforms: Sequence[Platform]) -> Estimates:
+    def estimate(self, module: Module, platforms: Sequence[Subset]) -> Estimates:
         """Score subsets of a module's sensors, the empty one too, on the module's targets.
 
         A platform's estimates must not depend on the others, nor on when it is asked for.
@@ -99,7 +99,7 @@ class RememberingStudy(ABC):
 
     targets: tuple[str, ...]
     modules: tuple[Module, ...]
-    _known: dict[tuple[Module, Platform], np.ndarray]
+    _known: dict[tuple[Module, Subset], np.ndarray]
 
     def __init__(self, sensors: Mapping[str, Any] | Iterable[Any], kind: type, score: str):
         if score not in ("errors", "area"):
@@ -109,14 +109,14 @@ class RememberingStudy(ABC):
         self.costs = {name: float(sensor.cost) for name, sensor in self.sensors.items()}
 
     @abstractmethod
-    def _score(self, module: Module, platforms: Sequence[Platform]) -> np.ndarray:
+    def _score(self, module: Module, platforms: Sequence[Subset]) -> np.ndarray:
         """Scores, errors and thresholds, as (platforms, 3, targets)."""
 
     @abstractmethod
     def fresh(self) -> Self:
         """The same study on other random numbers."""
 
-    def estimate(self, module: Module, platforms: Sequence[Platform]) -> Estimates:
+    def estimate(self, module: Module, platforms: Sequence[Subset]) -> Estimates:
         """Score subsets of one module's sensors on that module's targets."""
         platforms = [part(self._named(platform), module) for platform in platforms]
         new = [each for each in dict.fromkeys(platforms) if (module, each) not in self._known]
@@ -134,13 +134,13 @@ class RememberingStudy(ABC):
         """The scores of platforms, as (platforms, targets). Lower is better."""
         return self.estimates(platforms).scores
 
-    def _named(self, platform: Iterable[str]) -> Platform:
+    def _named(self, platform: Iterable[str]) -> Subset:
         if isinstance(platform, str):
             raise ValueError(f"a platform is a list of sensors' names: write [{platform!r}]")
         return in_pool_order(platform, self.costs)
 
 
-def in_pool_order(names: Iterable[str], pool: Iterable[str]) -> Platform:
+def in_pool_order(names: Iterable[str], pool: Iterable[str]) -> Subset:
     """The platform of these sensors or names, which must be in the pool."""
     wanted = {getattr(each, "name", each) for each in names}
     platform = tuple(name for name in pool if name in wanted)
@@ -151,7 +151,7 @@ def in_pool_order(names: Iterable[str], pool: Iterable[str]) -> Platform:
     return platform
 
 
-def part(platform: Iterable[str], module: Module) -> Platform:
+def part(platform: Iterable[str], module: Module) -> Subset:
     """The sensors of a platform that belong to a module."""
     chosen = set(platform)
     return tuple(name for name in module.sensors if name in chosen)
@@ -164,8 +164,8 @@ def columns(study: Study, module: Module) -> list[int]:
 
 def across_modules(
     study: Any,
-    platforms: Sequence[Platform],
-    estimate: Callable[[Module, Sequence[Platform]], Estimates],
+    platforms: Sequence[Subset],
+    estimate: Callable[[Module, Sequence[Subset]], Estimates],
 ) -> Estimates:
     """Put each module's estimates side by side, in the order of the study's targets."""
     table = np.empty((3, len(platforms), len(study.targets)))

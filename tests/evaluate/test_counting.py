@@ -4,42 +4,35 @@ import pytest
 
 import jaxfd as fd
 from jaxfd.evaluate import counting as scores
-from tests.events.plants import line, paths, random_problem, sensors
+from tests.evaluate.references import plain_windows
+from tests.events.plants import line, random_problem, sensors
 
 KEY = jax.random.key(0)
 
 
-def test_simulation_draws_paths_and_reports_at_their_rates():
-    plant, (sensor,) = random_problem(0)
-    runs = fd.simulate_events(KEY, plant, [sensor], 2, runs=20_000)
-    for events, p in paths(plant, 2).items():
-        share = (runs.events == plant.event_indices(events)).all(1).mean()
-        assert share == pytest.approx(p, abs=4.5 * np.sqrt(p / 20_000))
-    for event, row in zip(sensor.events, sensor.table, strict=True):
-        reports = runs.symbols[runs.happened(event)]
-        assert [(reports == y).mean() for y in (0, 1)] == pytest.approx(
-            row, abs=2 / np.sqrt(len(reports))
-        )
-
-
-def test_a_run_depends_on_neither_its_batch_nor_the_other_sensors():
-    whole = fd.simulate_events(KEY, line("a"), sensors("s12 s15 s41"), 300, runs=2)
-    part = jax.jit(
-        lambda key: fd.simulate_events(key, line("a"), sensors("s41 s15"), 300, first_run=1).log
-    )(KEY)
-    expected = whole.seen_by(sensors("s41 s15")).log[1]
-    assert part[part >= 0].tolist() == expected[expected >= 0].tolist() != []
-    with pytest.raises(ValueError, match="no sensor on 's42"):
-        whole.seen_by(sensors("s42"))
-
-
 def test_windows_are_tallied_as_defined():
-    windows = scores.tally([0, 1, 2, 2, 3, 3], [1, 1, 1, 3, 4, 5], 6)
+    def tally(counts):
+        edges = np.array([0, len(counts) - 1])
+        return scores.Windows(*np.ravel(scores.tally_windows(np.array(counts), edges)))
+
+    windows = tally([0, 2, 2, 2, 3, 3, 3])
     assert windows == (3, 1, 2, 2, 6)
     assert scores.error_share(windows) == 5 / 6
-    assert scores.error_share(scores.tally([0, 0], [1, 2], 2)) == 1
-    assert np.isnan(scores.tally([0, np.nan], [1, 2], 2)).all()
+    assert scores.error_share(tally([0, 0, 0])) == 1
+    assert np.isnan(tally([0, 0, np.nan])).all()
     assert scores.normalised_error(np.array([0, 2, 4])) == pytest.approx((1 + 0 + 1 / 3) / 3)
+
+
+def test_runs_of_unequal_occurrences_are_tallied_as_by_a_plain_loop():
+    plant, platform = random_problem(3)
+    runs = fd.simulate_events(KEY, plant, platform, 300, runs=2)
+    rates = np.array([0, 0.05, 0.5, 1])[:, None, None]
+    rises = np.random.default_rng(0).random((4, *runs.log.shape)) < rates
+    count = (rises & np.asarray(runs.log >= 0)).cumsum(-1)
+    truth = count.swapaxes(0, 1), runs.true_count("e3"), runs.occurrences("e3")
+    expected = np.stack([*map(plain_windows, *truth)], -1)
+    found = scores.tally_runs(count[None], runs, ["e3"])
+    np.testing.assert_array_equal(np.array(found)[:, 0], expected)
 
 
 def test_the_area_sorts_drops_and_carries_the_first_point():

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import jaxfd as fd
-from jaxfd.evaluate.counting import TOLERANCES, area_score, errors_score, normalised_error, tally
+from jaxfd.evaluate.counting import TOLERANCES, area_score, errors_score, normalised_error
 from jaxfd.select import replay
 from tests.compilations import count_compilations
+from tests.evaluate.references import plain_windows
 from tests.select import tables
 
 KEY = jax.random.key(0)
@@ -71,7 +72,7 @@ def plain_scores(study, platform):
     log = recording.log(platform)
     return [
         score(
-            tally(
+            plain_windows(
                 plain_counts(recording, log, special), at.searchsorted(log.times, "right"), len(at)
             )
         )
@@ -269,7 +270,8 @@ def test_the_ane_and_the_tolerance_for_wanted_rates():
     expected = normalised_error(by_event[np.diff(occurred, prepend=0) > 0])
     assert study.ane(platform, [0.45, 0.05])[0] == pytest.approx(expected)
 
-    windows, rates = tally(count, occurred[log.times], occurred[-1]), study.tradeoff(platform, "f")
+    windows = plain_windows(count, occurred[log.times], occurred[-1])
+    rates = study.tradeoff(platform, "f")
     np.testing.assert_allclose(rates.misses, (windows.misses + windows.late_misses) / occurred[-1])
     assert study.tolerance(platform, "f") == study.estimates([platform]).thresholds[0, 0]
     tolerance = study.tolerance(platform, "f", misses=rates.misses[7], false_counts=0.9)
