@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from jaxfd.logic.alphabet import Alphabet, Group
+from jaxfd.logic.alphabet import Alphabet
+from jaxfd.logic.groups import Group
 from jaxfd.logic.limits import MAX_LENGTH
 from jaxfd.logic.predicates import Predicate, is_constant
 from jaxfd.logic.syntax import show

@@ -1,22 +1,22 @@
 """The structure of a monitor, worked out on the host: locations, letters and a table."""
 
-import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from jaxfd.core.pytrees import Structure
-from jaxfd.logic.alphabet import Alphabet, Constants, build_alphabet, distinct_rows
+from jaxfd.core.types import Json
+from jaxfd.logic.alphabet import Alphabet, build_alphabet, distinct_rows
+from jaxfd.logic.groups import Constants
 from jaxfd.logic.guards import guard_text
 from jaxfd.logic.limits import check_size
 from jaxfd.logic.predicates import Extents, signal_extents
-from jaxfd.logic.syntax import Node, is_temporal, names, parse, walk
+from jaxfd.logic.syntax import Node, hint, is_temporal, names, parse, walk
 
 FAULT, BROKEN = "fault", "assumption_broken"
-Source = dict[str, Any]  # what the user wrote, as JSON: a formula, edges or HOA text
+Source = dict[str, Json]  # what the user wrote: a formula, edges or HOA text
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,9 @@ class Machine(Structure):
     alphabet: Alphabet
     locations: tuple[str, ...]
     table: np.ndarray
+
+    def __post_init__(self) -> None:
+        self.table.flags.writeable = False
 
     @cached_property
     def extents(self) -> Extents:
@@ -55,7 +58,6 @@ def assemble(
     """A machine in which letters that every location treats alike are one."""
     columns, letters = distinct_rows(table.T)
     table = np.array(columns.T, np.int32, order="C")
-    table.flags.writeable = False
     return Machine(source, constants, alphabet.renamed(letters), tuple(locations), table)
 
 
@@ -64,21 +66,15 @@ def check_names(trees: Sequence[Node], constants: Constants) -> None:
     used = names(*trees)
     for name in constants:
         if name not in used:
-            hint = closest(name, (other for other in used if other not in constants))
-            raise ValueError(f"the constant '{name}' is not in the requirement{hint}")
+            meant = hint(name, (other for other in used if other not in constants))
+            raise ValueError(f"the constant '{name}' is not in the requirement{meant}")
     ranks = dict.fromkeys(constants, 0)
-    for name, indices in (n.value for t in trees for n in walk(t) if n.op in ("name", "flag")):
-        if ranks.setdefault(name, len(indices)) != len(indices):
+    for node in (n for tree in trees for n in walk(tree) if n.op in ("name", "flag")):
+        if ranks.setdefault(node.name, len(node.indices)) != len(node.indices):
             raise ValueError(
-                f"'{name}' is used both as a number and as a vector: a constant takes no index, "
-                "and a vector signal takes one everywhere"
+                f"'{node.name}' is used both as a number and as a vector: a constant takes no "
+                "index, and a vector signal takes one everywhere"
             )
-
-
-def closest(name: str, candidates: Iterable[str]) -> str:
-    """A hint at the name that was probably meant, to end a message with."""
-    matches = difflib.get_close_matches(name, list(candidates), n=1)
-    return f" (did you mean '{matches[0]}'?)" if matches else ""
 
 
 def parse_guard(text: str) -> Node:
@@ -89,7 +85,7 @@ def parse_guard(text: str) -> Node:
 
 
 def choose_edges(
-    edges: Sequence[tuple[int, Node, Any]],
+    edges: Sequence[tuple[int, Node, Hashable]],
     locations: Sequence[str],
     constants: Constants,
     exclusive: bool,
@@ -100,7 +96,7 @@ def choose_edges(
     alphabet, truth = build_alphabet(list(guards), constants, exclusive)
     check_size(len(locations), len(truth))
     chosen = np.full((len(locations), len(truth)), -1, np.int32)
-    first: dict[Any, int] = {}
+    first: dict[Hashable, int] = {}
     for number, (location, guard, outcome) in enumerate(edges):
         same, enabled = first.setdefault(outcome, number), truth[:, guards[guard]]
         clash = enabled & (chosen[location] >= 0) & (chosen[location] != same)
@@ -130,8 +126,8 @@ def from_edges(source: Source, constants: Constants) -> Machine:
         if start in sinks and target != start:
             raise ValueError(f"'{start}' is absorbing: remove its edge to '{target}'")
         if target not in sources and target not in sinks:
-            hint = closest(target, [*sources, *sinks])
-            raise ValueError(f"no edge leaves '{target}'{hint}: add one, or go to '{FAULT}'")
+            meant = hint(target, [*sources, *sinks])
+            raise ValueError(f"no edge leaves '{target}'{meant}: add one, or go to '{FAULT}'")
     sinks_used = sinks if any(BROKEN in row[::2] for row in rows) else sinks[:1]
     index = {name: i for i, name in enumerate(dict.fromkeys([initial, *sources, *sinks_used]))}
     edges = [(index[start], parse_guard(guard), index[target]) for start, guard, target in rows]
@@ -152,15 +148,3 @@ def breadth_first(table: np.ndarray, sinks: Sequence[str]) -> tuple[list[str], n
     renumber = np.zeros(len(table), np.int32)
     renumber[order + ends] = np.arange(len(seen))
     return [*(f"l{i}" for i in range(len(order))), *sinks], renumber[table[order + ends]]
-
-
-def minimise(table: np.ndarray, sinks: int) -> np.ndarray:
-    """Merge locations that no word tells apart (Moore). The last rows are the sinks."""
-    columns = leaps = distinct_rows(table.T)[0].T
-    classes = np.r_[np.zeros(len(table) - sinks), np.arange(1, sinks + 1)].astype(np.int32)
-    while True:
-        _, finer = distinct_rows(np.column_stack([classes, classes[columns], classes[leaps]]))
-        if finer[-1] == classes[-1]:
-            return classes[table[np.unique(classes, return_index=True)[1]]]
-        # Each letter repeated 2, 4, 8, ... times splits a long count in few rounds.
-        classes, leaps = finer, np.take_along_axis(leaps, leaps, axis=0)

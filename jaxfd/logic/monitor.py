@@ -1,33 +1,29 @@
 """The monitor of a requirement: the requirement model R of Chen and Kumar."""
 
-import os
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import islice
-from typing import Any
 
 import equinox as eqx
 import graphviz
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxfd.core.arrays import default_float, is_traced, violated
 from jaxfd.core.drawing import draw_graph
 from jaxfd.core.pytrees import Frozen
-from jaxfd.core.types import Scalar
-from jaxfd.logic.alphabet import Constants
+from jaxfd.core.types import Array, Numbers, PathLike, Scalar
 from jaxfd.logic.compile.translate import bounds_in, from_formula
+from jaxfd.logic.constants import as_constants, is_exact, untraced
 from jaxfd.logic.formats.hoa import from_hoa
 from jaxfd.logic.formats.storage import behaviour, checksum, write_machine
+from jaxfd.logic.groups import Constants
 from jaxfd.logic.guards import guard_text
-from jaxfd.logic.machine import BROKEN, FAULT, Machine, Source, closest, from_edges
-from jaxfd.logic.predicates import Predicate
-from jaxfd.logic.signals import Signals, as_constants, read_signals, untraced
-from jaxfd.logic.syntax import names
-from jaxfd.logic.traced import is_exact
+from jaxfd.logic.machine import BROKEN, FAULT, Machine, Source, from_edges
+from jaxfd.logic.predicates import Predicate, Signals, Values, read_signals
+from jaxfd.logic.syntax import hint, names
 
 
 def build(source: Source, constants: Constants) -> Machine:
@@ -73,8 +69,8 @@ class Monitor(Frozen):
         initial: str | None = None,
         *,
         exclusive: bool = False,
-        constants: Mapping[str, ArrayLike] | None = None,
-        **named: ArrayLike,
+        constants: Mapping[str, Numbers] | None = None,
+        **named: Numbers,
     ) -> None:
         if isinstance(edges, str):
             raise ValueError("fd.Monitor takes rows (source, guard, target): for a formula, fd.ltl")
@@ -84,23 +80,18 @@ class Monitor(Frozen):
         self._adopt(from_edges(source, untraced(values)), values)
 
     @classmethod
-    def _of(cls, machine: Machine, constants: Mapping[str, Any]) -> "Monitor":
+    def _of(cls, machine: Machine, constants: Values) -> "Monitor":
         monitor = object.__new__(cls)
         monitor._adopt(machine, constants)
         return monitor
 
-    def _adopt(self, machine: Machine, constants: Mapping[str, Any]) -> None:
+    def _adopt(self, machine: Machine, constants: Values) -> None:
         vars(self).update(_machine=machine, **_parted(constants, names(*bounds_in(machine.source))))
 
     def fixed(self) -> "Monitor":
         """The same monitor with its known constants static, so that only traced ones are leaves."""
-        known = [name for name, value in self._constants.items() if isinstance(value, float)]
-        return self._with(**_parted(self._constants, known))
-
-    @property
-    def _constants(self) -> dict[str, Scalar]:
-        values = dict(self._fixed) | self._leaves
-        return {name: _as_float(values[name]) for name in self._machine.constants}
+        known = [name for name, value in self.constants.items() if isinstance(value, float)]
+        return self._with(**_parted(self.constants, known))
 
     @property
     def _stacked(self) -> bool:
@@ -109,7 +100,8 @@ class Monitor(Frozen):
     @property
     def constants(self) -> dict[str, Scalar]:
         """The named constants and their values. `with_constants` changes them."""
-        return dict(self._constants)
+        values = dict(self._fixed) | self._leaves
+        return {name: _as_float(values[name]) for name in self._machine.constants}
 
     @property
     def locations(self) -> tuple[str, ...]:
@@ -153,32 +145,34 @@ class Monitor(Frozen):
 
     def check(self, signals: Signals) -> None:
         """Refuse the signals of one step if any is missing, or is a vector read with no index."""
-        values, _ = read_signals(signals, self._machine.extents, self._constants)
+        values, _ = read_signals(signals, self._machine.extents, self.constants)
         for name, extent in self._machine.extents.items():
-            if values[name].ndim != len(extent):
-                index = [0] * values[name].ndim
+            if len(shape := np.shape(values[name])) != len(extent):
+                index = [0] * len(shape)
                 raise ValueError(
-                    f"the signal '{name}' has shape {values[name].shape}, and a requirement reads "
+                    f"the signal '{name}' has shape {shape}, and a requirement reads "
                     f"numbers: pick one, as in {name}{index}, or name each in `signals`"
                 )
 
-    def _each(self, method: Any, signals: Signals, dtype: Any) -> jax.Array:
+    def _each(
+        self, method: Callable[[Predicate, Values], jax.Array], signals: Signals
+    ) -> jax.Array:
         if self._stacked:
             raise ValueError("this is a stack of monitors: pass it through jax.vmap")
-        values, shape = read_signals(signals, self._machine.extents, self._constants)
+        values, shape = read_signals(signals, self._machine.extents, self.constants)
         columns = [jnp.broadcast_to(method(p, values), shape) for p in self.predicates]
-        return jnp.stack(columns, -1).astype(dtype) if columns else jnp.zeros((*shape, 0), dtype)
+        return jnp.stack(columns, -1) if columns else jnp.zeros((*shape, 0))
 
     def truth(self, signals: Signals) -> jax.Array:
         """Whether each predicate holds, on a new last axis."""
-        return self._each(Predicate.truth, signals, bool)
+        return self._each(Predicate.truth, signals).astype(bool)
 
     def margins(self, signals: Signals) -> jax.Array:
         """Left minus right side of each predicate, or ±1 for a Boolean signal, on a new last axis.
 
         An inequality holds where its margin is positive. Differentiable in signals and constants.
         """
-        return self._each(Predicate.margin, signals, default_float())
+        return self._each(Predicate.margin, signals).astype(default_float())
 
     def defined(self, signals: Signals) -> jax.Array:
         """False where a signal or margin is NaN, or two exclusive signals are true together."""
@@ -194,9 +188,9 @@ class Monitor(Frozen):
         """False if traced constants or changed leaves have values that the table does not fit."""
         if self._stacked:
             return jax.vmap(lambda monitor: monitor.valid)(self)
-        return jnp.asarray(is_exact(self._machine, self._constants))
+        return jnp.asarray(is_exact(self._machine, self.constants))
 
-    def letter_of(self, truth: ArrayLike) -> jax.Array:
+    def letter_of(self, truth: Numbers) -> jax.Array:
         """The column of `table` for the truth of the predicates, on the last axis."""
         truth = jnp.asarray(truth, bool)
         if truth.shape[-1:] != (len(self.predicates),):
@@ -209,7 +203,7 @@ class Monitor(Frozen):
         """The column of `table` for the signals. It means nothing where they are not `defined`."""
         return self.letter_of(self.truth(signals))
 
-    def step(self, location: ArrayLike, signals: Signals) -> jax.Array:
+    def step(self, location: int | Array, signals: Signals) -> jax.Array:
         """The next location. What is not `defined` or not `valid` is a fault, never safe."""
         return jnp.asarray(self._machine.guarded_table)[location, self._guarded_letter(signals)]
 
@@ -233,19 +227,19 @@ class Monitor(Frozen):
         usable = self.defined(signals) & self.valid
         return jnp.where(usable, self.letter(signals), self.table.shape[1])
 
-    def with_constants(self, **values: ArrayLike) -> "Monitor":
+    def with_constants(self, **values: Numbers) -> "Monitor":
         """The same requirement with other constants.
 
         Plain numbers always give the right monitor: it is built again if a bound or the order of
         the thresholds changes. Traced values keep the table, and `valid` says if it still fits.
         """
-        for name in values.keys() - self._constants.keys():
-            hint = closest(name, self._constants)
-            raise ValueError(f"'{name}' is not among the constants {list(self._constants)}{hint}")
-        machine, constants = self._machine, as_constants(None, self._constants | values)
+        for name in values.keys() - self.constants.keys():
+            meant = hint(name, self.constants)
+            raise ValueError(f"'{name}' is not among the constants {list(self.constants)}{meant}")
+        machine, constants = self._machine, as_constants(None, self.constants | values)
         known = untraced(constants)
         bounds = {name: known[name] for name in names(*bounds_in(machine.source))}
-        stale = any(self._constants[name] != value for name, value in bounds.items())
+        stale = any(self.constants[name] != value for name, value in bounds.items())
         if is_traced(constants):
             if stale:
                 machine = build(machine.source, {**machine.constants, **bounds})
@@ -258,15 +252,13 @@ class Monitor(Frozen):
     @property
     def fingerprint(self) -> str:
         """A hash of the predicates, constants and table. Traced constants count by name only."""
-        known = jax.tree.map(lambda value: np.asarray(value).tolist(), untraced(self._constants))
-        return checksum(behaviour(self._machine, known))
+        return checksum(behaviour(self._machine, untraced(self.constants)))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write the monitor as JSON, which `fd.load_monitor` reads without Spot."""
-        if is_traced(self._constants):
+        if is_traced(self.constants):
             raise ValueError("a monitor with traced constants cannot be saved: give it numbers")
-        machine = self.with_constants()._machine  # changed leaves may need another table
-        write_machine(path, machine, machine.constants)
+        write_machine(path, self.with_constants()._machine)  # changed leaves may need another table
 
     def edges(self) -> list[tuple[str, str, str]]:
         """Rows (source, guard, target), as the constructor takes them."""
@@ -275,7 +267,7 @@ class Monitor(Frozen):
     def _edges(self) -> Iterator[tuple[str, str, str]]:
         @cache
         def text(letters: bytes) -> str:
-            return guard_text(self._machine.alphabet, np.frombuffer(letters, bool), self._constants)
+            return guard_text(self._machine.alphabet, np.frombuffer(letters, bool), self.constants)
 
         for source, row in zip(self.locations, self.table, strict=True):
             for target in np.unique(row):
@@ -296,13 +288,13 @@ class Monitor(Frozen):
         source = self._machine.source
         given = {key: source[key] for key in ("assume", "exclusive") if source.get(key)}
         parts = [repr(source["formula"])] if "formula" in source else []
-        parts += [f"{name}={value!r}" for name, value in (given | self._constants).items()]
+        parts += [f"{name}={value!r}" for name, value in (given | self.constants).items()]
         edges = [f"\n  {s} -> {t}: {guard}" for s, guard, t in islice(self._edges(), 13)]
         listed = "".join(edges[:12]) + "\n  ..." * (len(edges) > 12)
         return f"Monitor({', '.join(parts)}) with {len(self.locations):,} locations{listed}"
 
 
-def _parted(constants: Mapping[str, Scalar], static: Container[str]) -> dict[str, object]:
+def _parted(constants: Values, static: Container[str]) -> dict[str, object]:
     """The fields of a monitor that hold its constants."""
     return {
         "_fixed": tuple((name, constants[name]) for name in sorted(constants) if name in static),

@@ -1,19 +1,17 @@
 """The ways to get a monitor: from a formula, from a saved file and from HOA."""
 
-import os
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
-from jax.typing import ArrayLike
-
+from jaxfd.core.types import Numbers, PathLike
+from jaxfd.logic.constants import as_constants, unordered_families, untraced
 from jaxfd.logic.formats.storage import read_machine, read_text
 from jaxfd.logic.limits import MAX_HOA_BYTES
 from jaxfd.logic.machine import Source
 from jaxfd.logic.monitor import Monitor, build
-from jaxfd.logic.signals import as_constants, untraced
+from jaxfd.logic.predicates import Values
 from jaxfd.logic.syntax import parse
-from jaxfd.logic.traced import unordered_families
 
 
 def ltl(
@@ -21,8 +19,8 @@ def ltl(
     *,
     assume: str | None = None,
     exclusive: bool = False,
-    constants: Mapping[str, ArrayLike] | None = None,
-    **named: ArrayLike,
+    constants: Mapping[str, Numbers] | None = None,
+    **named: Numbers,
 ) -> Monitor:
     """The minimal deterministic monitor of a requirement in linear temporal logic. Needs Spot.
 
@@ -54,12 +52,12 @@ def ltl(
 
 
 def read_hoa(
-    path: str | os.PathLike[str],
+    path: PathLike,
     propositions: Mapping[str, str] | None = None,
     *,
     exclusive: bool = False,
-    constants: Mapping[str, ArrayLike] | None = None,
-    **named: ArrayLike,
+    constants: Mapping[str, Numbers] | None = None,
+    **named: Numbers,
 ) -> Monitor:
     """The monitor of an automaton in the Hanoi Omega-Automata format. Needs no Spot.
 
@@ -87,7 +85,7 @@ def read_hoa(
     return _monitor(source, as_constants(constants, named))
 
 
-def load_monitor(path: str | os.PathLike[str]) -> Monitor:
+def load_monitor(path: PathLike) -> Monitor:
     """Read a file of `Monitor.save`. Needs no Spot, runs no code, and refuses a damaged file.
 
     Example:
@@ -99,10 +97,10 @@ def load_monitor(path: str | os.PathLike[str]) -> Monitor:
         {'high': 90.0}
     """
     machine = read_machine(path)
-    return Monitor._of(machine, machine.constants)
+    return Monitor._of(machine, cast(Values, machine.constants))  # a file holds none that is traced
 
 
-def _monitor(source: Source, constants: dict[str, Any]) -> Monitor:
+def _monitor(source: Source, constants: Values) -> Monitor:
     machine = build(source, untraced(constants))
     unordered_families(machine)  # refuses now what `valid` could not judge later
     monitor = Monitor._of(machine, constants)

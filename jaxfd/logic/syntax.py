@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import lark
 
+from jaxfd.core.names import nearest
 from jaxfd.logic.limits import MAX_LENGTH, MAX_NESTING
 
 NAME = r"[^\W\d]\w*(?:\.\w+)*"
@@ -67,6 +69,7 @@ _TEMPORAL_SPELLINGS = {
     **dict.fromkeys(["<>", "◇", "◊", "eventually"], "F"),
     **{"○": "X", "until": "U"},
 }
+_CONNECTIVES = {"conjunction": "&", "disjunction": "|", "negation": "!"}
 _RESERVED = re.compile(
     r"[GFX]+|[UWRB]|(?i:and|or|xor|implies|not|true|false|always|eventually|until)"
 )
@@ -82,18 +85,17 @@ _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops}
 
 
 class Node(NamedTuple):
-    """An operator with its operands.
-
-    `value` is the float of a "number", the (name, indices) of a "name" or of a Boolean "flag",
-    and the (low, high) of a bounded temporal operator, whose high is None if there is no end.
-    """
+    """An operator with its operands, or a leaf: a "number", a "name" or a Boolean "flag"."""
 
     op: str
     args: tuple["Node", ...] = ()
-    value: Any = None
+    number: float = 0.0
+    name: str = ""
+    indices: tuple[int, ...] = ()
+    bounds: tuple["Node", "Node | None"] | None = None  # as in F[0..2]; an open end is None
 
 
-TRUE, FALSE, ZERO = Node("true"), Node("false"), Node("number", (), 0.0)
+TRUE, FALSE, ZERO = Node("true"), Node("false"), Node("number")
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -106,8 +108,13 @@ def walk(node: Node) -> Iterator[Node]:
 
 def names(*trees: Node) -> list[str]:
     """The signals and constants in trees, in order of appearance, bounds left out."""
-    found = (n.value[0] for tree in trees for n in walk(tree) if n.op in ("name", "flag"))
+    found = (n.name for tree in trees for n in walk(tree) if n.op in ("name", "flag"))
     return list(dict.fromkeys(found))
+
+
+def hint(name: str, known: Iterable[str]) -> str:
+    """The nearest known name in brackets, for the middle of a message, or nothing."""
+    return f" (did you mean '{meant}'?)" if (meant := nearest(name, known)) else ""
 
 
 def is_temporal(tree: Node) -> bool:
@@ -146,7 +153,7 @@ def _parse(text: str) -> Node:
         raise _error(text, position, problem) from None
     level = [tree]
     for _ in range(MAX_NESTING + 1):
-        level = [c for node in level for c in node.children if isinstance(c, lark.Tree)]
+        level = [branch for node in level for branch in branches(node)]
     if level:
         problem = f"operators nest more than {MAX_NESTING} deep (write X[n] for n times X)"
         raise _error(text, level[0].meta.start_pos, problem)
@@ -173,8 +180,8 @@ class _Reader:
         node = self.node(tree)
         if node.op == "name":
             return node._replace(op="flag")
-        if node.op == "number" and node.value in (0, 1):
-            return TRUE if node.value else FALSE
+        if node.op == "number" and node.number in (0, 1):
+            return TRUE if node.number else FALSE
         if node.op in _ARITHMETIC:
             raise self.error(tree, "a number stands where a condition belongs (compare it)")
         return node
@@ -182,60 +189,70 @@ class _Reader:
     def number(self, tree: lark.Tree) -> Node:
         node = self.node(tree)
         if node in (TRUE, FALSE):
-            return Node("number", (), float(node == TRUE))
+            return Node("number", number=float(node == TRUE))
         if node.op not in _ARITHMETIC:
             raise self.error(tree, "a condition stands where a number belongs")
         return node
 
     def node(self, tree: lark.Tree) -> Node:
-        parts: list[Any] = tree.children
-        match tree.data, parts:
-            case "number", [token]:
-                if not math.isfinite(float(token)):
+        parts = branches(tree)
+        match tree.data, tokens(tree):
+            case "number", [digits]:
+                if not math.isfinite(float(digits)):
                     raise self.error(tree, "the number is too large")
-                return Node("number", (), float(token))
-            case "truth", [token]:
-                return Node(token.lower())
-            case "name", [token, *indices]:
-                quoted = token.type == "QUOTED"
-                name = re.sub(r"(?s)\\(.)", r"\1", token[1:-1]) if quoted else str(token)
-                return Node("name", (), (name, tuple(map(int, indices))))
-            case "call", [name, *operands]:
+                return Node("number", number=float(digits))
+            case "truth", [word]:
+                return Node(word.lower())
+            case "name", [word, *indices]:
+                name = unquote(word) if word.type == "QUOTED" else str(word)
+                return Node("name", name=name, indices=tuple(map(int, indices)))
+            case "call", [name]:
                 if name not in FUNCTIONS:
                     raise self.error(tree, f"'{name}' is none of {', '.join(FUNCTIONS)}")
-                if (len(operands) > 1) != (several := name in ("min", "max")):
+                if (len(parts) > 1) != (several := name in ("min", "max")):
                     count = "two or more arguments" if several else "one argument"
                     raise self.error(tree, f"{name} takes {count}")
-                return Node(str(name), tuple(map(self.number, operands)))
-            case "signed", [sign, operand]:
-                return Node("neg", (self.number(operand),)) if sign == "-" else self.number(operand)
-            case "arithmetic", [left, op, right]:
-                return Node(_spelling(op), (self.number(left), self.number(right)))
+                return Node(str(name), tuple(map(self.number, parts)))
+            case "signed", [sign]:
+                operand = self.number(*parts)
+                return Node("neg", (operand,)) if sign == "-" else operand
+            case "arithmetic", [symbol]:
+                return Node(_spelling(symbol), tuple(map(self.number, parts)))
             case "comparison", _:
-                sides = [self.number(side) for side in parts[::2]]
-                ops = map(_spelling, parts[1::2])
-                links = tuple(Node(op, (sides[i], sides[i + 1])) for i, op in enumerate(ops))
+                pairs = pairwise(map(self.number, parts))
+                links = tuple(map(Node, map(_spelling, tokens(tree)), pairs))
                 return Node("&", links) if len(links) > 1 else links[0]
-            case "negation", [_, operand]:
-                return Node("!", (self.condition(operand),))
-            case "infix", [left, op, right]:
-                return Node(_spelling(op), (self.condition(left), self.condition(right)))
-            case "prefix" | "until", [*left, token, bounds, right]:
-                op = _TEMPORAL_SPELLINGS.get(token.lower(), str(token))
-                return Node(op, tuple(map(self.condition, [*left, right])), self.bounds(op, bounds))
-        return Node("&" if tree.data == "conjunction" else "|", tuple(map(self.condition, parts)))
+            case "prefix" | "until", [symbol]:
+                op = _TEMPORAL_SPELLINGS.get(symbol.lower(), str(symbol))
+                args = tuple(self.condition(part) for part in parts if part.data != "bounds")
+                bounds = (self.bounds(op, part) for part in parts if part.data == "bounds")
+                return Node(op, args, bounds=next(bounds, None))
+        op = _CONNECTIVES.get(tree.data) or _spelling(*tokens(tree))
+        return Node(op, tuple(map(self.condition, parts)))
 
-    def bounds(self, op: str, tree: lark.Tree | None) -> tuple[Node, Node | None] | None:
-        if tree is None:
-            return None
-        parts: list[Any] = tree.children
-        low, upto = parts
+    def bounds(self, op: str, tree: lark.Tree) -> tuple[Node, Node | None]:
+        low, *upto = branches(tree)
         if op == "X" and upto:
             raise self.error(tree, "X takes one number, as in X[3] (F and G take a range)")
         if op != "X" and not upto:
             raise self.error(tree, f"{op} takes a range, as in {op}[0..3]")
-        high = upto and upto.children[0]
-        return self.number(low), None if high is None else self.number(high)
+        high = branches(*upto) if upto else []
+        return self.number(low), self.number(*high) if high else None
+
+
+def tokens(tree: lark.Tree) -> list[lark.Token]:
+    """The children of a parser's tree that are text."""
+    return [child for child in tree.children if isinstance(child, lark.Token)]
+
+
+def branches(tree: lark.Tree) -> list[lark.Tree]:
+    """The children of a parser's tree that are trees."""
+    return [child for child in tree.children if isinstance(child, lark.Tree)]
+
+
+def unquote(quoted: str) -> str:
+    """The text between quotes, without the backslashes that escape."""
+    return re.sub(r"(?s)\\(.)", r"\1", quoted[1:-1])
 
 
 def _spelling(token: str) -> str:
@@ -244,11 +261,10 @@ def _spelling(token: str) -> str:
 
 def show(node: Node, level: int = 0) -> str:
     """Text that parses to the same tree, bracketed if it binds less tightly than `level`."""
-    op, args, value = node
+    op, args, number, name, indices, bounds = node
     if op == "number":
-        return repr(value).removesuffix(".0")
+        return repr(number).removesuffix(".0")
     if op in ("name", "flag"):
-        name, indices = value
         if not re.fullmatch(NAME, name) or _RESERVED.fullmatch(name):
             name = '"' + re.sub(r'(["\\])', r"\\\1", name) + '"'
         return name + (str(list(indices)) if indices else "")
@@ -257,14 +273,14 @@ def show(node: Node, level: int = 0) -> str:
     if not args:
         return op
     own, symbol = _PRECEDENCE[op], "-" if op == "neg" else op
-    if value is not None:
-        low, high = ("" if end is None else show(end) for end in value)
+    if bounds:
+        low, high = ("" if end is None else show(end) for end in bounds)
         symbol += f"[{low}]" if op == "X" else f"[{low}..{high}]"
     if len(args) == 1:
         operand = show(args[0], own)
         if op in TEMPORAL and operand.startswith("-"):
             operand = f"({operand})"
-        text = symbol + " " * (op in TEMPORAL and (bool(value) or operand[0] != "(")) + operand
+        text = symbol + " " * (op in TEMPORAL and (bool(bounds) or operand[0] != "(")) + operand
     else:
         first = show(args[0], own + (op not in ("+", "-", "*", "/")))
         text = f" {symbol} ".join([first, *(show(arg, own + 1) for arg in args[1:])])

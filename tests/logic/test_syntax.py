@@ -90,7 +90,7 @@ def test_text_just_within_the_limits():
 
 @given(st.text())
 def test_any_name_can_be_quoted(name):
-    node = Node("flag", (), (name, ()))
+    node = Node("flag", name=name)
     assert parse(show(node)) == node
 
 

@@ -1,4 +1,4 @@
-"""Monitors that run side by side."""
+"""Monitors that run side by side, and the least monitor that does the same."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxfd.logic.alphabet import distinct_rows
 from jaxfd.logic.limits import check_size
-from jaxfd.logic.machine import minimise
 
 
 class Factor(NamedTuple):
@@ -61,3 +60,15 @@ def with_sinks(table: np.ndarray, count: int) -> np.ndarray:
     """Add absorbing last rows for the entries -count, ..., -1."""
     sinks = np.broadcast_to(np.arange(-count, 0)[:, None], (count, table.shape[1]))
     return (np.concatenate([table, sinks]) % (len(table) + count)).astype(np.int32)
+
+
+def minimise(table: np.ndarray, sinks: int) -> np.ndarray:
+    """Merge locations that no word tells apart (Moore). The last rows are the sinks."""
+    columns = leaps = distinct_rows(table.T)[0].T
+    classes = np.r_[np.zeros(len(table) - sinks), np.arange(1, sinks + 1)].astype(np.int32)
+    while True:
+        _, finer = distinct_rows(np.column_stack([classes, classes[columns], classes[leaps]]))
+        if finer[-1] == classes[-1]:
+            return classes[table[np.unique(classes, return_index=True)[1]]]
+        # Each letter repeated 2, 4, 8, ... times splits a long count in few rounds.
+        classes, leaps = finer, np.take_along_axis(leaps, leaps, axis=0)

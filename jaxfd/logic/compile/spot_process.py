@@ -4,13 +4,21 @@ Spot cannot be interrupted, and a short formula can ask it for 2^40 states. So i
 of its own, under limits on memory and processor time. Nothing of jaxfd is imported here.
 """
 
+from __future__ import annotations
+
 import json
 import resource
 import sys
 from contextlib import suppress
 from functools import cache, reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `main` imports Spot, once it knows where to look
+    import buddy
+    import spot
+
+    from jaxfd.core.types import Json
 
 # Relabelling would forget how the conditions exclude each other, and semantic implication checks
 # take most of the time on a long bound.
@@ -22,83 +30,58 @@ class Translator:
 
     def __init__(self, conditions: list[str]) -> None:
         """Each condition is a string with a 0 or a 1 for each letter."""
-        import buddy
-        import spot
-
-        self.spot, self.buddy, self.make, self.letters = (
-            spot,
-            buddy,
-            spot.formula,
-            len(conditions[0]),
-        )
+        self.letters = len(conditions[0])
         self.bits = (self.letters - 1).bit_length()
         self.owner = spot.make_twa_graph()  # keeps the propositions registered
         self.variables = [self.owner.register_ap(f"p{bit}") for bit in range(self.bits)]
         self.conditions = [spot.bdd_to_formula(self.bdd(truth)) for truth in conditions]
 
-    def bdd(self, truth: str, bit: int = 0) -> Any:
+    def bdd(self, truth: str, bit: int = 0) -> buddy.bdd:
         """The decision diagram of a truth table, from digit `bit` on."""
         # Spare numbers repeat the last letter, so that every valuation can happen.
         truth = truth.ljust(2 ** (self.bits - bit), truth[-1])
         if "0" not in truth or "1" not in truth:
-            return self.buddy.bddtrue if truth[0] == "1" else self.buddy.bddfalse
+            return buddy.bddtrue if truth[0] == "1" else buddy.bddfalse
         half = len(truth) // 2
         low, high = self.bdd(truth[:half], bit + 1), self.bdd(truth[half:], bit + 1)
-        return self.buddy.bdd_ite(self.buddy.bdd_ithvar(self.variables[bit]), high, low)
+        return buddy.bdd_ite(buddy.bdd_ithvar(self.variables[bit]), high, low)
 
-    def members(self, bdd: Any, bit: int = 0) -> list[int]:
+    def members(self, bdd: buddy.bdd, bit: int = 0) -> list[int]:
         """The numbers, counted from digit `bit` on, that satisfy a decision diagram."""
         size = 2 ** (self.bits - bit)
-        if bdd == self.buddy.bddtrue or bdd == self.buddy.bddfalse:
-            return list(range(size)) if bdd == self.buddy.bddtrue else []
+        if bdd == buddy.bddtrue or bdd == buddy.bddfalse:
+            return list(range(size)) if bdd == buddy.bddtrue else []
         low = high = bdd
-        if self.buddy.bdd_var(bdd) == self.variables[bit]:
-            low, high = self.buddy.bdd_low(bdd), self.buddy.bdd_high(bdd)
+        if buddy.bdd_var(bdd) == self.variables[bit]:
+            low, high = buddy.bdd_low(bdd), buddy.bdd_high(bdd)
         return self.members(low, bit + 1) + [size // 2 + i for i in self.members(high, bit + 1)]
 
-    def formula(self, tree: Any) -> Any:
-        """Spot's formula for a condition's index, or for [operator, bounds, *operands]."""
-        if isinstance(tree, int):
-            return self.conditions[tree]
-        make, (op, bounds, *operands) = self.make, tree
+    def formula(self, outline: Json) -> spot.formula:
+        """Spot's formula for an `Outline`. A bounded U, W or R is unrolled step by step."""
+        make, (op, operands, low, high, condition) = spot.formula, outline
         args = [self.formula(operand) for operand in operands]
-        if op in ("&", "|"):
-            return (make.And if op == "&" else make.Or)(args)
-        if bounds is None:
-            return {"!": make.Not, "->": make.Implies, "<->": make.Equiv, "xor": make.Xor}[op](
-                *args
-            )
-        low, high = bounds
         match op:
-            case "X":
-                return reduce(lambda f, _: make.X(f), range(low), args[0])
-            case "F" | "U":
-                return self.until([make.tt(), *args][-2], args[-1], low, high, release=False)
-            case "G" | "R":
-                return self.until([make.ff(), *args][-2], args[-1], low, high, release=True)
-            case "B":  # Chen and Kumar, section II: a B b is !(!a U b)
-                return self.until(args[0], make.Not(args[1]), low, high, release=True)
-        return self.until(args[0], args[1], low, high, release=False, weak=True)
-
-    def until(
-        self, left: Any, right: Any, low: int, high: int | None, release: bool, weak: bool = False
-    ) -> Any:
-        """`left U[low..high] right`, its dual R or its weak form W, unrolled step by step."""
-        make = self.make
-        either, both = (make.And, make.Or) if release else (make.Or, make.And)
+            case "condition":
+                return self.conditions[condition]
+            case "&" | "|":
+                return (make.And if op == "&" else make.Or)(args)
+            case "!" | "xor":
+                return (make.Not if op == "!" else make.Xor)(*args)
+        left, right = args
+        either, both = (make.And, make.Or) if op == "R" else (make.Or, make.And)
         if high is None:
-            result = (make.R if release else make.W if weak else make.U)(left, right)
+            result = getattr(make, op)(left, right)
         else:
-            result = either([left, right]) if weak else right
+            result = either([left, right]) if op == "W" else right
             for _ in range(high - low):
                 result = either([right, both([left, make.X(result)])])
         for _ in range(low):
             result = both([left, make.X(result)])
         return result
 
-    def automaton(self, table: list[list[int]]) -> Any:
+    def automaton(self, table: list[list[int]]) -> spot.twa_graph:
         """Spot's automaton for a table of next states."""
-        automaton, bdd = self.spot.make_twa_graph(), cache(self.bdd)
+        automaton, bdd = spot.make_twa_graph(), cache(self.bdd)
         automaton.copy_ap_of(self.owner)
         automaton.new_states(len(table))
         automaton.set_init_state(0)
@@ -107,9 +90,8 @@ class Translator:
                 automaton.new_edge(source, target, bdd("".join("01"[t == target] for t in row)))
         return automaton
 
-    def monitor(self, formula: Any, others: list[Any]) -> Any:
+    def monitor(self, formula: spot.formula, others: list[spot.twa_graph]) -> spot.twa_graph:
         """The minimal deterministic automaton of the prefixes that can still satisfy them all."""
-        spot = self.spot
         kind = ("monitor", "det") if formula.is_syntactic_safety() else ("low", "any")
         first = spot.translate(formula, *kind, xargs=OPTIONS)
         result = spot.postprocess(reduce(spot.product, others, first), "monitor", "det")
@@ -117,18 +99,16 @@ class Translator:
             raise RuntimeError("Spot did not return a deterministic monitor")
         return result
 
-    def lasso(self, monitor: Any, violation: Any) -> list[list[int]] | None:
+    def lasso(self, monitor: spot.twa_graph, violation: spot.formula) -> list[list[int]] | None:
         """The letters of a violation that the monitor never rejects: a prefix and a cycle."""
-        word = monitor.intersecting_word(
-            self.spot.translate(violation, "low", "any", xargs=OPTIONS)
-        )
+        word = monitor.intersecting_word(spot.translate(violation, "low", "any", xargs=OPTIONS))
         if not word:
             return None
         word.simplify()
         parts = word.prefix, word.cycle
         return [[min(self.members(c)[0], self.letters - 1) for c in part] for part in parts]
 
-    def table(self, monitor: Any) -> list[list[int]]:
+    def table(self, monitor: spot.twa_graph) -> list[list[int]]:
         """The next state for each state and letter, or -1. The initial state becomes state 0."""
         initial = monitor.get_init_state_number()
         number = {0: initial, initial: 0}
@@ -140,20 +120,20 @@ class Translator:
                 row[letter] = target
         return [row[: self.letters] for row in rows]
 
-    def answer(self, parts: dict[str, Any], max_states: int) -> dict[str, Any]:
+    def answer(self, parts: dict[str, Json], max_states: int) -> dict[str, Json]:
         """The tables of `assume` and then of `formula & assume`, or why there are none.
 
         Each part is the conjunction of a safe table and a formula. It is prediagnosable (Chen and
         Kumar, Definition 1) if no word that its monitor lets pass violates that formula.
         """
-        answer, assumed = {}, list[Any]()
+        answer, assumed = {}, list[spot.twa_graph]()
         for part, (table, outline) in parts.items():
             formula = self.formula(outline)
             monitor = self.monitor(formula, [*assumed, self.automaton(table)] if table else assumed)
             if monitor.num_states() > max_states:
                 raise MemoryError
             safe = formula.is_syntactic_safety()
-            if not safe and (lasso := self.lasso(monitor, self.make.Not(formula))):
+            if not safe and (lasso := self.lasso(monitor, spot.formula.Not(formula))):
                 return {"lasso": lasso, "part": part}
             answer[part], assumed = self.table(monitor), [monitor]
         return answer
@@ -165,11 +145,14 @@ def restrict(kind: int, amount: int) -> None:
     resource.setrlimit(kind, (amount, amount))
 
 
-def main() -> dict[str, Any]:
+def main() -> dict[str, Json]:
     """Do the jobs on standard input."""
+    global buddy, spot
     job = json.load(sys.stdin)
     sys.path[:] = job["path"]
     try:
+        import buddy
+        import spot
         from spot import postprocess, translate  # noqa: F401
     except Exception as error:  # an unrelated package of the same name may fail in any way
         return {"missing": str(error)}

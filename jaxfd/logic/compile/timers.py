@@ -10,13 +10,13 @@ A state is a conjunction of clauses, because `G(trigger -> response)` adds one f
 import math
 from functools import cache, reduce
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxfd.logic.compile.outlines import ALWAYS, NEVER, Outline, conjuncts, horizon, is_safe
 from jaxfd.logic.limits import MAX_EXPANSION, MAX_LOCATIONS, MAX_TABLE, too_large
 
-Outline = Any  # a condition's number, or [operator, bounds, *operands]
 LONG = 16  # steps; a formula that looks less far ahead is left to Spot
 
 # A duty is a timer that has to hold from the next step: (timer, steps until its range opens,
@@ -32,8 +32,14 @@ class Timer(NamedTuple):
     """`left U right`, or its dual `left R right`, within a range. An endless U is weak."""
 
     release: bool
-    left: Any
-    right: Any
+    left: Outline
+    right: Outline
+    sign: bool  # False if both operands are denied
+
+    @property
+    def is_always(self) -> bool:
+        """Whether it is `G right`, which nothing releases."""
+        return self.release and self.left == (NEVER if self.sign else ALWAYS)
 
 
 def split(
@@ -43,56 +49,17 @@ def split(
 
     The table follows the safe conjuncts of what is `given` too, which may spare it most states.
     """
-    safe = [part for part in conjuncts(["&", None, outline, *given]) if is_safe(part)[True]]
+    safe = [part for part in conjuncts(Outline("&", (outline, *given))) if is_safe(part)]
     if not any(horizon(part) >= LONG for part in safe):
         return None, outline
-    others = [part for part in conjuncts(outline) if part not in safe]
-    return expand(safe, truth), ["&", None, *others]
+    others = tuple(part for part in conjuncts(outline) if part not in safe)
+    return expand(Outline("&", tuple(safe)), truth), Outline("&", others)
 
 
-def horizon(outline: Outline) -> int:
-    """The largest sum of nested bounds."""
-    if isinstance(outline, int):
-        return 0
-    own = max(filter(None, outline[1] or ()), default=0)
-    return own + max(map(horizon, outline[2:]), default=0)
-
-
-def operand_signs(op: str, count: int) -> list[set[bool]]:
-    """For each operand, whether the operator passes an affirmation on (True), denies, or both."""
-    special = {"!": [{False}], "->": [{False}, {True}], "B": [{True}, {False}]}
-    return special.get(op, [{True, False} if op in ("<->", "xor") else {True}] * count)
-
-
-def conjuncts(outline: Outline) -> list[Outline]:
-    """The parts that must all hold, with G taken into each."""
-    match outline:
-        case ["&", _, *operands]:
-            return [part for operand in operands for part in conjuncts(operand)]
-        case ["G", [0, None], operand]:
-            return [["G", [0, None], part] for part in conjuncts(operand)]
-    return [outline]
-
-
-def is_safe(outline: Outline) -> dict[bool, bool]:
-    """Whether a formula (True) and its negation (False) are free of unbounded eventualities."""
-    if isinstance(outline, int):
-        return {True: True, False: True}
-    op, bounds, *operands = outline
-    below = list(zip(map(is_safe, operands), operand_signs(op, len(operands)), strict=True))
-    endless = bounds is not None and op != "X" and bounds[1] is None
-    return {
-        sign: not (endless and (op in ("F", "U")) == sign)
-        and all(safe[sign == same] for safe, signs in below for same in signs)
-        for sign in (True, False)
-    }
-
-
-def expand(parts: list[Outline], truth: np.ndarray) -> list[list[int]]:
+def expand(outline: Outline, truth: np.ndarray) -> list[list[int]]:
     """The next state for each state and letter, or -1, given the truth (letters, conditions)."""
     expansion = _Expansion(truth)
-    whole = expansion.term(["X", [0, None], ["&", None, *parts]], True)
-    states = [_owing((whole[1], 0, 0))]
+    states = [_owing((expansion.number(Timer(False, ALWAYS, outline, True)), 0, 0))]
     index = {states[0]: 0, FAILED: -1}
     rows = []
     for state in states:
@@ -110,12 +77,11 @@ def expand(parts: list[Outline], truth: np.ndarray) -> list[list[int]]:
 
 
 class _Expansion:
-    """Terms in negation normal form, and what each leaves to be shown after one letter."""
+    """What each part of a formula leaves to be shown after one letter."""
 
     def __init__(self, truth: np.ndarray) -> None:
         self.truth = truth
         self.timers: list[Timer] = []
-        self.terms: dict[tuple[str, bool], Any] = {}
         self.advance, self.timer = cache(self._advance), cache(self._timer)
         self.clauses: list[Clause] = []
         # For each clause its own bit, and the bits of those compared with it and that imply it.
@@ -127,71 +93,48 @@ class _Expansion:
         if self.work > MAX_EXPANSION:
             raise too_large()
 
-    def term(self, outline: Outline, sign: bool) -> Any:
-        """("condition", number, sign), ("timer", number, low, strictness), or & or | of terms."""
-        key = repr(outline), sign
-        if key not in self.terms:
-            self.terms[key] = self.new_term(outline, sign)
-        return self.terms[key]
-
-    def new_term(self, outline: Outline, sign: bool) -> Any:
-        if isinstance(outline, int):
-            return "condition", outline, sign
-        op, bounds, *args = outline
-        true, first, last = ["&", None], (args or [None])[0], (args or [None])[-1]
-        match op:
-            case "&" | "|":
-                return "&" if (op == "&") == sign else "|", *(self.term(a, sign) for a in args)
-            case "!":
-                return self.term(first, not sign)
-            case "->":
-                return self.term(["|", None, ["!", None, first], last], sign)
-            case "<->" | "xor":
-                same = (op == "<->") == sign
-                return "&", *(
-                    ("|", self.term(first, not s), self.term(last, s == same))
-                    for s in (True, False)
-                )
-            case "X" | "F":
-                return self.term(["U", bounds if op == "F" else bounds[:1] * 2, true, last], sign)
-            case "G":
-                return self.term(["R", bounds, ["|", None], last], sign)
-            case "B":
-                return self.term(["R", bounds, first, ["!", None, last]], sign)
-            case "W" if bounds[1] is not None:
-                return self.term(
-                    ["|", None, ["U", bounds, *args], ["G", [0, bounds[1]], first]], sign
-                )
-        release, high = (op == "R") == sign, math.inf if bounds[1] is None else bounds[1]
-        timer = Timer(release, self.term(first, sign), self.term(last, sign))
+    def number(self, timer: Timer) -> int:
+        """The index that a timer goes by in duties."""
         if timer not in self.timers:
             self.timers.append(timer)
-        return "timer", self.timers.index(timer), bounds[0], high if release else -high
+        return self.timers.index(timer)
 
     def _advance(self, clause: Clause, letter: int) -> State:
         """What remains of a clause."""
         return self.either(*(self.timer(*duty, letter) for duty in clause))
 
-    def progress(self, term: Any, letter: int) -> State:
-        """What remains of a term."""
+    def progress(self, outline: Outline, sign: bool, letter: int) -> State:
+        """What remains of a formula that is affirmed or, if `sign` is False, denied."""
         self.spend(1)
-        kind, *args = term
-        if kind == "condition":
-            return MET if self.truth[letter, args[0]] == args[1] else FAILED
-        if kind == "timer":
-            return self.timer(*args, letter)
-        join = self.both if kind == "&" else self.either
-        return join(*(self.progress(arg, letter) for arg in args))
+        op, args, low, high, condition = outline
+        match op:
+            case "condition":
+                return MET if self.truth[letter, condition] == sign else FAILED
+            case "!":
+                return self.progress(args[0], not sign, letter)
+            case "&" | "|":
+                join = self.both if (op == "&") == sign else self.either
+                return join(*(self.progress(arg, sign, letter) for arg in args))
+            case "xor":
+                first = [self.progress(args[0], each, letter) for each in (False, True)]
+                second = [self.progress(args[1], each, letter) for each in (not sign, sign)]
+                return self.both(*map(self.either, first, second))
+            case "W" if high is not None:
+                forms = outline._replace(op="U"), Outline("R", (NEVER, args[0]), 0, high)
+                return self.progress(Outline("|", forms), sign, letter)
+        release, end = (op == "R") == sign, math.inf if high is None else high
+        number = self.number(Timer(release, args[0], args[1], sign))
+        return self.timer(number, low, end if release else -end, letter)
 
     def _timer(self, number: int, low: int, strictness: float, letter: int) -> State:
         """a U[0..n] b is b | (a & X(a U[0..n-1] b)), and R is its dual."""
-        release, left, right = self.timers[number]
+        release, left, right, sign = self.timers[number]
         if strictness == 0:
-            return self.progress(right, letter)
+            return self.progress(right, sign, letter)
         either, both = (self.both, self.either) if release else (self.either, self.both)
         later = _owing((number, max(low - 1, 0), strictness + (-1 if release else 1)))
-        result = both(self.progress(left, letter), later)
-        return result if low else either(self.progress(right, letter), result)
+        result = both(self.progress(left, sign, letter), later)
+        return result if low else either(self.progress(right, sign, letter), result)
 
     def either(self, *states: State) -> State:
         """The disjunction, multiplied out."""
@@ -232,7 +175,7 @@ class _Expansion:
         """Make G[2..5] a and G[4..7] a one clause, lest each pattern of triggers be a state."""
         alone = (duty for clause in clauses if len(clause) == 1 for duty in clause)
         last = None
-        for duty in sorted(duty for duty in alone if self.timers[duty[0]][:2] == (True, ("|",))):
+        for duty in sorted(duty for duty in alone if self.timers[duty[0]].is_always):
             if last and last[0] == duty[0] and duty[1] <= last[2] + 1:
                 clauses -= _owing(last) | _owing(duty)
                 duty = *last[:2], max(last[2], duty[2])

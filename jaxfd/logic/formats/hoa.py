@@ -3,14 +3,13 @@
 import re
 from contextlib import suppress
 from functools import cache
-from typing import Any
 
 import lark
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from jaxfd.logic.alphabet import Constants
+from jaxfd.logic.groups import Constants
 from jaxfd.logic.limits import MAX_HOA_BYTES, MAX_LENGTH, MAX_NESTING
 from jaxfd.logic.machine import (
     FAULT,
@@ -19,10 +18,9 @@ from jaxfd.logic.machine import (
     assemble,
     breadth_first,
     choose_edges,
-    closest,
     parse_guard,
 )
-from jaxfd.logic.syntax import FALSE, TRUE, Node
+from jaxfd.logic.syntax import FALSE, TRUE, Node, branches, hint, tokens, unquote
 
 _GRAMMAR = r"""
 start: header+ "--BODY--" state* "--END--"
@@ -59,18 +57,18 @@ def from_hoa(source: Source, constants: Constants) -> Machine:
     headers, aliases, states = _sections(source["hoa"])
     required = _acceptance(headers)
     labels = _Labels(_propositions(headers.get("AP:", []), source["propositions"]), aliases)
-    if len(start := headers.get("Start:", [])) != 1 or not start[0].isdecimal():
+    if len(initial := headers.get("Start:", [])) != 1 or not initial[0].isdecimal():
         raise ValueError(f"a monitor has exactly one Start state: {_REMEDY}")
-    index = {int(start[0]): 0}
+    index = {int(initial[0]): 0}
     edges = []
-    for state_label, number, _, state_marks, *rows in (tree.children for tree in states):
-        state = index.setdefault(int(number), len(index))
-        for label, target, marks in (row.children for row in rows):
-            if not (label or state_label):
+    for state in states:
+        number, state_label, state_marks = _heading(state)
+        start = index.setdefault(number, len(index))
+        for end, label, marks in (_heading(row) for row in branches(state) if row.data == "edge"):
+            if (label := label or state_label) is None:
                 raise ValueError(f"an edge of state {number} has no [label]: {_REMEDY}")
-            sets = frozenset(int(m) for part in (state_marks, marks) if part for m in part.children)
-            outcome = index.setdefault(int(target), len(index)), sets & required
-            edges.append((state, labels.guard(label or state_label), outcome))
+            outcome = index.setdefault(end, len(index)), required & (state_marks | marks)
+            edges.append((start, labels.guard(label), outcome))
     names = [f"state {number}" for number in index]
     alphabet, chosen = choose_edges(edges, names, constants, source["exclusive"])
 
@@ -86,23 +84,30 @@ def from_hoa(source: Source, constants: Constants) -> Machine:
     return assemble(source, constants, alphabet, *breadth_first(table, [FAULT]))
 
 
-def _sections(text: str) -> tuple[dict[str, list[str]], list[Any], list[Any]]:
+def _heading(tree: lark.Tree) -> tuple[int, lark.Tree | None, set[int]]:
+    """The number of a state or of an edge's target, its label, and its acceptance sets."""
+    label = next((part for part in branches(tree) if part.data not in ("marks", "edge")), None)
+    marks = {int(mark) for part in branches(tree) if part.data == "marks" for mark in tokens(part)}
+    return int(tokens(tree)[0]), label, marks
+
+
+def _sections(text: str) -> tuple[dict[str, list[str]], list[lark.Tree], list[lark.Tree]]:
     """The header's items by name, its aliases, and the states."""
     if len(text) > MAX_HOA_BYTES:
         raise ValueError(f"the HOA text is past the limit of {MAX_HOA_BYTES:,} characters")
     try:
-        parts: list[Any] = _parser().parse(text).children
+        parts = branches(_parser().parse(text))
     except lark.UnexpectedInput as error:
         raise ValueError(
             f"line {error.line}, column {error.column} is not part of one non-alternating "
             f"automaton in the HOA format: {_REMEDY}"
         ) from None
     headers: dict[str, list[str]] = {}
-    for name, *values in (part.children for part in parts if part.data == "item"):
+    for name, *values in (map(str, tokens(part)) for part in parts if part.data == "item"):
         # The format lets a reader skip a header only if it starts in lower case.
         if name[0].isupper() and name not in ("HOA:", "States:", "Start:", "AP:", "Acceptance:"):
             raise ValueError(f"the HOA header '{name}' is not known: {_REMEDY}")
-        headers.setdefault(str(name), []).extend(map(str, values))
+        headers.setdefault(name, []).extend(values)
     if headers.get("HOA:") != ["v1"]:
         raise ValueError("the text must start with 'HOA: v1'")
     aliases, states = ([p for p in parts if p.data == kind] for kind in ("alias", "state"))
@@ -120,13 +125,13 @@ def _acceptance(headers: dict[str, list[str]]) -> frozenset[int]:
 
 def _propositions(header: list[str], meanings: dict[str, str]) -> list[Node]:
     """The condition that each atomic proposition stands for."""
-    names = [re.sub(r"(?s)\\(.)", r"\1", quoted[1:-1]) for quoted in header[1:]]
+    names = [unquote(quoted) for quoted in header[1:]]
     for name in meanings:
         if name not in names:
-            raise ValueError(f"the automaton has no proposition '{name}'{closest(name, names)}")
+            raise ValueError(f"the automaton has no proposition '{name}'{hint(name, names)}")
     conditions = []
     for name in names:
-        condition = Node("flag", (), (name, ()))
+        condition = Node("flag", name=name)
         if name in meanings:
             condition = parse_guard(meanings[name])
         elif re.search(r"[<>=]", name):
@@ -139,18 +144,18 @@ def _propositions(header: list[str], meanings: dict[str, str]) -> list[Node]:
 class _Labels:
     """Turns labels into guards. Aliases may multiply, so the nodes of each label are counted."""
 
-    def __init__(self, propositions: list[Node], aliases: list[Any]) -> None:
+    def __init__(self, propositions: list[Node], aliases: list[lark.Tree]) -> None:
         self.leaves = {"t": TRUE, "f": FALSE} | {str(i): p for i, p in enumerate(propositions)}
-        self.aliases = {str(alias.children[0]): alias.children[1] for alias in aliases}
+        self.aliases = {str(alias.children[0]): branches(alias)[0] for alias in aliases}
         self.budget = MAX_HOA_BYTES
 
-    def guard(self, tree: Any, depth: int = 0) -> Node:
+    def guard(self, tree: lark.Tree, depth: int = 0) -> Node:
         self.budget -= 1
         if depth > MAX_NESTING or self.budget < 0 or len(tree.children) > MAX_LENGTH:
             raise ValueError("a label of the automaton is past the limits on length and nesting")
         if tree.data != "leaf":
             op = {"either": "|", "both": "&", "negation": "!"}[tree.data]
-            return Node(op, tuple(self.guard(child, depth + 1) for child in tree.children))
+            return Node(op, tuple(self.guard(child, depth + 1) for child in branches(tree)))
         name = str(tree.children[0])
         if name in self.aliases:
             return self.guard(self.aliases[name], depth + 1)
@@ -159,7 +164,9 @@ class _Labels:
         return self.leaves[name]
 
 
-def _viable(size: int, source: np.ndarray, target: np.ndarray, marked: list[Any]) -> np.ndarray:
+def _viable(
+    size: int, source: np.ndarray, target: np.ndarray, marked: list[np.ndarray]
+) -> np.ndarray:
     """The transitions on some accepted run. Refuses if they also form a run that is rejected."""
 
     def graph(start: np.ndarray, end: np.ndarray) -> sparse.csr_array:

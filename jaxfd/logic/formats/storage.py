@@ -3,29 +3,29 @@
 import hashlib
 import json
 import math
-import os
-from typing import Any
+from types import UnionType
 
 import numpy as np
 
 from jaxfd.core.files import atomic_path
-from jaxfd.logic.alphabet import Alphabet, Constants, group_predicates
+from jaxfd.core.types import Json, PathLike
+from jaxfd.logic.alphabet import Alphabet
 from jaxfd.logic.compile.translate import bounds_in
+from jaxfd.logic.groups import Constants, group_predicates
 from jaxfd.logic.limits import MAX_FILE_BYTES, MAX_PREDICATES, check_size
 from jaxfd.logic.machine import BROKEN, FAULT, Machine, check_names
 from jaxfd.logic.predicates import as_predicate
 from jaxfd.logic.syntax import COMPARISONS, parse
 
 FORMAT, VERSION = "jaxfd monitor", 1
-_TEXT = str | None
-_SOURCES: list[dict[str, Any]] = [
-    {"formula": str, "assume": _TEXT, "exclusive": bool},
-    {"edges": list, "initial": _TEXT, "exclusive": bool},
+_SOURCES: list[dict[str, type | UnionType]] = [
+    {"formula": str, "assume": str | None, "exclusive": bool},
+    {"edges": list, "initial": str | None, "exclusive": bool},
     {"hoa": str, "propositions": dict, "exclusive": bool},
 ]
 
 
-def behaviour(machine: Machine, constants: Constants) -> dict[str, Any]:
+def behaviour(machine: Machine, constants: Constants) -> dict[str, Json]:
     """All that decides what a monitor does, as JSON."""
     return {
         "constants": dict(sorted(constants.items())),
@@ -36,17 +36,17 @@ def behaviour(machine: Machine, constants: Constants) -> dict[str, Any]:
     }
 
 
-def write_machine(path: str | os.PathLike[str], machine: Machine, constants: Constants) -> None:
+def write_machine(path: PathLike, machine: Machine) -> None:
     """Write one field a line, so that two files can be compared."""
     fields = {"format": FORMAT, "version": VERSION, "source": machine.source}
-    fields |= behaviour(machine, constants)
+    fields |= behaviour(machine, machine.constants)
     fields["checksum"] = checksum(fields)
     lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items()]
     with atomic_path(path) as scratch:
         scratch.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
-def read_machine(path: str | os.PathLike[str]) -> Machine:
+def read_machine(path: PathLike) -> Machine:
     """Read and check a file of `write_machine`."""
     text = read_text(path, MAX_FILE_BYTES)
     try:
@@ -63,7 +63,7 @@ def read_machine(path: str | os.PathLike[str]) -> Machine:
     return machine
 
 
-def read_text(path: str | os.PathLike[str], limit: int) -> str:
+def read_text(path: PathLike, limit: int) -> str:
     """The text of a file of at most `limit` bytes."""
     try:
         with open(path, "rb") as file:
@@ -75,17 +75,17 @@ def read_text(path: str | os.PathLike[str], limit: int) -> str:
     return content.decode("utf-8-sig", errors="replace")
 
 
-def checksum(fields: dict[str, Any]) -> str:
+def checksum(fields: dict[str, Json]) -> str:
     """A hash of JSON that is the same on every machine and with every JAX."""
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
-def _require(condition: Any, problem: str) -> None:
+def _require(condition: object, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
 
 
-def _machine(fields: dict[str, Any]) -> Machine:
+def _machine(fields: dict[str, Json]) -> Machine:
     source, constants, locations = fields["source"], fields["constants"], fields["locations"]
     kinds = next((kinds for kinds in _SOURCES if kinds.keys() == source.keys()), None)
     _require(kinds and all(isinstance(source[k], kinds[k]) for k in kinds), "its source is wrong")
@@ -114,7 +114,5 @@ def _machine(fields: dict[str, Any]) -> Machine:
     )
     for sink in (i for i, name in enumerate(locations) if name in (FAULT, BROKEN)):
         _require((table[sink] == sink).all(), f"'{locations[sink]}' is not absorbing")
-    table = table.astype(np.int32)
-    table.flags.writeable = False
     alphabet = Alphabet(predicates, groups, tuple(layer.astype(np.int32) for layer in layers))
-    return Machine(source, constants, alphabet, tuple(locations), table)
+    return Machine(source, constants, alphabet, tuple(locations), table.astype(np.int32))
