@@ -1,18 +1,24 @@
 """Pictures of a window diagnoser's counts and errors."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxfd.core.types import Numbers
+from jaxfd.evaluate.counting import CountingErrors
+from jaxfd.events.filtering.diagnoser import WindowDiagnoser
+from jaxfd.events.filtering.window import CounterTrace
+from jaxfd.events.simulation import EventRuns
 from jaxfd.plot.style import GREY, RED, panels, plain
 
 _MAX_LINES = 12
 
 
-def counts(trace: Any, labels: Sequence[str] | None = None, true_count: Any = None) -> Figure:
+def counts(
+    trace: CounterTrace, labels: Sequence[str] | None = None, true_count: Numbers | None = None
+) -> Figure:
     """P(fault) and the count along a log. Symbols that could not be used are marked.
 
     Args:
@@ -21,10 +27,9 @@ def counts(trace: Any, labels: Sequence[str] | None = None, true_count: Any = No
         labels: a name for each line.
         true_count: the true count at each symbol, where it is known.
 
-    >>> from jaxfd import plot
     >>> bell = fd.Automaton([("on", "ring", "on", 1)])
     >>> trace = fd.WindowDiagnoser(bell, [fd.Sensor("ear", "ring")], "ring").run(["ring"] * 3)
-    >>> len(plot.counts(trace).axes)
+    >>> len(fd.plot.counts(trace).axes)
     2
     """
     figure, (above, below) = panels(2, 1, size=(7.5, 2.2), sharex=True)
@@ -47,17 +52,16 @@ def counts(trace: Any, labels: Sequence[str] | None = None, true_count: Any = No
     return figure
 
 
-def tradeoff(errors: Mapping[str, Any]) -> Figure:
+def tradeoff(errors: Mapping[str, CountingErrors]) -> Figure:
     """Misses against false counts, per window, as the tolerance varies. Lower left is better.
 
     Args:
         errors: `{label: fd.counting_errors(...)}`, each for one special event and many tolerances.
 
-    >>> from jaxfd import plot
     >>> bell, ear = fd.Automaton([("on", "ring", "on", 1)]), fd.Sensor("ear", "ring", miss=0.1)
     >>> runs = fd.simulate_events(jax.random.key(0), bell, [ear], 50)
     >>> errors = fd.counting_errors(fd.WindowDiagnoser(bell, [ear], "ring", [0.1, 0.5]), runs)
-    >>> len(plot.tradeoff({"ear": errors}).axes)
+    >>> len(fd.plot.tradeoff({"ear": errors}).axes)
     1
 
     Reference: Lin, Garcia and Yoo, Fig. 2.
@@ -76,17 +80,16 @@ def tradeoff(errors: Mapping[str, Any]) -> Figure:
     return figure
 
 
-def estimates(runs: Any, counters: Mapping[str, Any]) -> Figure:
+def estimates(runs: EventRuns, counters: Mapping[str, WindowDiagnoser]) -> Figure:
     """Diagnosers' counts beside the true count, against the events of one simulated run.
 
     Args:
         runs: one run from `fd.simulate_events`, with all the diagnosers' sensors.
         counters: `{label: WindowDiagnoser}`, with the same special event and one tolerance each.
 
-    >>> from jaxfd import plot
     >>> bell, ear = fd.Automaton([("on", "ring", "on", 1)]), fd.Sensor("ear", "ring", miss=0.1)
     >>> runs = fd.simulate_events(jax.random.key(0), bell, [ear], 50)
-    >>> len(plot.estimates(runs, {"ear": fd.WindowDiagnoser(bell, [ear], "ring")}).axes)
+    >>> len(fd.plot.estimates(runs, {"ear": fd.WindowDiagnoser(bell, [ear], "ring")}).axes)
     1
 
     Reference: Lin, Garcia and Yoo, Figs. 5 and 6.
@@ -99,7 +102,7 @@ def estimates(runs: Any, counters: Mapping[str, Any]) -> Figure:
         if count.ndim != 1 or counter.special != special:
             raise ValueError("draw one run and one special event, at one tolerance a diagnoser")
         panel.step(events, seen.by_event(count), where="post", label=plain(label))
-    truth = runs.happened(special).cumsum()
+    truth = runs.happened(str(special)).cumsum()
     panel.step(events, truth, "--", where="post", color="black", linewidth=1, label="true count")
     panel.set(xlabel="events", ylabel=f"occurrences of {plain(special)}")
     panel.legend(frameon=False)

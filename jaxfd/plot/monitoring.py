@@ -1,24 +1,26 @@
 """Pictures of one log under a requirement."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
-from jaxfd.evaluate.alarms import as_floats, exceeds, for_requirement, named
-from jaxfd.plot.style import BLUE, COLOURS, GREY, RED, panels, plain, tick
+from jaxfd.core.arrays import as_numbers
+from jaxfd.core.types import Array, Numbers
+from jaxfd.detect.results import Trace
+from jaxfd.evaluate.alarms import exceeds, for_requirement, named
+from jaxfd.plot.style import BLUE, COLOURS, GREY, RED, label_steps, panels, plain
 
 _STATES = 4  # the most components of the state that get a panel
 
 
 def trace(
-    trace: Any,
-    observations: Any = None,
+    trace: Trace,
+    observations: Numbers | Mapping[str, Numbers] | None = None,
     *,
-    times: Sequence[Any] | None = None,
+    times: Iterable[object] | None = None,
     threshold: float | Mapping[str, float] = 0.5,
 ) -> Figure:
     """Draw one run of a filter: its readings, the state that it infers, and P(fault).
@@ -40,62 +42,58 @@ def trace(
 
     Reference: Chen and Kumar, Figs. 4 and 5.
     """
-    status = np.asarray(trace.status)
-    if status.ndim != 1:
+    if np.ndim(trace.status) != 1:
         raise ValueError("this trace holds a batch of runs. Run the detector on one log to draw it")
-    steps, labels = len(status), None if times is None else list(times)
-    if labels is not None and len(labels) != steps:
-        raise ValueError(f"there are {len(labels)} times for {steps} steps")
+    steps = len(trace.status)
     means, spreads = (_components(part, steps)[:_STATES] for part in (trace.mean, trace.std))
     rows = (observations is not None) + len(means) + 1
     figure, axes = panels(rows, size=(8, 2.1), sharex=True)
+    axes[-1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    labels = label_steps(axes[-1], times, steps)
+    if labels:
+        axes[-1].tick_params("x", labelsize="small")
 
-    if observations is not None:
-        _draw_readings(axes[0], observations, steps)
+    if isinstance(observations, Mapping):
+        _draw_readings(axes[0], observations)
+    elif observations is not None:
+        _draw_readings(axes[0], dict(enumerate(_components(observations, steps))))
     for i, (mean, spread) in enumerate(zip(means, spreads, strict=True)):
         panel = axes[rows - 1 - len(means) + i]
         panel.fill_between(range(steps), mean - 2 * spread, mean + 2 * spread, alpha=0.25, lw=0)
         panel.plot(mean, color=BLUE, lw=1)
         panel.set_ylabel(f"state{f' {i}' * (len(means) > 1)} ± 2 sd")
-    _draw_probabilities(axes[-1], named(trace.p_fault), threshold, status, labels)
-
-    axes[-1].set_xlabel("step" if labels is None else "time")
-    axes[-1].xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    if labels is not None:
-        axes[-1].xaxis.set_major_formatter(FuncFormatter(lambda x, _: tick(labels, round(x))))
-        axes[-1].tick_params("x", labelsize="small")
+    _draw_probabilities(axes[-1], trace, threshold, labels)
     figure.align_ylabels()
     return figure
 
 
-def _components(values: Any, steps: int) -> np.ndarray:
-    return np.empty((0, steps)) if values is None else as_floats(values).reshape(steps, -1).T
+def _components(values: Numbers | None, steps: int) -> Array:
+    return np.empty((0, steps)) if values is None else as_numbers(values).reshape(steps, -1).T
 
 
-def _draw_readings(panel: Axes, observations: Any, steps: int) -> None:
-    if not isinstance(observations, Mapping):
-        observations = dict(enumerate(_components(observations, steps)))
-    for name, values in observations.items():
-        panel.plot(as_floats(values), ".", ms=2.5, label=plain(name))
-    if len(observations) > 1:
+def _draw_readings(panel: Axes, readings: Mapping[str, Numbers] | Mapping[int, Array]) -> None:
+    for name, values in readings.items():
+        panel.plot(as_numbers(values), ".", ms=2.5, label=plain(name))
+    if len(readings) > 1:
         panel.legend(fontsize="small", markerscale=3, ncols=4, loc="upper left")
-    only = next(iter(observations)) if len(observations) == 1 else None
+    only = next(iter(readings)) if len(readings) == 1 else None
     panel.set_ylabel(plain(only) if isinstance(only, str) else "readings")
 
 
 def _draw_probabilities(
-    panel: Axes, p_fault: Mapping, threshold: Any, status: np.ndarray, labels: list[Any] | None
+    panel: Axes, trace: Trace, threshold: float | Mapping[str, float], labels: list[str] | None
 ) -> None:
+    status = np.asarray(trace.status)
     failed = np.zeros(len(status), bool)
-    for i, (name, values) in enumerate(p_fault.items()):
+    for i, (name, values) in enumerate(named(trace.p_fault).items()):
         if values is None:
             raise ValueError("this trace has no P(fault). Give the detector a requirement")
-        p, level = as_floats(values), for_requirement(threshold, name)
+        p, level = np.asarray(values), for_requirement(threshold, name)
         colour, failed = COLOURS[i % len(COLOURS)], failed | np.isnan(p)
         panel.plot(p, color=colour, label=None if name is None else plain(name))
         panel.axhline(level, color=GREY, lw=0.8, ls="--")
         for step in np.flatnonzero(exceeds(p, level) & ~np.isnan(p))[:1]:
-            when = f"step {step}" if labels is None else plain(labels[step])
+            when = f"step {step}" if labels is None else labels[step]
             mark = RED if name is None else colour
             panel.plot(step, p[step], "o", color=mark, label=f"alarm at {when}")
     if (skipped := np.flatnonzero((status != 0) & ~failed)).size:

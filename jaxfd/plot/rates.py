@@ -1,27 +1,28 @@
 """Pictures of error rates, calibration, diagnosability and credible bands."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from jaxfd.plot.style import BLUE, GREY, RED, panels, plain, tick
+from jaxfd.core.types import T
+from jaxfd.evaluate.diagnosis import Diagnosability
+from jaxfd.evaluate.intervals import Interval
+from jaxfd.evaluate.rates import ErrorRates
+from jaxfd.plot.style import BLUE, GREY, RED, label_steps, panels, plain
 
 
-def error_rates(rates: Any, threshold: float = 0.5) -> Figure:
+def error_rates(rates: ErrorRates, threshold: float = 0.5) -> Figure:
     """False alarms and misses against the threshold, and misses against the delay.
 
     Args:
         rates: an `ErrorRates` over several thresholds and delays. Up to five delays are drawn.
         threshold: the last panel is for the nearest threshold to this.
 
-    >>> from jaxfd import plot
     >>> rates = fd.error_rates([[0.1, 0.6]], [[0, 1]], thresholds=[0.3, 0.7], delays=[0, 1])
-    >>> len(plot.error_rates(rates).axes)
+    >>> len(fd.plot.error_rates(rates).axes)
     3
 
     Reference: Chen and Kumar, Fig. 6.
@@ -45,7 +46,7 @@ def error_rates(rates: Any, threshold: float = 0.5) -> Figure:
     return figure
 
 
-def diagnosability(result: Any) -> Figure:
+def diagnosability(result: Diagnosability) -> Figure:
     """The share of faults still missed against the delay, for each threshold of a `Diagnosability`.
 
     Reference: Chen and Kumar, Definition 3.
@@ -62,8 +63,7 @@ def diagnosability(result: Any) -> Figure:
 def calibration(table: pd.DataFrame) -> Figure:
     """The observed share of faulty steps against P(fault), from the table of `fd.calibration`.
 
-    >>> from jaxfd import plot
-    >>> figure = plot.calibration(fd.calibration([[0.1, 0.6], [0.2, 0.3]], [[0, 1], [0, 0]]))
+    >>> figure = fd.plot.calibration(fd.calibration([[0.1, 0.6], [0.2, 0.3]], [[0, 1], [0, 0]]))
     """
     figure, (panel,) = panels(size=(4.2, 4.0))
     panel.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1, label="calibrated")
@@ -78,7 +78,9 @@ def calibration(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def band(band: Any, times: Any = None, *, label: str = "P(fault)") -> Figure:
+def band(
+    band: Interval, times: Iterable[object] | None = None, *, label: str = "P(fault)"
+) -> Figure:
     """One log's posterior mean and credible band, such as `fd.posterior_band(...).p_fault`.
 
     Args:
@@ -86,19 +88,13 @@ def band(band: Any, times: Any = None, *, label: str = "P(fault)") -> Figure:
         times: the log's time column. The default is the step number.
         label: what the band is of.
 
-    >>> from jaxfd import plot
-    >>> figure = plot.band(fd.Interval(np.array([0.1, 0.5]), np.zeros(2), np.ones(2)))
+    >>> figure = fd.plot.band(fd.Interval(np.array([0.1, 0.5]), np.zeros(2), np.ones(2)))
     """
     if np.ndim(_one(band).value) != 1:
         raise ValueError(f"a band of shape {np.shape(band.value)} is not one log's: index it")
     figure, (panel,) = panels(size=(8.0, 3.0))
     clock = np.arange(len(band.value))
-    if times is not None:
-        labels = list(times)
-        if len(labels) != len(clock):
-            raise ValueError(f"there are {len(labels)} times for {len(clock)} steps")
-        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        panel.xaxis.set_major_formatter(lambda x, _: tick(labels, round(x)))
+    label_steps(panel, times, len(clock))
     panel.fill_between(
         clock, band.low, band.high, color=BLUE, alpha=0.25, linewidth=0, label="credible band"
     )
@@ -109,19 +105,22 @@ def band(band: Any, times: Any = None, *, label: str = "P(fault)") -> Figure:
         panel.fill_between(
             clock, 0, 1, failed, transform=whole, color=RED, alpha=0.2, label="failed"
         )
-    panel.set(xlabel="step" if times is None else "time", ylabel=plain(label))
+    panel.set_ylabel(plain(label))
     panel.legend(frameon=False)
     return figure
 
 
-def _one(result: Any) -> Any:
+def _one(result: T) -> T:
     if isinstance(result, Mapping):
         raise ValueError(f"a picture is of one requirement: index this by one of {list(result)}")
     return result
 
 
-def _curve(panel: Axes, rows: pd.DataFrame, x: str, y: str, scale: int = 1, **style: Any) -> None:
+def _curve(
+    panel: Axes, rows: pd.DataFrame, x: str, y: str, scale: int = 1, label: str = ""
+) -> None:
     low, high = scale * rows[f"{y}_low"], scale * rows[f"{y}_high"]
-    (line,) = panel.plot(rows[x], scale * rows[y], marker="." if len(rows) < 30 else "", **style)
+    marker = "." if len(rows) < 30 else ""
+    (line,) = panel.plot(rows[x], scale * rows[y], marker=marker, label=label)
     panel.fill_between(rows[x], low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     panel.set_xlabel(x)

@@ -1,7 +1,9 @@
 """The front of cost against performance."""
 
+from itertools import cycle
 from textwrap import shorten
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from jaxfd.plot.style import COLOURS, GREY, RED, panels, plain
@@ -23,14 +25,10 @@ def cost_front(front: Front, best: Candidate | None = None) -> Figure:
     figure, (panel,) = panels(size=(6.4, 3.8))
     costs, targets = [each.cost for each in front.platforms], front.platforms[0].targets
     colours = [colour for colour in COLOURS if colour != RED]
-    for i, target in enumerate(targets):
-        scores = [each.scores[i] for each in front.platforms]
-        errors = [
-            each.errors[i] if each.errors[i] < float("inf") else 0 for each in front.platforms
-        ]
-        style: dict = {"color": colours[i % len(colours)], "markersize": 3, "linewidth": 0.8}
-        scores = [score if score < float("inf") else float("nan") for score in scores]
-        panel.errorbar(costs, scores, errors, fmt="o", label=plain(target), **style)
+    scores = np.nan_to_num([each.scores for each in front.platforms], nan=np.nan, posinf=np.nan)
+    errors = np.nan_to_num([each.errors for each in front.platforms], posinf=0)
+    for target, y, error, colour in zip(targets, scores.T, errors.T, cycle(colours)):
+        panel.errorbar(costs, y, error, fmt="o", color=colour, ms=3, lw=0.8, label=plain(target))
     label = "front" if len(targets) == 1 else "front: weighted mean of the scores"
     losses = [each.loss for each in front.platforms]
     panel.step(costs, losses, where="post", color=GREY, label=label)

@@ -2,20 +2,15 @@
 
 import io
 import re
-from typing import Any
+from collections.abc import Iterable
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, RED, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#E69F00",
-    "#CC79A7",
-    "#56B4E9",
-)
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9")
+BLUE, RED = COLOURS[:2]
 GREY = "#666666"
 
 
@@ -48,7 +43,19 @@ def plain(text: object) -> str:
     return f"\N{ZERO WIDTH SPACE}{escaped}" if escaped.startswith("_") else escaped
 
 
-def tick(labels: list[Any], step: int) -> str:
-    """A step's label, with the time of day under the date."""
-    text = plain(labels[step]) if 0 <= step < len(labels) else ""
-    return re.sub(r"[ T](?=\d\d?:)", "\n", text, count=1)
+def label_steps(panel: Axes, times: Iterable[object] | None, steps: int) -> list[str] | None:
+    """Label an axis of steps, with their times if there are any, and give those as text."""
+    panel.set_xlabel("step" if times is None else "time")
+    if times is None:
+        return None
+    labels = [plain(time) for time in times]
+    if len(labels) != steps:
+        raise ValueError(f"there are {len(labels)} times for {steps} steps")
+
+    def tick(x: float, _: float) -> str:
+        label = labels[round(x)] if 0 <= round(x) < steps else ""
+        return re.sub(r"[ T](?=\d\d?:)", "\n", label, count=1)  # the time of day under the date
+
+    panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    panel.xaxis.set_major_formatter(tick)
+    return labels
