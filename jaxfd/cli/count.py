@@ -1,22 +1,21 @@
 """`jaxfd count`."""
 
 import argparse
-from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
 
-import jax
 import numpy as np
 
 import jaxfd as fd
-from jaxfd.cli.log_command import Columns, LogCommand, configure_log, describe, shortest
-from jaxfd.cli.output import plural
+from jaxfd.cli.log_command import Columns, LogCommand, Totals, Where, configure_log, describe
+from jaxfd.cli.output import plural, shortest
 from jaxfd.cli.plants import configure_plant, for_each, names, numbers, read_plant
 from jaxfd.core.names import suggest
 from jaxfd.core.status import Status
-from jaxfd.events.logs import NOTHING
+from jaxfd.events.filtering.window import CounterTrace
 from jaxfd.events.sensor import on_plant
 from jaxfd.io.form import LogFormat
-from jaxfd.io.readers import Entry, SymbolReader
+from jaxfd.io.logs import LogEntry, SymbolReader
 
 HELP = "count the special events of an event plant, from a log of its sensors' symbols"
 
@@ -46,91 +45,92 @@ def run(args: argparse.Namespace) -> int:
     return _Count(args).run()
 
 
+@dataclass(kw_only=True)
+class _CountTotals(Totals):
+    sensors: list[str]
+    ignored: int = 0  # symbols of the other sensors
+    latest: dict[str, Where | None]  # where each count last rose
+    counts: dict[str, int | None]
+    p_fault: dict[str, float]
+    silent: list[str]  # sensors that have yet to report
+
+
 class _Count(LogCommand):
     reader_type = SymbolReader
+    totals: _CountTotals
+    trace: CounterTrace
 
     def __init__(self, args: argparse.Namespace):
         tolerances = for_each(args.tolerance, args.special, "--tolerance")
         self.tolerance = dict(zip(args.special, tolerances, strict=True))
-        super().__init__(args, LogFormat(args.column), {"tolerance": self.tolerance})
-        self.on_error = args.on_error or "raise"
-        plant, pool = (
-            read_plant(args.plant, args),
-            fd.read_sensors(args.sensors, decimal=args.decimal),
-        )
+        files = args.plant, args.sensors
+        super().__init__(args, LogFormat(args.column), {"tolerance": self.tolerance}, files)
+        plant = read_plant(args.plant, args)
+        self.pool = pool = fd.read_sensors(args.sensors, decimal=args.decimal)
         for name in args.use or ():
             if name not in pool:
-                raise ValueError(
-                    f"{args.sensors} has no sensor {name!r}. {suggest(name, list(pool))}"
-                )
+                hint = suggest(name, list(pool))
+                raise ValueError(f"{args.sensors} has no sensor {name!r}. {hint}")
         chosen = [name for name in pool if name in (args.use or on_plant(pool, plant))]
         sensors = [pool[name] for name in chosen]
         self.counter = fd.WindowDiagnoser(plant, sensors, args.special, self.tolerance)
-        self.codes = {symbol: NOTHING for sensor in pool.values() for symbol in sensor.symbols}
-        self.codes |= {symbol: i for i, symbol in enumerate(self.counter.symbols)}
-        self.tally |= {"sensors": chosen, "ignored": 0, "latest": dict.fromkeys(args.special)}
-        self.tally |= {"counts": dict.fromkeys(args.special, 0), "p_fault": {}}
-        self.tally["silent"] = chosen
-        self.symbols = {name: pool[name].symbols for name in chosen}
+        self.symbols = list(dict.fromkeys(y for sensor in sensors for y in sensor.symbols))
+        self.unused = {y for sensor in pool.values() for y in sensor.symbols} - {*self.symbols}
+        latest, counts = dict.fromkeys(args.special), dict.fromkeys(args.special, 0)
+        self.totals = _CountTotals(
+            sensors=chosen, latest=latest, counts=counts, p_fault={}, silent=chosen
+        )
 
-    def build(self) -> Any:
+    def build(self, first_batch: list[LogEntry]) -> fd.WindowDiagnoser:
         return self.counter
 
-    def inputs(self) -> Iterable[str]:
-        return self.args.plant, self.args.sensors
+    def advance(self, entries: list[LogEntry]) -> Columns:
+        totals, symbols = self.totals, [entry.symbol for entry in entries]
+        log = [None if symbol in self.unused else symbol for symbol in symbols]
+        self.trace = self.counter.run(log, on_error=self.policy, state=self.state)
+        p_fault, count = np.asarray(self.trace.p_fault), np.asarray(self.trace.count)
+        self.check(entries, failed=np.isnan(p_fault).any(0))
+        totals.ignored += log.count(None)
+        heard = set(symbols)
+        totals.silent = [s for s in totals.silent if heard.isdisjoint(self.pool[s].symbols)]
 
-    def advance(self, entries: list[Entry]) -> Columns:
-        impossible = len(self.counter.symbols)
-        codes = np.array([self.codes.get(entry.value, impossible) for entry in entries], np.int32)
-        trace = self.counter.run(jax.device_put(codes), on_error=self.policy, state=self.state)
-        p_fault, count = np.asarray(trace.p_fault), np.asarray(trace.count)
-        self.check(entries, np.asarray(trace.status), np.isnan(p_fault).any(0))
-        self.state, self.trace = trace.state, trace
-        self.tally["ignored"] += int((codes == NOTHING).sum())
-        heard = {entry.value for entry in entries}
-        self.tally["silent"] = [
-            s for s in self.tally["silent"] if heard.isdisjoint(self.symbols[s])
-        ]
-
-        columns: Columns = {"symbol": (entry.value for entry in entries)}
+        columns: Columns = {"symbol": symbols}
         for name, p, counts in zip(self.tolerance, p_fault, count, strict=True):
-            before = self.tally["counts"][name]
-            for index in np.flatnonzero(np.diff(counts, prepend=before or 0) > 0)[-1:]:
-                self.tally["latest"][name] = self.locate(entries, index)
-            self.tally["counts"][name] = None if np.isnan(counts[-1]) else int(counts[-1])
-            self.tally["p_fault"][name] = shortest(p[-1])
+            rises = np.flatnonzero(np.diff(counts, prepend=totals.counts[name] or 0) > 0)
+            if rises.size:
+                totals.latest[name] = self.locate(entries, rises[-1])
+            totals.counts[name] = None if np.isnan(counts[-1]) else int(counts[-1])
+            totals.p_fault[name] = shortest(p[-1])
             suffix = f"_{name}" if len(self.tolerance) > 1 else ""
             columns[f"p_fault{suffix}"] = p
             columns[f"count{suffix}"] = (int(n) if n == n else n for n in counts.tolist())
         return columns
 
-    def explain(self, entry: Entry, status: Status) -> str:
-        if entry.value not in self.codes and status != Status.LOST:
-            hint = suggest(entry.value, self.counter.symbols).removesuffix("?")
-            return f"no sensor reports {entry.value!r}. {hint}, or pass --on-error skip"
-        return f"at {entry.value!r}, {super().explain(entry, status)}"
+    def explain(self, entry: LogEntry, status: Status) -> str:
+        if entry.symbol not in [*self.symbols, *self.unused] and status != Status.LOST:
+            hint = suggest(entry.symbol, self.symbols).removesuffix("?")
+            return f"no sensor reports {entry.symbol!r}. {hint}, or pass --on-error skip"
+        return f"at {entry.symbol!r}, {super().explain(entry, status)}"
 
-    def summary(self) -> tuple[dict[str, Any], list[str]]:
-        tally = self.tally
-        lines = [f"{plural(tally['steps'], 'symbol')}, with sensors {', '.join(tally['sensors'])}"]
-        if tally["ignored"]:
-            lines.append(f"left out {plural(tally['ignored'], 'symbol')} of sensors not in use")
-        if tally["silent"]:
+    def summary(self) -> tuple[dict[str, object], list[str]]:
+        totals = self.totals
+        lines = [f"{plural(totals.steps, 'symbol')}, with sensors {', '.join(totals.sensors)}"]
+        if totals.ignored:
+            lines.append(f"left out {plural(totals.ignored, 'symbol')} of sensors not in use")
+        if totals.silent:
             lines.append(
-                f"nothing from {', '.join(tally['silent'])}: their silence counts as evidence, so "
+                f"nothing from {', '.join(totals.silent)}: their silence counts as evidence, so "
                 "name with --use only the sensors that were logged"
             )
-        for name, count in tally["counts"].items():
+        for name, count in totals.counts.items():
             line = f"{name}: count {'UNKNOWN' if count is None else count}"
             line += f" at tolerance {self.tolerance[name]:g}"
-            if latest := tally["latest"][name]:
+            if latest := totals.latest[name]:
                 line += f", last raised at {describe(latest)}"
             lines.append(line)
-        result = {name: tally[name] for name in ("counts", "p_fault", "latest", "sensors")}
-        result |= {"tolerance": self.tolerance, "symbols": tally["steps"]}
-        return result | {"ignored": tally["ignored"], "silent": tally["silent"]}, lines
+        result = {key: getattr(totals, key) for key in ("counts", "p_fault", "latest", "sensors")}
+        result |= {"tolerance": self.tolerance, "symbols": totals.steps}
+        return result | {"ignored": totals.ignored, "silent": totals.silent}, lines
 
-    def figure(self, entries: list[Entry]) -> Any:
-        from jaxfd import plot
-
-        return plot.counts(self.trace, labels=self.args.special)
+    def draw(self, entries: list[LogEntry], path: Path) -> None:
+        fd.plot.counts(self.trace, labels=self.args.special).savefig(path)

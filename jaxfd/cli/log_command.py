@@ -4,29 +4,24 @@ import argparse
 import io
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import TypeAlias, TypedDict, get_args
 
 import numpy as np
 
-from jaxfd.cli.output import (
-    DONE,
-    INTERRUPTED,
-    UNKNOWN,
-    VERSION,
-    plural,
-    printable,
-    protect,
-    staged,
-    to_json,
-)
+from jaxfd.cli import output
 from jaxfd.cli.stream import StandardInput
 from jaxfd.core.status import OnError, Status
+from jaxfd.core.types import Json
+from jaxfd.detect.driver import Filter
+from jaxfd.detect.results import FilterState, Trace
+from jaxfd.events.filtering.diagnoser import WindowDiagnoser
+from jaxfd.events.filtering.window import CounterTrace
 from jaxfd.io.checkpoint import load_state, read_notes, write_checkpoint
 from jaxfd.io.form import LogFormat
-from jaxfd.io.readers import Entry, Place, Reader
+from jaxfd.io.logs import Bookmark, LogEntry, LogReader
 from jaxfd.io.table import Lines, Verbatim, format_row, open_lines
 
 SAVE_EVERY = 1.0
@@ -34,7 +29,35 @@ SAVE_EVERY = 1.0
 
 _LONG_GAP = 100  # steps; a longer one is answered at once, so that gaps cannot pile up in memory
 
-Columns = dict[str, Any]
+_STATUS = {int(status): status.name.lower() for status in Status}
+
+Columns: TypeAlias = dict[str, Iterable[object]]
+"""A part of the table of results, by the names of its columns."""
+
+
+class Where(TypedDict):
+    """A step, with its time and its line in the log if it has them."""
+
+    step: int
+    time: str | None
+    line: int | None
+
+
+class BadStep(Where):
+    """A step that could not be computed, and why."""
+
+    status: str
+    message: str
+
+
+@dataclass
+class Totals:
+    """What the summary needs of the steps so far. Saved states hold these fields by name."""
+
+    steps: int = 0
+    skipped: int = 0
+    first_skipped: BadStep | None = None
+    failure: BadStep | None = None
 
 
 class _FailedStep(ValueError):
@@ -71,55 +94,46 @@ class LogCommand:
     A file is one batch of entries, and a stream is a series of them. Both go through the
     detector's `run`, so their answers are the same.
 
-    Attributes:
-        tally: what the summary needs of the steps so far. It is saved with the state.
+    Args:
+        settings: the options that a saved state must have been made with.
+        files: those that have been read, apart from the log. No output may replace one.
     """
 
-    reader_type: type[Reader]
-    on_error: str = "raise"
+    reader_type: type[LogReader]
+    totals: Totals
+    trace: Trace | CounterTrace  # of the latest batch
 
-    def __init__(self, args: argparse.Namespace, form: LogFormat, settings: dict[str, Any]):
-        self.args, self.live = args, args.log == "-"
+    def __init__(
+        self, args: argparse.Namespace, form: LogFormat, settings: Json, files: Collection[str]
+    ):
+        self.args, self.settings, self.files = args, settings, files
+        self.live, self.on_error = args.log == "-", args.on_error or "raise"
         options = ("time_column", "decimal", "dayfirst", "timezone", "period", "hold")
         given = {name: getattr(args, name, None) for name in options}
         self.form = replace(form, **{name: v for name, v in given.items() if v is not None})
-        self.settings = settings
-        self.tally: dict[str, Any] = {
-            "steps": 0,
-            "skipped": 0,
-            "first_skipped": None,
-            "failure": None,
-        }
-        self.place: dict[str, Any] | None = None
-        self.detector: Any = None
-        self.state: Any = None
+        self.bookmark: Json = None
+        self.detector: Filter | WindowDiagnoser | None = None
+        self.state: FilterState | None = None
 
     @property
     def policy(self) -> OnError:
         """The detector's `on_error`. Raising is left to `check`, which knows the line."""
         return "skip" if self.on_error == "skip" else "nan"
 
-    def build(self) -> Any:
-        """Make the detector, once there is a first batch or a saved tally."""
+    def build(self, first_batch: list[LogEntry]) -> Filter | WindowDiagnoser:
+        """Make the detector. The batch is empty if the totals come from a saved state."""
         raise NotImplementedError
 
-    def inputs(self) -> Iterable[str]:
-        """The files that have been read, apart from the log."""
+    def advance(self, entries: list[LogEntry]) -> Columns:
+        """Set `trace`, from `state`, add it to `totals`, and give the columns for these entries."""
         raise NotImplementedError
 
-    def begin(self, entries: list[Entry]) -> None:
-        """Take note of the very first batch."""
-
-    def advance(self, entries: list[Entry]) -> Columns:
-        """Move `state` and `tally` on, and give the table's columns for these entries."""
-        raise NotImplementedError
-
-    def summary(self) -> tuple[dict[str, Any], list[str]]:
+    def summary(self) -> tuple[Mapping[str, object], list[str]]:
         """The result, for JSON and as lines of text."""
         raise NotImplementedError
 
-    def figure(self, entries: list[Entry]) -> Any:
-        """The picture of the latest batch."""
+    def draw(self, entries: list[LogEntry], path: Path) -> None:
+        """Save a picture of `trace`."""
         raise NotImplementedError
 
     def run(self) -> int:
@@ -130,48 +144,52 @@ class LogCommand:
         self._protect()
         if args.state and Path(args.state).exists():
             self._restore()
-        self._first_step = self.tally["steps"]
-        with staged(args.out, args.plot) as (self._table, picture):
+        self._first_step = self.totals.steps
+        with output.staged(args.out, args.plot) as (self._table, picture):
             stopped = self.live and self._follow()
             if not self.live:
                 self._read_file(picture)
-            if self.tally["steps"] == self._first_step:
+            if self.totals.steps == self._first_step:
                 if stopped:
                     raise KeyboardInterrupt
                 raise ValueError(f"{self.reader.table.lines.name} has a header but no rows")
         self._save()
         self._report()
-        return UNKNOWN if self.tally["failure"] else INTERRUPTED if stopped else DONE
+        if self.totals.failure:
+            return output.UNKNOWN
+        return output.INTERRUPTED if stopped else output.DONE
 
-    def locate(self, entries: list[Entry], index: int | np.integer) -> dict[str, Any]:
+    def locate(self, entries: list[LogEntry], index: int | np.integer) -> Where:
         """Where an entry of the current batch stands."""
-        line, label, _ = entries[index]
-        return {
-            "step": self.tally["steps"] + int(index),
-            "time": label or None,
-            "line": line or None,
-        }
+        entry, step = entries[index], self.totals.steps + int(index)
+        return Where(step=step, time=entry.time or None, line=entry.line or None)
 
-    def check(self, entries: list[Entry], status: np.ndarray, failed: np.ndarray) -> None:
-        """Stop at the first step that could not be computed, or tally it, by `on_error`."""
-        for kind, steps in ("first_skipped", (status != 0) & ~failed), ("failure", failed):
-            if steps.any() and self.tally[kind] is None:
-                index = int(steps.argmax())
-                where = self.locate(entries, index)
-                cause = self.explain(entries[index], Status(status[index] or Status.INVALID_MODEL))
-                if self.on_error == "raise":
-                    raise _FailedStep(f"{self.reader.table.lines.name}, {describe(where)}: {cause}")
-                self.tally[kind] = where | {"status": _STATUS[status[index]], "message": cause}
-        self.tally["skipped"] += int(((status != 0) & ~failed).sum())
-        self._status = status
+    def check(self, entries: list[LogEntry], failed: np.ndarray) -> None:
+        """Stop at the first step of `trace` that went wrong, or note it, by `on_error`."""
+        totals, status = self.totals, np.asarray(self.trace.status)
+        skipped = (status != 0) & ~failed
 
-    def explain(self, entry: Entry, status: Status) -> str:
+        def first(steps: np.ndarray) -> BadStep | None:
+            if not steps.any():
+                return None
+            index = int(steps.argmax())
+            where = self.locate(entries, index)
+            cause = self.explain(entries[index], Status(status[index] or Status.INVALID_MODEL))
+            if self.on_error == "raise":
+                raise _FailedStep(f"{self.reader.table.lines.name}, {describe(where)}: {cause}")
+            return BadStep(**where, status=_STATUS[status[index]], message=cause)
+
+        totals.first_skipped = totals.first_skipped or first(skipped)
+        totals.failure = totals.failure or first(failed)
+        totals.skipped += int(skipped.sum())
+
+    def explain(self, entry: LogEntry, status: Status) -> str:
         """Why an entry could not be used."""
         return status.message.replace('on_error="skip"', "--on-error skip")
 
     def _protect(self) -> None:
         args = self.args
-        protect([*self.inputs(), args.log], out=args.out, plot=args.plot, state=args.state)
+        output.protect([*self.files, args.log], out=args.out, plot=args.plot, state=args.state)
 
     def _restore(self) -> None:
         notes = read_notes(self.args.state)
@@ -180,31 +198,31 @@ class LogCommand:
                 f"{self.args.state} was not saved by this command with these settings. It has "
                 f"{notes.get('settings', 'none')}. Use those, or another file"
             )
-        self.tally, self.place = notes["tally"], notes["place"]
-        self.detector = self.build()
+        self.totals, self.bookmark = replace(self.totals, **notes["tally"]), notes["place"]
+        self.detector = self.build([])
         self.state = load_state(self.args.state, self.detector)
 
     def _save(self) -> None:
         if self.args.state and self.state is not None:
-            notes = {"settings": self.settings, "tally": self.tally, "place": self.place}
+            notes = {"settings": self.settings, "tally": vars(self.totals), "place": self.bookmark}
             write_checkpoint(self.args.state, self.detector, self.state, notes)
 
-    def _open(self, lines: Lines) -> Reader:
-        place = Place.restore(self.place) if self.place else None
-        self.reader = self.reader_type(lines, self.form, live=self.live, place=place)
+    def _open(self, lines: Lines) -> LogReader:
+        bookmark = Bookmark.restore(self.bookmark) if self.bookmark else None
+        self.reader = self.reader_type(lines, self.form, self.live, bookmark)
         return self.reader
 
     def _read_file(self, picture: Path | None) -> None:
         with open_lines(self.args.log) as lines:
             entries = [entry for row in self._open(lines) for entry in row]
         if entries:
-            self._answer(entries, self.reader.place.save())
+            self._answer(entries, self.reader.bookmark.save())
             if picture:
-                self.figure(entries).savefig(picture)
+                self.draw(entries, picture)
 
     def _follow(self) -> bool:
         """Answer the rows as they come, and say whether a signal ended them."""
-        pending: list[tuple[list[Entry], dict[str, Any]]] = []
+        pending: list[tuple[list[LogEntry], Json]] = []
         due = 0.0
 
         def catch_up() -> None:
@@ -227,7 +245,7 @@ class LogCommand:
             with stream.until_signal():
                 try:
                     for entries in self._open(Lines(text, stream.name)):
-                        pending.append((entries, self.reader.place.save()))
+                        pending.append((entries, self.reader.bookmark.save()))
                         if len(entries) > _LONG_GAP:
                             catch_up()
                 finally:
@@ -237,19 +255,19 @@ class LogCommand:
             raise
         return stream.stopped
 
-    def _answer(self, entries: list[Entry], place: dict[str, Any]) -> None:
-        start = self.tally["steps"]
+    def _answer(self, entries: list[LogEntry], bookmark: Json) -> None:
+        start = self.totals.steps
         if self.detector is None:
-            self.begin(entries)
-            self.detector = self.build()
+            self.detector = self.build(entries)
         if start == self._first_step:
             self._protect()  # Building the detector may have read more files.
         results = self.advance(entries)
-        self.tally["steps"], self.place = start + len(entries), place
-        columns: Columns = {"step": range(start, self.tally["steps"])}
+        self.state = self.trace.state
+        self.totals.steps, self.bookmark = start + len(entries), bookmark
+        columns: Columns = {"step": range(start, self.totals.steps)}
         if self.reader.time:
             columns["time"] = (Verbatim(entry.time) for entry in entries)
-        columns |= results | {"status": (_STATUS[code] for code in self._status)}
+        columns |= results | {"status": (_STATUS[code] for code in np.asarray(self.trace.status))}
         if self._table or self.live:
             self._write(columns, header=start == self._first_step)
 
@@ -263,42 +281,35 @@ class LogCommand:
             for file in files:
                 file.write(format_row(row))
             if self.live and self.args.json:
-                print(to_json(dict(zip(columns, row, strict=True))))
+                print(output.to_json(dict(zip(columns, row, strict=True))))
         sys.stdout.flush()
 
     def _report(self) -> None:
         result, lines = self.summary()
-        skipped, failure = self.tally["first_skipped"], self.tally["failure"]
+        skipped, failure = self.totals.first_skipped, self.totals.failure
         if self.args.json:
-            shared = {name: self.tally[name] for name in ("skipped", "first_skipped", "failure")}
-            print(to_json({**result, **shared, "version": VERSION}), flush=True)
+            shared = {"skipped": self.totals.skipped, "first_skipped": skipped, "failure": failure}
+            print(output.to_json({**result, **shared, "version": output.VERSION}), flush=True)
             return
         if skipped:
             lines.append(
-                f"skipped {plural(self.tally['skipped'], 'unusable reading')} "
+                f"skipped {output.plural(self.totals.skipped, 'unusable reading')} "
                 f"({skipped['status']}), the first at {describe(skipped)}"
             )
         if failure:
             lines.append(f"FAILED at {describe(failure)}: {failure['message']}")
-        print(printable("\n".join(lines)), file=sys.stderr if self.live else sys.stdout, flush=True)
+        file = sys.stderr if self.live else sys.stdout
+        print(output.printable("\n".join(lines)), file=file, flush=True)
 
 
-def describe(where: dict[str, Any]) -> str:
+def describe(where: Where) -> str:
     """A place in the log, in words."""
     details = [f"time {where['time']}"] if where["time"] else []
     details.append(f"line {where['line']}" if where["line"] else "in a gap")
     return f"step {where['step']} ({', '.join(details)})"
 
 
-def shortest(value: Any) -> float:
-    """A NumPy float as the Python float with the fewest digits that stand for it."""
-    return float(str(value))
-
-
-def _cells(column: Any) -> Iterator[Any]:
+def _cells(column: Iterable[object]) -> Iterable[object]:
     if isinstance(column, np.ndarray):
-        return map(shortest if column.dtype.kind == "f" else int, column)
-    return iter(column)
-
-
-_STATUS = {int(status): status.name.lower() for status in Status}
+        return map(output.shortest if column.dtype.kind == "f" else int, column)
+    return column

@@ -2,17 +2,22 @@
 
 import argparse
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 
 import jaxfd as fd
-from jaxfd.cli.log_command import Columns, LogCommand, configure_log, describe, shortest
-from jaxfd.cli.output import plural
+from jaxfd.cli.log_command import Columns, LogCommand, Totals, Where, configure_log, describe
+from jaxfd.cli.output import plural, shortest
+from jaxfd.core.names import as_names
+from jaxfd.core.types import Json
+from jaxfd.detect.driver import Filter
 from jaxfd.evaluate.alarms import as_thresholds, exceeds, for_requirement, named, unwrap
+from jaxfd.io.logs import LogEntry, StepReader
 from jaxfd.io.model import ModelFile
-from jaxfd.io.readers import Entry, StepReader
 
 HELP = "follow a requirement on a continuous plant through a log, and say when the alarm rose"
 
@@ -46,37 +51,62 @@ def run(args: argparse.Namespace) -> int:
     return _Monitor(args).run()
 
 
+class _Episode(TypedDict):
+    start: Where
+    end: Where
+    peak: float
+
+
+class _Watch(TypedDict):
+    """What is known of one requirement so far."""
+
+    alarm: Where | None
+    broken: Where | None  # where its assumption was
+    peak: float
+    episodes: list[_Episode]
+    episode_count: int
+    p_fault: float
+
+
+@dataclass
+class _MonitorTotals(Totals):
+    missing: int = 0
+    filled: int = 0
+    log_likelihood: float = 0.0
+    watches: dict[str, _Watch] = field(default_factory=dict)  # a lone requirement's name is ""
+    first_row: dict[str, float] = field(default_factory=dict)
+
+
 class _Monitor(LogCommand):
     reader_type = StepReader
+    totals: _MonitorTotals
+    trace: fd.Trace
 
     def __init__(self, args: argparse.Namespace):
         self.model = model = ModelFile(args.model)
         given = model.threshold if args.threshold is None else args.threshold
         self.threshold = unwrap({name: _threshold(p) for name, p in named(given).items()})
         self.rearm = model.rearm if args.rearm is None else args.rearm
-        super().__init__(args, model.form, {"threshold": self.threshold, "rearm": self.rearm})
-        self.tally |= {"missing": 0, "filled": 0, "log_likelihood": 0.0, "watches": {}}
+        settings = {"threshold": self.threshold, "rearm": self.rearm}
+        super().__init__(args, model.form, settings, model.files)
+        self.totals = _MonitorTotals()
 
-    def begin(self, entries: list[Entry]) -> None:
-        if not self.live and np.isnan(self.form.arrange([each.value for each in entries])[0]).all():
-            raise ValueError(f"{self.args.log} has no value at all for {self.form.readings!r}")
-        values = zip(self.form.columns, entries[0].value, strict=True)
-        self.tally["first_row"] = {name: value for name, value in values if not math.isnan(value)}
-
-    def build(self) -> Any:
-        detector = self.model.detector(self.tally["first_row"])
-        self.on_error = self.args.on_error or detector.on_error
-        self.monitors = named(detector.requirement)
+    def build(self, first_batch: list[LogEntry]) -> Filter:
+        if first_batch:
+            readings, _ = self.form.arrange([entry.values for entry in first_batch])
+            if not self.live and np.isnan(readings).all():
+                raise ValueError(f"{self.args.log} has no value at all for {self.form.readings!r}")
+            values = zip(self.form.columns, first_batch[0].values, strict=True)
+            self.totals.first_row = {name: x for name, x in values if not math.isnan(x)}
+        self.filter = self.model.detector(self.totals.first_row)
+        self.on_error = self.args.on_error or self.filter.on_error
+        self.monitors = named(self.filter.requirement)
         self.thresholds = {name: for_requirement(self.threshold, name) for name in self.monitors}
-        return detector
+        return self.filter
 
-    def inputs(self) -> Iterable[str]:
-        return self.model.files
-
-    def advance(self, entries: list[Entry]) -> Columns:
-        readings, inputs = self.form.arrange([entry.value for entry in entries])
-        missing = np.isnan(readings).reshape(len(entries), -1)
-        trace = self.detector.run(
+    def advance(self, entries: list[LogEntry]) -> Columns:
+        readings, inputs = self.form.arrange([entry.values for entry in entries])
+        self.trace = trace = self.filter.run(
             readings,
             inputs,
             state=self.state,
@@ -85,11 +115,10 @@ class _Monitor(LogCommand):
             record=("mean", "std"),
         )
         p_fault = {name: np.asarray(p) for name, p in named(trace.p_fault).items()}
-        self.check(entries, np.asarray(trace.status), np.isnan(np.sum([*p_fault.values()], 0)))
-        self.state, self.trace, self.readings = trace.state, trace, readings
-        self.tally["missing"] += int(missing.any(1).sum())
-        self.tally["filled"] += sum(not entry.line for entry in entries)
-        self.tally["log_likelihood"] += float(trace.log_likelihood)
+        self.check(entries, failed=np.isnan([*p_fault.values()]).any(0))
+        self.totals.missing += int(np.isnan(readings).reshape(len(entries), -1).any(1).sum())
+        self.totals.filled += sum(not entry.line for entry in entries)
+        self.totals.log_likelihood += float(trace.log_likelihood)
 
         columns: Columns = {}
         for name in self.monitors:
@@ -104,20 +133,17 @@ class _Monitor(LogCommand):
                 columns[f"p_assumption_broken{suffix}"] = broken
                 for index in np.flatnonzero(broken > threshold)[:1]:
                     watch["broken"] = watch["broken"] or self.locate(entries, index)
-        for field in "mean", "std":
-            parts = np.asarray(getattr(trace, field)).reshape(len(entries), -1).T
-            columns |= {f"{field}_{i}" if len(parts) > 1 else field: x for i, x in enumerate(parts)}
+        for name in "mean", "std":
+            parts = np.asarray(getattr(trace, name)).reshape(len(entries), -1).T
+            columns |= {f"{name}_{i}" if len(parts) > 1 else name: x for i, x in enumerate(parts)}
         return columns
 
-    def _watch(self, name: str | None) -> dict[str, Any]:
-        """What is known of one requirement so far."""
-        return self.tally["watches"].setdefault(
-            name or "",
-            {"alarm": None, "broken": None, "peak": 0.0, "episodes": [], "episode_count": 0},
-        )
+    def _watch(self, name: str | None) -> _Watch:
+        fresh = _Watch(alarm=None, broken=None, peak=0.0, episodes=[], episode_count=0, p_fault=0.0)
+        return self.totals.watches.setdefault(name or "", fresh)
 
     def _note(
-        self, watch: dict[str, Any], entries: list[Entry], p: np.ndarray, above: np.ndarray
+        self, watch: _Watch, entries: list[LogEntry], p: np.ndarray, above: np.ndarray
     ) -> None:
         """Add a batch to what is known of one requirement."""
         watch["p_fault"] = shortest(p[-1])
@@ -134,55 +160,58 @@ class _Monitor(LogCommand):
         if self.live:
             del episodes[:-LIVE_EPISODES]
 
-    def summary(self) -> tuple[dict[str, Any], list[str]]:
-        tally, period = self.tally, self.reader.place.clock.period
-        watches = {name: self._watch(name) for name in self.monitors}
-        results = {item[0]: self._result(*item) for item in watches.items()}
-        line = plural(tally["steps"], "step")
+    def summary(self) -> tuple[dict[str, object], list[str]]:
+        totals, period = self.totals, self.reader.bookmark.clock.period
+        line = plural(totals.steps, "step")
         if not self.reader.time:
             line += ", taken as evenly spaced since the log has no time column"
         elif period:
-            unit = " s" if self.reader.place.timeline.dated else ""
+            unit = " s" if self.reader.bookmark.timeline.dated else ""
             column = f"column {name!r}" if (name := self.reader.time_name) else "the unnamed column"
             line += f", {period:.6g}{unit} apart by {column}"
-        if tally["missing"]:
-            line += f"; {tally['missing']:,} with a reading missing"
-        if tally["filled"]:
-            line += f", {tally['filled']:,} of them in gaps"
-        lines = [line, *(line for item in watches.items() for line in self._lines(*item))]
+        if totals.missing:
+            line += f"; {totals.missing:,} with a reading missing"
+        if totals.filled:
+            line += f", {totals.filled:,} of them in gaps"
+        lines = [line, *(line for name in self.monitors for line in self._lines(name))]
 
+        results = {name: self._result(name) for name in self.monitors}
         result = results.get(None) or _overall(results) | {"requirements": results}
-        result |= {key: tally[key] for key in ("steps", "missing", "filled", "log_likelihood")}
+        result |= {
+            key: getattr(totals, key) for key in ("steps", "missing", "filled", "log_likelihood")
+        }
         return result | {"time_column": self.reader.time_name, "period": period}, lines
 
-    def _result(self, name: str | None, watch: dict[str, Any]) -> dict[str, Any]:
-        where = watch["alarm"] or {}
+    def _result(self, name: str | None) -> Json:
+        watch = self._watch(name)
+        where = watch["alarm"]
         result = {
             "verdict": self._verdict(watch),
-            "alarm": bool(where or self.tally["failure"]),
-            **{f"alarm_{field}": where.get(field) for field in ("step", "time", "line")},
+            "alarm": bool(where or self.totals.failure),
+            **{f"alarm_{key}": where and where.get(key) for key in ("step", "time", "line")},
             "threshold": self.thresholds[name],
             "p_fault": watch["p_fault"],
             "peak": watch["peak"],
             "assumption_broken": watch["broken"],
         }
         if self.rearm:
-            result |= {field: watch[field] for field in ("episode_count", "episodes")}
+            result |= {"episode_count": watch["episode_count"], "episodes": watch["episodes"]}
         return result
 
-    def _verdict(self, watch: dict[str, Any]) -> str:
+    def _verdict(self, watch: _Watch) -> str:
         if watch["alarm"]:
             return "alarm"
-        return "unknown" if self.tally["failure"] or watch["broken"] else "no alarm"
+        return "unknown" if self.totals.failure or watch["broken"] else "no alarm"
 
-    def _lines(self, name: str | None, watch: dict[str, Any]) -> Iterable[str]:
+    def _lines(self, name: str | None) -> Iterable[str]:
+        watch = self._watch(name)
         label, threshold = "" if name is None else f"{name}: ", f"{self.thresholds[name]:g}"
         if watch["alarm"]:
             yield f"{label}ALARM at {describe(watch['alarm'])}: P(fault) passed {threshold}"
         elif self._verdict(watch) == "unknown":
             yield f"{label}UNKNOWN: the requirement could not be followed to the end of the log"
         else:
-            among = " from the readings that could be used" if self.tally["skipped"] else ""
+            among = " from the readings that could be used" if self.totals.skipped else ""
             yield (
                 f"{label}no alarm{among}: P(fault) reached {watch['peak']:.3g}, and the threshold "
                 f"is {threshold}"
@@ -196,26 +225,24 @@ class _Monitor(LogCommand):
                 end = f" to {describe(each['end'])}" if each["end"] != each["start"] else ""
                 yield f"  {describe(each['start'])}{end}, peak {each['peak']:.3g}"
 
-    def figure(self, entries: list[Entry]) -> Any:
+    def draw(self, entries: list[LogEntry], path: Path) -> None:
         times = [entry.time for entry in entries] if self.reader.time else None
-        names = self.form.readings
-        parts = self.readings.reshape(len(entries), -1).T
-        readings = dict(zip([names] if isinstance(names, str) else names, parts, strict=True))
-        from jaxfd import plot
-
-        return plot.trace(self.trace, readings, times=times, threshold=unwrap(self.thresholds))
+        columns = self.form.by_column([entry.values for entry in entries])
+        readings = {name: columns[name] for name in as_names(self.form.readings)}
+        threshold = unwrap(self.thresholds)
+        fd.plot.trace(self.trace, readings, times=times, threshold=threshold).savefig(path)
 
 
-def _threshold(value: Any) -> float:
+def _threshold(value: float) -> float:
     if np.ndim(value) or not 0 < as_thresholds(value) < 1:
         raise ValueError(f"a threshold is one number, between 0 and 1, not {value}")
     return float(value)
 
 
-def _overall(results: Mapping[Any, dict[str, Any]]) -> dict[str, Any]:
+def _overall(results: dict[str | None, Json]) -> Json:
     """The verdict on several requirements: the earliest alarm, or else the gravest doubt."""
 
-    def gravity(result: dict[str, Any]) -> tuple:
+    def gravity(result: Json) -> tuple[int, int]:
         return ["alarm", "unknown", "no alarm"].index(result["verdict"]), result["alarm_step"] or 0
 
     gravest = min(results.values(), key=gravity)

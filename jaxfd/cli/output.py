@@ -1,13 +1,14 @@
 """What the commands print and write, and their exit statuses."""
 
 import json
-import math
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
+
+import numpy as np
 
 from jaxfd.core.files import atomic_path
 
@@ -27,17 +28,14 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def to_json(value: Any) -> str:
+def to_json(value: object) -> str:
     """Strict JSON on one line, with null for NaN and infinity."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
-    def plain(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: plain(part) for key, part in item.items()}
-        if isinstance(item, list | tuple):
-            return [plain(part) for part in item]
-        return None if isinstance(item, float) and not math.isfinite(item) else item
 
-    return json.dumps(plain(value), allow_nan=False)
+def shortest(value: np.floating) -> float:
+    """A NumPy float as the Python float with the fewest digits that stand for it."""
+    return float(str(value))
 
 
 def plural(number: int, noun: str) -> str:

@@ -61,9 +61,7 @@ def run(args: argparse.Namespace) -> int:
         front = fd.sensor_front(study, **problem)
     with staged(args.out, args.plot) as (table, picture):
         if picture:
-            from jaxfd import plot
-
-            plot.cost_front(front, best).savefig(picture)
+            fd.plot.cost_front(front, best).savefig(picture)
         if table:
             frame = (front if args.front else best).table()
             table.write(format_row(frame.columns))

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType
 
 
 class StandardInput(io.BufferedIOBase):
@@ -57,7 +58,7 @@ class StandardInput(io.BufferedIOBase):
 
 
 @contextmanager
-def on_signals(handler: Callable[..., object]) -> Iterator[None]:
+def on_signals(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
     """Handle SIGINT and SIGTERM during the block, which only the main thread can."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():

@@ -1,6 +1,5 @@
 """Stochastic automata as CSV tables and as DESops `.fsm` files."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,20 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxfd.core.types import PathLike, T
 from jaxfd.events.automaton import Automaton, AutomatonError
-from jaxfd.io.numbers import Numbers, meanings
-from jaxfd.io.table import (
-    Lines,
-    Row,
-    Source,
-    Table,
-    check_names,
-    clean,
-    format_row,
-    open_lines,
-    quote,
-    write_text,
-)
+from jaxfd.io import table
+from jaxfd.io.numbers import NumberFormat, meanings
+from jaxfd.io.table import CsvTable, Lines, Row, Source, quote
 
 Transition = tuple[str, str, str, float]
 
@@ -52,11 +42,11 @@ def read_automaton(source: Source, *, decimal: str | None = None) -> Automaton:
     >>> fd.read_automaton(io.StringIO(text)).states
     ('NA', '1')
     """
-    with open_lines(source) as lines:
+    with table.open_lines(source) as lines:
         return _read_fsm(lines) if _is_fsm(lines.name) else _read_csv(lines, decimal)
 
 
-def write_automaton(path: str | os.PathLike[str], automaton: Automaton) -> None:
+def write_automaton(path: PathLike, automaton: Automaton) -> None:
     """Write an automaton for `read_automaton`, as DESops' format if `path` ends in `.fsm`.
 
     A composed plant is written as one automaton, without its components. An event of the alphabet
@@ -70,15 +60,15 @@ def write_automaton(path: str | os.PathLike[str], automaton: Automaton) -> None:
     ...     fd.read_automaton(pathlib.Path(folder, "coin.csv")).events
     ('stay', '=go', 'x')
     """
-    check_names(automaton.states + automaton.events)
+    table.check_names(automaton.states + automaton.events)
     first, used = automaton.states[0], set(automaton.event.tolist())
     rows = automaton.transitions + [
         (first, event, first, 0.0) for i, event in enumerate(automaton.events) if i not in used
     ]
-    write_text(path, (_fsm_lines if _is_fsm(path) else _csv_lines)(automaton, rows))
+    table.write_text(path, (_fsm_lines if _is_fsm(path) else _csv_lines)(automaton, rows))
 
 
-def _is_fsm(path: str | os.PathLike[str]) -> bool:
+def _is_fsm(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".fsm"
 
 
@@ -104,42 +94,39 @@ def _build(
         raise lines.error(rows[error.row][0], message) from None
 
 
-def _agree(lines: Lines, line: int, known: dict, name: str, value: object, what: str) -> None:
+def _agree(lines: Lines, line: int, known: dict[str, T], name: str, value: T, what: str) -> None:
     """Note something that several rows may say of one state or event."""
     if known.setdefault(name, value) != value:
-        raise lines.error(line, f"an earlier line differs on {what} {name!r}. Make them agree")
+        raise lines.error(line, f"an earlier line differs on {what} for {name!r}. Make them agree")
 
 
 def _read_csv(lines: Lines, decimal: str | None) -> Automaton:
-    table = Table(lines, _COLUMNS)
-    source, event, target, probability = map(table.column, _COLUMNS)
-    extras = table.optional("initial", "observable", "urgent")
-    rows, numbers = list(table.rows()), Numbers.stated(decimal)
-    numeric = [probability, extras.get("initial", probability)]
-    numbers.learn(row.cells[place] for row in rows for place in numeric)
-
+    rows = list(CsvTable(lines, _COLUMNS, ("initial", "observable", "urgent")).rows())
+    numbers = NumberFormat.stated(decimal)
+    numbers.learn(row.get(column) for row in rows for column in ("probability", "initial"))
     transitions = []
-    said: dict[str, dict] = {"initial": {}, "observable": {}, "urgent": {}}
+    initial: dict[str, float] = {}
+    observable: dict[str, bool] = {}
+    urgent: dict[str, bool] = {}
     for row in rows:
-        names = table.name(row, source), table.name(row, event), table.name(row, target)
-        chance = numbers.probability(table, row, probability)
-        transitions.append((row.line, (*names, chance)))
-        for column, place in extras.items():
-            if row.cells[place]:
-                read = numbers.probability if column == "initial" else _flag
-                name = names[1] if column == "observable" else names[0]
-                _agree(
-                    lines, row.line, said[column], name, read(table, row, place), f"{column} for"
-                )
-    automaton = _build(lines, transitions, said["initial"] or None, said["observable"])
-    urgent = np.array([said["urgent"].get(state, False) for state in automaton.states])
-    return automaton._with(skeleton=replace(automaton.skeleton, urgent=urgent))
+        source, event, target = row.name("source"), row.name("event"), row.name("target")
+        probability = numbers.probability(row, "probability")
+        transitions.append((row.line, (source, event, target, probability)))
+        if row.get("initial"):
+            _agree(lines, row.line, initial, source, numbers.probability(row, "initial"), "initial")
+        for column, known, name in ("observable", observable, event), ("urgent", urgent, source):
+            if row.get(column):
+                _agree(lines, row.line, known, name, _flag(row, column), column)
+    automaton = _build(lines, transitions, initial or None, observable)
+    is_urgent = np.array([urgent.get(state, False) for state in automaton.states])
+    return automaton._with(skeleton=replace(automaton.skeleton, urgent=is_urgent))
 
 
-def _flag(table: Table, row: Row, place: int) -> bool:
-    if (flag := _FLAGS.get(row.cells[place].lower())) is None:
-        raise table.error(row, place, f"{quote(row.cells[place])} must be yes or no")
-    return flag
+def _flag(row: Row, column: str) -> bool:
+    cell = row.get(column)
+    if cell.lower() not in _FLAGS:
+        raise row.cell_error(row.table.columns[column], f"{quote(cell)} must be yes or no")
+    return _FLAGS[cell.lower()]
 
 
 def _csv_lines(automaton: Automaton, rows: list[Transition]) -> Iterator[str]:
@@ -152,39 +139,39 @@ def _csv_lines(automaton: Automaton, rows: list[Transition]) -> Iterator[str]:
         extras["observable"] = ["no" if row[1] in automaton.unobservable else "yes" for row in rows]
     if automaton.urgent.any():
         extras["urgent"] = ["yes" if urgent[row[0]] else "no" for row in rows]
-    yield format_row([*_COLUMNS, *extras])
+    yield table.format_row([*_COLUMNS, *extras])
     for row, *cells in zip(rows, *extras.values(), strict=True):
-        yield format_row([*row, *cells])
+        yield table.format_row([*row, *cells])
 
 
 def _read_fsm(lines: Lines) -> Automaton:
-    records = (Row(lines.number, _fields(line.strip())) for line in lines if line.strip())
+    records = (_fields(line.strip()) for line in lines if line.strip())
     if (head := next(records, None)) is None:
         raise ValueError(f"{lines.name} is empty")
-    expected = _count(lines, head, 1, "the number of states")
+    head_line, expected = lines.number, _count(lines, head, 1, "the number of states")
     states: set[str] = set()
     transitions: list[tuple[int, Transition]] = []
     observable: dict[str, bool] = {}
     widths = set()
     for block in records:
-        count, state = _count(lines, block, 3, "a state, 'name marked transitions'"), block.cells[0]
+        state, count = block[0], _count(lines, block, 3, "a state, 'name marked transitions'")
         if state in states:
-            raise lines.error(block.line, f"state {state!r} is listed twice. Merge the two")
+            raise lines.error(lines.number, f"state {state!r} is listed twice. Merge the two")
         if not count:
             message = f"state {state!r} is a dead end. Give it a transition, such as a silent loop"
-            raise lines.error(block.line, message)
+            raise lines.error(lines.number, message)
         states.add(state)
         for _ in range(count):
-            row = next(records, Row(lines.number + 1, []))
-            event, target, shown, chance = _read_move(lines, row, state, count)
-            widths.add(len(row.cells))
+            fields = next(records, [])
+            event, target, shown, probability = _read_transition(lines, fields, state, count)
+            widths.add(len(fields))
             if len(widths) > 1:
-                raise lines.error(row.line, "give a probability on every transition or on none")
-            _agree(lines, row.line, observable, event, shown, "o or uo for")
-            transitions.append((row.line, (state, event, target, chance)))
+                raise lines.error(lines.number, "give a probability on every transition or on none")
+            _agree(lines, lines.number, observable, event, shown, "o or uo")
+            transitions.append((lines.number, (state, event, target, probability)))
     if len(states) != expected:
         message = f"{expected} states are announced, and {len(states)} follow. Correct the number"
-        raise lines.error(head.line, message)
+        raise lines.error(head_line, message)
     automaton = _build(lines, transitions, None, observable)
     if widths == {4}:
         warnings.warn(
@@ -197,26 +184,28 @@ def _read_fsm(lines: Lines) -> Automaton:
 
 
 def _fields(line: str) -> list[str]:
-    return [clean(field) for field in line.split("\t" if "\t" in line else None)]
+    return [table.clean(field) for field in line.split("\t" if "\t" in line else None)]
 
 
-def _count(lines: Lines, row: Row, width: int, what: str) -> int:
+def _count(lines: Lines, fields: list[str], width: int, what: str) -> int:
     """The count that ends a line of `width` fields."""
-    if len(row.cells) != width or not row.cells[-1].isdecimal() or len(row.cells[-1]) > 12:
-        raise lines.error(row.line, f"expected {what}, not {quote(' '.join(row.cells))}")
-    return int(row.cells[-1])
+    if len(fields) != width or not fields[-1].isdecimal() or len(fields[-1]) > 12:
+        raise lines.error(lines.number, f"expected {what}, not {quote(' '.join(fields))}")
+    return int(fields[-1])
 
 
-def _read_move(lines: Lines, row: Row, state: str, count: int) -> tuple[str, str, bool, float]:
-    match row.cells:
+def _read_transition(
+    lines: Lines, fields: list[str], state: str, count: int
+) -> tuple[str, str, bool, float]:
+    match fields:
         case [event, target, "c" | "uc", "o" | "uo" as seen]:
             return event, target, seen == "o", 1 / count
         case [event, target, "c" | "uc", "o" | "uo" as seen, text] if values := meanings(text):
             return event, target, seen == "o", min(values.values())  # 1.000 is no thousand
     raise lines.error(
-        row.line,
+        lines.number if fields else lines.number + 1,
         f"expected one of the {count} transitions of state {state!r}, "
-        f"'event target c|uc o|uo [probability]', not {quote(' '.join(row.cells))}",
+        f"'event target c|uc o|uo [probability]', not {quote(' '.join(fields))}",
     )
 
 

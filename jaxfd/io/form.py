@@ -5,22 +5,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from jaxfd.core.types import Inputs
 from jaxfd.io.numbers import meanings
 
-Columns = str | Sequence[str]
+ColumnNames: TypeAlias = str | Sequence[str]
+"""One column for a scalar, or several for a vector."""
 
 
 @dataclass(frozen=True)
 class LogFormat:
     """Which columns of a log hold what, and how it is written. `read_log` explains the fields."""
 
-    readings: Columns
-    inputs: Columns | Mapping[str, Columns] | None = None
+    readings: ColumnNames
+    inputs: ColumnNames | Mapping[str, ColumnNames] | None = None
     time_column: str | Literal[False] | None = None
     period: float | str | timedelta | None = None
     hold: bool = False
@@ -58,13 +60,14 @@ class LogFormat:
 
     def period_in(self, seconds: float) -> float | None:
         """The period, for a time column whose unit is so many seconds."""
-        period: Any = self.period
-        if period is None:
+        if self.period is None:
             return None
         try:
             if self.period_has_unit:
-                period = pd.Timedelta(period) / pd.Timedelta(seconds, "s")
-            if 0 < float(period) < math.inf:
+                period = pd.Timedelta(self.period) / pd.Timedelta(seconds, "s")
+            else:
+                period = float(self.period)  # type: ignore[arg-type]
+            if 0 < period < math.inf:
                 return float(period)
         except (TypeError, ValueError):
             pass
@@ -72,21 +75,26 @@ class LogFormat:
             f'period must be a positive number or a time such as "1h", not {self.period!r}'
         )
 
-    def arrange(self, values: Sequence[Sequence[float]]) -> tuple[np.ndarray, Any]:
+    def by_column(self, rows: Sequence[Sequence[float]]) -> dict[str, np.ndarray]:
+        """The values in each of the `columns`."""
+        return dict(zip(self.columns, np.array(rows, float).T, strict=True))
+
+    def arrange(self, rows: Sequence[Sequence[float]]) -> tuple[np.ndarray, Inputs | None]:
         """The readings and the inputs, time first, from rows of the `columns`."""
-        by_name = dict(zip(self.columns, np.array(values, float).T, strict=True))
+        by_name = self.by_column(rows)
 
-        def gather(names: Any) -> Any:
-            if isinstance(names, Mapping):
-                return {key: gather(group) for key, group in names.items()}
-            if isinstance(names, list | tuple):
-                return np.stack([by_name[name] for name in names], axis=-1)
-            return by_name.get(names)
+        def gather(names: ColumnNames) -> np.ndarray:
+            if isinstance(names, str):
+                return by_name[names]
+            return np.stack([by_name[name] for name in names], axis=-1)
 
-        return gather(self.readings), gather(self.inputs)
+        readings = gather(self.readings)
+        if isinstance(self.inputs, Mapping):
+            return readings, {key: gather(names) for key, names in self.inputs.items()}
+        return readings, None if self.inputs is None else gather(self.inputs)
 
 
-def _names(columns: Any) -> list[str]:
+def _names(columns: ColumnNames | Mapping[str, ColumnNames] | None) -> list[str]:
     if isinstance(columns, Mapping):
         return [name for group in columns.values() for name in _names(group)]
     return [columns] if isinstance(columns, str) else list(columns or ())

@@ -1,14 +1,31 @@
-"""A whole log as arrays."""
+"""Logs of readings and of symbols: whole, or a row at a time from a stream."""
 
-from dataclasses import dataclass
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Literal
+from itertools import chain
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxfd.io.form import Columns, LogFormat
-from jaxfd.io.readers import StepReader
-from jaxfd.io.table import Source, open_lines
+from jaxfd.core.types import Inputs, Json
+from jaxfd.io import times
+from jaxfd.io.clock import Clock
+from jaxfd.io.dates import Calendar, is_date
+from jaxfd.io.form import ColumnNames, LogFormat
+from jaxfd.io.numbers import NumberFormat, is_text, meanings
+from jaxfd.io.table import MAX_PREAMBLE, CsvTable, Lines, Row, Source, open_lines, quote, unescape
+from jaxfd.io.times import RowTime, Timeline
+
+MAX_FILLED = 1_000_000
+"""The most steps that the gaps of one file may leave out together."""
+
+LIVE_PREAMBLE = 10
+"""The lines of a stream in which the header is looked for, since each may be long in coming."""
+
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +41,7 @@ class Log:
     """
 
     observations: np.ndarray
-    inputs: Any
+    inputs: Inputs | None
     times: list[str] | None
     lines: np.ndarray
     period: float | None
@@ -32,8 +49,8 @@ class Log:
 
 def read_log(
     source: Source,
-    readings: Columns,
-    inputs: Columns | dict[str, Columns] | None = None,
+    readings: ColumnNames,
+    inputs: ColumnNames | dict[str, ColumnNames] | None = None,
     *,
     time_column: str | Literal[False] | None = None,
     period: float | str | timedelta | None = None,
@@ -75,6 +92,256 @@ def read_log(
         entries = [entry for row in reader for entry in row]
     if not entries:
         raise ValueError(f"{lines.name} has a header but no rows")
-    numbers, times, values = zip(*entries, strict=True)
-    labels = list(times) if reader.time else None
-    return Log(*form.arrange(values), labels, np.array(numbers), reader.place.clock.period)
+    return Log(
+        *form.arrange([entry.values for entry in entries]),
+        times=[entry.time for entry in entries] if reader.time else None,
+        lines=np.array([entry.line for entry in entries]),
+        period=reader.bookmark.clock.period,
+    )
+
+
+@dataclass
+class Bookmark:
+    """All that a reader remembers of the rows so far, so that another can go on from there."""
+
+    numbers: NumberFormat
+    timeline: Timeline
+    clock: Clock = field(default_factory=Clock)
+    held: dict[str, float] = field(default_factory=dict)
+
+    def save(self) -> Json:
+        """A copy in plain values. This is `dataclasses.asdict`, fast enough for every row."""
+        timeline = vars(self.timeline) | {"calendar": vars(self.timeline.calendar).copy()}
+        parts = {"numbers": vars(self.numbers), "clock": vars(self.clock), "held": self.held}
+        return {name: part.copy() for name, part in parts.items()} | {"timeline": timeline}
+
+    @classmethod
+    def restore(cls, saved: Json) -> "Bookmark":
+        """The inverse of `save`."""
+        timeline = saved["timeline"] | {"calendar": Calendar(**saved["timeline"]["calendar"])}
+        numbers, clock = NumberFormat(**saved["numbers"]), Clock(**saved["clock"])
+        return cls(numbers, Timeline(**timeline), clock, saved["held"])
+
+
+class LogEntry(NamedTuple):
+    """One step of a log.
+
+    Attributes:
+        line: its line in the file, or 0 if a gap left it out.
+        time: as written, or empty if the log has none.
+        values, symbol: the numbers in the format's `columns`, or in a log of symbols the symbol.
+    """
+
+    line: int
+    time: str
+    values: Sequence[float] = ()
+    symbol: str = ""
+
+
+class LogReader:
+    """What logs of every kind share: the table, its time column, and what stands above the data.
+
+    Iterating gives a list of entries for each row: its own, after any for the gap above it.
+
+    Args:
+        live: answer each row before reading the next, in constant memory. Otherwise the whole
+            log is read first, and later rows can settle what earlier ones leave in doubt.
+        bookmark: where the reader of an earlier part of the log stopped.
+
+    Attributes:
+        used, time: the indices of the format's `columns`, and of the columns of the time.
+    """
+
+    def __init__(
+        self, lines: Lines, form: LogFormat, live: bool = False, bookmark: Bookmark | None = None
+    ):
+        self.form, self.live = form, live
+        stated = [form.time_column] if isinstance(form.time_column, str) else []
+        preamble = LIVE_PREAMBLE if live else MAX_PREAMBLE
+        self.table = CsvTable(lines, form.columns + stated, preamble=preamble)
+        self.used = [self.table.columns[name] for name in form.columns]
+        if len(set(self.used)) < len(self.used):
+            raise ValueError(f"two of {form.columns} are one column of {lines.name}. Check both")
+        self.time = [self.table.columns[name] for name in stated]
+        numbers = NumberFormat.stated(form.decimal)
+        calendar = Calendar.stated(form.dayfirst, form.timezone)
+        self.bookmark = bookmark or Bookmark(numbers, Timeline(calendar))
+        if form.decimal is not None:
+            self.bookmark.numbers = numbers
+        if form.dayfirst is not None:
+            self.bookmark.timeline.calendar.orders = calendar.orders
+        self.bookmark.timeline.calendar.timezone = form.timezone
+
+    @property
+    def time_name(self) -> str | None:
+        """What the time column is called, or None if there is none."""
+        if not self.time:
+            return None
+        return " ".join(self.table.header[index] for index in self.time)
+
+    def __iter__(self) -> Iterator[list[LogEntry]]:
+        raise NotImplementedError
+
+    def _find_time(self, first: Row) -> None:
+        if self.form.time_column is None:
+            self.time = times.find_time(first, self.used)
+
+    def _needed(self, row: Row) -> Row:
+        """A row less the cells that are not read, which in a wide log would fill the memory."""
+        cells = [""] * (max(indices := self.used + self.time) + 1)
+        for index in indices:
+            cells[index] = row.cells[index]
+        return Row(row.table, row.line, cells)
+
+    def _timed(
+        self, rows: Iterator[Row], numeric: list[int], *, strict: bool
+    ) -> Iterator[tuple[Row, RowTime | None]]:
+        """The rows with their times. `numeric` are the columns that show the decimal mark."""
+        numbers, timeline = self.bookmark.numbers, self.bookmark.timeline
+        for part in ([row] for row in rows) if self.live else [list(map(self._needed, rows))]:
+            dated = self.time and not meanings(times.time_label(part[0], self.time))
+            columns = numeric if dated else numeric + self.time
+            numbers.learn(row.cells[index] for row in part for index in columns)
+            if dated:
+                timeline.calendar.learn(times.time_label(row, self.time) for row in part)
+            for row in part:
+                yield row, timeline.advance(row, self.time, numbers, strict) if self.time else None
+
+
+class SymbolReader(LogReader):
+    """A log of symbols, which come when they will. A row with no symbol reports nothing."""
+
+    def __iter__(self) -> Iterator[list[LogEntry]]:
+        (column,) = self.used
+        rows = (row for row in self.table.rows() if row.cells[column])
+        if first := next(rows, None):
+            self._find_time(first)
+            for row, time in self._timed(chain([first], rows), [], strict=False):
+                symbol = unescape(row.cells[column])
+                yield [LogEntry(row.line, time.label if time else "", symbol=symbol)]
+
+
+class StepReader(LogReader):
+    """A log of readings and inputs, one row for each step of the model."""
+
+    _unit_note = ""  # how the time column's numbers were taken, for an error to say
+
+    def __iter__(self) -> Iterator[list[LogEntry]]:
+        if (rows := self._data_rows()) is None:
+            return
+        clock, filled = self.bookmark.clock, 0
+        timed: Iterable[tuple[Row, RowTime | None]] = self._timed(rows, self.used, strict=True)
+        if not self.live:
+            timed = list(timed)
+            clock.learn([time.interval for _, time in timed if time and time.interval])
+        for row, time in timed:
+            gap = self._gap(row, time, time.interval) if time and time.interval else []
+            filled += len(gap)
+            if filled > MAX_FILLED and not self.live:
+                message = f"the gaps leave out over {MAX_FILLED:,} steps. Split the log"
+                raise row.cell_error(self.time[0], message)
+            yield [*gap, LogEntry(row.line, time.label if time else "", self._values(row))]
+        try:
+            clock.check_period()
+        except ValueError as error:
+            raise ValueError(f"{self.table.lines.name}: {error}{self._unit_note}") from None
+
+    def _data_rows(self) -> Iterator[Row] | None:
+        """Find the time column and the period, and give the rows below any that hold units."""
+        rows = self.table.rows(keep_empty=True)
+        above: dict[str, Row] = {}
+        for first in rows:
+            if not first.cells:
+                above.setdefault("empty", first)
+            elif not any(is_text(first.cells[index]) for index in self.used) or any(
+                meanings(cell) or is_date(cell) for cell in first.cells
+            ):
+                break
+            elif not self.table.absent(first.cells):
+                raise first.error(
+                    f"this line and line {self.table.header_line} could each be the header. "
+                    "Delete the other"
+                )
+            else:
+                above.setdefault("units", first)
+        else:
+            if "units" in above:
+                self._values(above["units"])
+            return None
+        self._find_time(first)
+        if period := self._period(first, above.get("units")):
+            self.bookmark.clock.period, self.bookmark.clock.stated = period, True
+        if self.time:
+            return (row for row in chain([first], rows) if row.cells)
+        # With no time to show it, a row of text may as well be a step with a bad reading.
+        return self._untimed(chain(above.values(), [first], rows), first)
+
+    def _period(self, first: Row, units: Row | None) -> float | None:
+        """The stated period, in the unit of the time column."""
+        period = self.form.period_in(1.0)
+        if not self.time or times.holds_dates(first, self.time):
+            return period
+        (index,) = self.time
+        if self.form.time_column is None and times.counts_rows(first, index):
+            self._unit_note = ". The column is taken to count steps: if it is a time, call it so"
+            return 1.0
+        unit = times.unit_of(self.table.header[index])
+        if units and not unit:
+            unit = times.unit_of(units.cells[index])
+        if not unit and self.form.period_has_unit:
+            self._unit_note = ". The times are taken as seconds: name another unit as in 'time (h)'"
+        return self.form.period_in(unit or 1.0)
+
+    def _untimed(self, rows: Iterator[Row], first: Row) -> Iterator[Row]:
+        """Refuse the stray rows that times would have given away, and leave out empty ones."""
+        empty, may_be_gap = None, self.form.hold or not self.form.inputs
+        labels = [index for index, cell in enumerate(first.cells) if not _SUMMARY.fullmatch(cell)]
+        for row in rows:
+            if not row.cells:
+                empty = empty or row
+                continue
+            others = (cell for index, cell in enumerate(row.cells) if index not in self.used)
+            if empty and may_be_gap and not any(others):
+                raise empty.error(
+                    "the row is empty, which in a log with no times may be a missing reading or "
+                    "nothing at all. Write NaN in it, or delete it"
+                )
+            for cell in filter(_SUMMARY.fullmatch, (row.cells[index] for index in labels)):
+                raise row.error(f"{quote(cell)} marks a row of totals, not a step. Delete it")
+            if row.line == first.line + 1 and self.form.time_column is None:
+                for index in times.find_time(row, self.used):
+                    raise first.cell_error(index, "the first row has no time. Fill it in")
+            empty = None
+            yield row
+
+    def _gap(self, row: Row, time: RowTime, interval: float) -> list[LogEntry]:
+        """The steps left out above a row, as missing readings under the inputs that held."""
+        try:
+            steps = self.bookmark.clock.advance(interval)
+            if steps == 1:
+                return []
+            time.check_gap(interval / steps)
+            if self.form.inputs and not self.form.hold:
+                raise ValueError(
+                    f"{steps - 1:,} step(s) of {self.bookmark.clock.period:g} are missing before "
+                    f"{quote(time.label)}, and their inputs are unknown. Add the rows, or set "
+                    "hold=True if inputs keep their last value. If no step is missing, the log "
+                    "has another period than the model"
+                )
+        except ValueError as error:
+            raise row.cell_error(self.time[0], f"{error}{self._unit_note}") from None
+        values = [self.bookmark.held.get(name, math.nan) for name in self.form.columns]
+        labels = (time.label_before(back / steps) for back in range(steps - 1, 0, -1))
+        return [LogEntry(0, label, values) for label in labels]
+
+    def _values(self, row: Row) -> list[float]:
+        held, values = self.bookmark.held, []
+        for name, index in zip(self.form.columns, self.used, strict=True):
+            value = self.bookmark.numbers.read(row, index)
+            if name in self.form.input_columns:
+                if math.isnan(value) and not (self.form.hold and name in held):
+                    hint = ", or set hold=True to keep its last value" if name in held else ""
+                    raise row.cell_error(index, f"an input is missing. Fill it in{hint}")
+                value = held[name] = held[name] if math.isnan(value) else value
+            values.append(value)
+        return values

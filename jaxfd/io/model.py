@@ -8,13 +8,13 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import fields
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxfd.continuous.grid.filter import GridFilter
 from jaxfd.continuous.system import Plant
+from jaxfd.core.types import PyTree
 from jaxfd.detect.driver import Filter
 from jaxfd.io.form import LogFormat
 from jaxfd.logic.monitor import Monitor
@@ -42,15 +42,13 @@ class ModelFile:
             self._names = names = runpy.run_path(path, run_name="jaxfd_model")
         if names.get("model_version", VERSION) != VERSION:
             raise ValueError(f"{path} is not a model file of version {VERSION}. Upgrade jaxfd")
-        parts = [name for name in ("system", "bounds") if name not in names]
-        if absent := ["readings"] * ("readings" not in names) + parts * ("detector" not in names):
+        needed = ["readings"] if "detector" in names else ["readings", "system", "bounds"]
+        if absent := [name for name in needed if name not in names]:
             raise ValueError(
                 f"{path} does not define {' or '.join(absent)}. A model file gives `readings`, "
                 "and either `system`, `requirement` and `bounds` or a `detector`"
             )
-        given = {
-            field.name: names[field.name] for field in fields(LogFormat) if field.name in names
-        }
+        given = {each.name: names[each.name] for each in fields(LogFormat) if each.name in names}
         try:
             self.form = LogFormat(**given)
         except ValueError as error:
@@ -60,7 +58,7 @@ class ModelFile:
     def detector(self, first: Mapping[str, float]) -> Filter:
         """The filter, for a log whose first row has these readings and inputs."""
 
-        def get(name: str) -> Any:
+        def get(name: str) -> PyTree:
             value = self._names.get(name)
             return value(_FirstRow(first)) if callable(value) else value
 
@@ -88,18 +86,16 @@ class ModelFile:
             ("readings", readings, np.zeros(system.reading_shape)),
             ("inputs", inputs, system.input_template),
         ):
-            shapes = (
-                jax.tree.map(lambda leaf: leaf.shape[1:], given),
-                jax.tree.map(np.shape, wanted),
-            )
-            if given is not None and shapes[0] != shapes[1]:
+            shape = jax.tree.map(lambda leaf: leaf.shape[1:], given)
+            takes = jax.tree.map(np.shape, wanted)
+            if given is not None and shape != takes:
                 raise ValueError(
-                    f"{self.path}: `{name}` has the shape {shapes[0]}, and the system takes "
-                    f"{shapes[1]}. Give a name for a scalar and a list for a vector"
+                    f"{self.path}: `{name}` has the shape {shape}, and the system takes "
+                    f"{takes}. Give a name for a scalar and a list for a vector"
                     + (", and set the system's `example_input`" if name == "inputs" else "")
                 )
 
-    def _monitor(self, requirement: Any) -> Monitor:
+    def _monitor(self, requirement: object) -> Monitor:
         if isinstance(requirement, Monitor):
             return requirement
         if not isinstance(requirement, str | os.PathLike):
@@ -125,7 +121,7 @@ class ModelFile:
             sys.path.remove(folder)
 
 
-class _FirstRow(dict):
+class _FirstRow(dict[str, float]):
     def __missing__(self, name: str) -> float:
         raise ValueError(
             f"the log's first row has no value for {name!r}, only for {list(self)}. Start the log "
@@ -135,7 +131,7 @@ class _FirstRow(dict):
 
 @cache
 def _listen_for_files() -> None:
-    def hook(event: str, arguments: tuple) -> None:
+    def hook(event: str, arguments: tuple[str | int, ...]) -> None:
         if _listeners and event == "open" and not isinstance(arguments[0], int):
             _listeners[-1].add(os.path.abspath(os.fsdecode(arguments[0])))
         elif _listeners and event == "exec":  # A module may be loaded from its cached bytecode.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 
-from jaxfd.io.table import Row, Table, quote
+from jaxfd.io.table import Row, quote
 
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"}
 _SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
@@ -43,7 +43,7 @@ def meanings(cell: str) -> dict[str, float]:
 
 
 @dataclass
-class Numbers:
+class NumberFormat:
     """How one table writes its numbers, as stated or as its own cells have shown.
 
     Attributes:
@@ -55,7 +55,7 @@ class Numbers:
     grouped: bool = False
 
     @classmethod
-    def stated(cls, decimal: str | None) -> "Numbers":
+    def stated(cls, decimal: str | None) -> "NumberFormat":
         """Start from the user's word, if any."""
         if decimal not in (None, ".", ","):
             raise ValueError(f'decimal must be "." or ",", not {decimal!r}')
@@ -70,26 +70,27 @@ class Numbers:
                 self.decimal = self.decimal or next(iter(values))
                 self.grouped |= self.decimal in values and _OTHER[self.decimal] in cell
 
-    def probability(self, table: Table, row: Row, place: int) -> float:
-        """The number in a cell, which may be written as a percentage."""
-        if not row.cells[place].endswith("%"):
-            return self.read(table, row, place, required=True)
-        bare = Row(row.line, [cell.removesuffix("%").rstrip() for cell in row.cells])
-        return float(Decimal(repr(self.read(table, bare, place, required=True))) / 100)
+    def probability(self, row: Row, column: str) -> float:
+        """The number in a named column, which may be written as a percentage."""
+        index = row.table.columns[column]
+        if not row.cells[index].endswith("%"):
+            return self.read(row, index, required=True)
+        bare = row._replace(cells=[cell.removesuffix("%").rstrip() for cell in row.cells])
+        return float(Decimal(repr(self.read(bare, index, required=True))) / 100)
 
-    def read(self, table: Table, row: Row, place: int, *, required: bool = False) -> float:
+    def read(self, row: Row, index: int, *, required: bool = False) -> float:
         """The finite number in a cell, or NaN if it is missing and not `required`."""
-        cell = row.cells[place]
+        cell = row.cells[index]
         if self.decimal == "." and _PLAIN.fullmatch(cell):
             return float(cell)
         if is_missing(cell):
             if required:
-                raise table.error(row, place, "a number is needed. Fill it in, or delete the row")
+                raise row.cell_error(index, "a number is needed. Fill it in, or delete the row")
             return math.nan
         if cell.lower() in _SWITCH:
             return _SWITCH[cell.lower()]
         values = meanings(cell)
-        if self.decimal is None and "." in cell and table.separator != ";" and "." in values:
+        if self.decimal is None and "." in cell and row.table.separator != ";" and "." in values:
             self.decimal = "."  # Only among semicolons is a point likely to separate thousands.
         value = values.get(self.decimal or ".")
         if not values or (value is not None and math.isinf(value)):
@@ -104,7 +105,7 @@ class Numbers:
             )
         else:
             return value
-        raise table.error(row, place, f"{quote(cell)} {problem}")
+        raise row.cell_error(index, f"{quote(cell)} {problem}")
 
     def _settles(self, cell: str) -> bool:
         return self.decimal is not None and (self.decimal in cell or self.grouped)

@@ -1,24 +1,15 @@
 """Tables of sensors."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain
 
 import pandas as pd
 
+from jaxfd.core.types import PathLike
 from jaxfd.events.sensor import Sensor
-from jaxfd.io.numbers import Numbers
-from jaxfd.io.table import (
-    Row,
-    Source,
-    Table,
-    check_names,
-    format_row,
-    open_lines,
-    write_text,
-)
+from jaxfd.io.numbers import NumberFormat
+from jaxfd.io.table import CsvTable, Row, Source, check_names, format_row, open_lines, write_text
 
 _EVENT = re.compile(r'"((?:[^"]|"")*)"(?![^\s,;|])|([^\s,;|]+)')
 
@@ -44,22 +35,19 @@ def read_sensors(source: Source, *, decimal: str | None = None) -> dict[str, Sen
     if isinstance(source, pd.DataFrame):
         source = source.map(lambda cell: _words(cell) if pd.api.types.is_list_like(cell) else cell)
     with open_lines(source) as lines:
-        table = Table(lines, ("sensor", "events"))
-        places = table.optional("cost", "miss", "confuse", "symbol", "probability")
-        rows, numbers = list(table.rows()), Numbers.stated(decimal)
-    numeric = [place for column, place in places.items() if column != "symbol"]
-    numbers.learn(row.cells[place] for row in rows for place in numeric)
+        optional = ("cost", "miss", "confuse", "symbol", "probability")
+        rows = list(CsvTable(lines, ("sensor", "events"), optional).rows())
+    numbers = NumberFormat.stated(decimal)
+    numbers.learn(row.get(column) for row in rows for column in optional if column != "symbol")
     groups: dict[str, list[Row]] = {}
     for row in rows:
-        groups.setdefault(table.name(row, table.column("sensor")), []).append(row)
+        groups.setdefault(row.name("sensor"), []).append(row)
     if not groups:
         raise ValueError(f"{lines.name} has a header but no sensors")
-    return {name: _sensor(name, group, table, places, numbers) for name, group in groups.items()}
+    return {name: _sensor(name, group, numbers) for name, group in groups.items()}
 
 
-def write_sensors(
-    path: str | os.PathLike[str], sensors: Iterable[Sensor] | Mapping[str, Sensor]
-) -> None:
+def write_sensors(path: PathLike, sensors: Iterable[Sensor] | Mapping[str, Sensor]) -> None:
     """Write sensors, a list or a dict of them, as a table for `read_sensors`.
 
     >>> import pathlib, tempfile
@@ -73,59 +61,65 @@ def write_sensors(
     if not pool or len({sensor.name for sensor in pool}) < len(pool):
         raise ValueError("give at least one sensor, and each a name of its own")
     check_names(name for sensor in pool for name in (sensor.name, *sensor.events, *sensor.symbols))
-    header: list[object] = ["sensor", "events", "cost", "miss", "confuse"]
+    header = ["sensor", "events", "cost", "miss", "confuse"]
     if any(sensor.miss is None for sensor in pool):
         header += ["symbol", "probability"]
     rows = (row[: len(header)] for sensor in pool for row in _rows(sensor))
-    write_text(path, map(format_row, chain([header], rows)))
+    write_text(path, map(format_row, [header, *rows]))
 
 
-def _sensor(
-    name: str, rows: list[Row], table: Table, places: dict[str, int], numbers: Numbers
-) -> Sensor:
+def _sensor(name: str, rows: list[Row], numbers: NumberFormat) -> Sensor:
     """The sensor of one row with `miss` and `confuse`, or of one row for each symbol."""
-
-    def given(row: Row, column: str) -> bool:
-        return column in places and bool(row.cells[places[column]])
-
-    def number(row: Row, column: str) -> float:
-        read = partial(numbers.read, required=True) if column == "cost" else numbers.probability
-        return read(table, row, places[column]) if column in places else 0
-
-    def events(row: Row) -> list[str]:
-        found = _EVENT.findall(table.name(row, table.column("events")))
-        return [bare or quoted.replace('""', '"') for quoted, bare in found]
-
-    first, cost = rows[0], number(rows[0], "cost")
-    if len(rows) == 1 and not (given(first, "symbol") or given(first, "probability")):
-        miss, several = number(first, "miss"), len(events(first)) > 1
-        confuse = number(first, "confuse") if several or given(first, "confuse") else 0
-        build = partial(Sensor, name, events(first), cost=cost, miss=miss, confuse=confuse)
+    first, cost = rows[0], _number(rows[0], "cost", numbers)
+    if len(rows) == 1 and not (first.get("symbol") or first.get("probability")):
+        miss, events = _number(first, "miss", numbers), _events(first)
+        needs_confuse = len(events) > 1 or first.get("confuse")
+        confuse = _number(first, "confuse", numbers) if needs_confuse else 0
+        build = partial(Sensor, name, events, miss=miss, confuse=confuse)
     else:
-        entries: dict[str, dict[str, float]] = {}
-        for row in rows:
-            problem = None
-            if len(rows) > 1 and not given(row, "symbol"):
-                problem = f"is on lines {first.line} and {rows[1].line}. Give each its own name"
-            elif not (given(row, "symbol") and given(row, "probability")):
-                problem = "needs both a symbol and its probability, or neither"
-            elif given(row, "miss") or given(row, "confuse"):
-                problem = "has a symbol as well as miss or confuse. Give one or the other"
-            elif given(row, "cost") and number(row, "cost") != cost:
-                problem = f"has another cost on line {first.line}. Make them agree"
-            if problem:
-                raise table.lines.error(row.line, f"sensor {name!r} {problem}")
-            symbol = table.name(row, places["symbol"])
-            for event in events(row):
-                if symbol in entries.setdefault(event, {}):
-                    message = f"{event!r} is reported as {symbol!r} twice. Delete one row"
-                    raise table.lines.error(row.line, message)
-                entries[event][symbol] = number(row, "probability")
-        build = partial(Sensor.from_table, name, entries, cost=cost)
+        build = partial(Sensor.from_table, name, _symbol_table(name, rows, cost, numbers))
     try:
-        return build()
+        return build(cost=cost)
     except ValueError as error:
-        raise table.lines.error(first.line, error) from None
+        raise first.error(error) from None
+
+
+def _symbol_table(
+    name: str, rows: list[Row], cost: float, numbers: NumberFormat
+) -> dict[str, dict[str, float]]:
+    """The probability of each symbol at each event."""
+    table: dict[str, dict[str, float]] = {}
+    for row in rows:
+        problem = None
+        if len(rows) > 1 and not row.get("symbol"):
+            problem = f"is on lines {rows[0].line} and {rows[1].line}. Give each its own name"
+        elif not (row.get("symbol") and row.get("probability")):
+            problem = "needs both a symbol and its probability, or neither"
+        elif row.get("miss") or row.get("confuse"):
+            problem = "has a symbol as well as miss or confuse. Give one or the other"
+        elif row.get("cost") and _number(row, "cost", numbers) != cost:
+            problem = f"has another cost on line {rows[0].line}. Make them agree"
+        if problem:
+            raise row.error(f"sensor {name!r} {problem}")
+        symbol = row.name("symbol")
+        for event in _events(row):
+            if symbol in table.setdefault(event, {}):
+                raise row.error(f"{event!r} is reported as {symbol!r} twice. Delete one row")
+            table[event][symbol] = numbers.probability(row, "probability")
+    return table
+
+
+def _number(row: Row, column: str, numbers: NumberFormat) -> float:
+    if column not in row.table.columns:
+        return 0
+    if column == "cost":
+        return numbers.read(row, row.table.columns[column], required=True)
+    return numbers.probability(row, column)
+
+
+def _events(row: Row) -> list[str]:
+    found = _EVENT.findall(row.name("events"))
+    return [bare or quoted.replace('""', '"') for quoted, bare in found]
 
 
 def _rows(sensor: Sensor) -> Iterator[list[object]]:

@@ -6,15 +6,17 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from difflib import get_close_matches
+from contextlib import contextmanager
 from itertools import islice
-from typing import Any, NamedTuple, TextIO
+from typing import NamedTuple, TextIO, TypeAlias
+
+import pandas as pd
 
 from jaxfd.core.files import atomic_path
+from jaxfd.core.names import nearest
+from jaxfd.core.types import PathLike
 
-Source = Any
-"""A path, an open text file, or a pandas frame or column."""
+Source: TypeAlias = PathLike | TextIO | pd.DataFrame | pd.Series
 
 MAX_LINE = 1_000_000
 """The most characters in one line."""
@@ -24,13 +26,6 @@ MAX_PREAMBLE = 200
 
 _SEPARATORS = ";\t,|"  # A tie, as in a table of one column, leaves the comma to the numbers.
 _FORMULA = re.compile(r"'*[=+\-@]")
-
-
-class Row(NamedTuple):
-    """The cells of one row, and the line on which it starts."""
-
-    line: int
-    cells: list[str]
 
 
 class Lines:
@@ -67,83 +62,83 @@ class Lines:
 @contextmanager
 def open_lines(source: Source) -> Iterator[Lines]:
     """The lines of a file, or of a pandas object written out as CSV."""
-    with ExitStack() as stack:
-        if hasattr(source, "to_csv"):
-            yield Lines(io.StringIO(source.to_csv(), newline=""), "the frame")
-        elif hasattr(source, "readline") and source.readline(0) == "":
-            yield Lines(source, str(getattr(source, "name", "the table")))
-        elif not isinstance(source, str | os.PathLike):
-            raise ValueError(
-                "a table is a path, a file opened as text, or a pandas frame, not "
-                f"{type(source).__name__}"
-            )
-        else:
-            try:
-                file = stack.enter_context(open(os.fspath(source), encoding="utf-8", newline=""))
-            except OSError as error:
-                raise ValueError(f"cannot read {source}: {error.strerror}") from error
+    if hasattr(source, "to_csv"):
+        yield Lines(io.StringIO(source.to_csv(), newline=""), "the frame")
+    elif hasattr(source, "readline") and source.readline(0) == "":
+        yield Lines(source, str(getattr(source, "name", "the table")))  # type: ignore[arg-type]
+    elif isinstance(source, str | os.PathLike):
+        try:
+            file = open(source, encoding="utf-8", newline="")  # noqa: SIM115
+        except OSError as error:
+            raise ValueError(f"cannot read {source}: {error.strerror}") from error
+        with file:
             yield Lines(file, os.fspath(source))
+    else:
+        raise ValueError(
+            "a table is a path, a file opened as text, or a pandas frame, not "
+            f"{type(source).__name__}"
+        )
 
 
-class Table:
-    """A table whose header is the first line that has all the `columns`.
+class Row(NamedTuple):
+    """The cells of one row of a table, and the line on which it starts."""
+
+    table: "CsvTable"
+    line: int
+    cells: list[str]
+
+    def get(self, column: str) -> str:
+        """The cell in a named column, or "" if the table lacks that optional column."""
+        return self.cells[self.table.columns[column]] if column in self.table.columns else ""
+
+    def name(self, column: str) -> str:
+        """A cell that names something. `NA` and `1` are names like any other."""
+        if not self.get(column):
+            message = "the cell is empty. Fill it in, or delete a row of units or totals"
+            raise self.cell_error(self.table.columns[column], message)
+        return unescape(self.get(column))
+
+    def error(self, message: object) -> ValueError:
+        """An error that names the file and the line."""
+        return self.table.lines.error(self.line, message)
+
+    def cell_error(self, index: int, message: object) -> ValueError:
+        """An error that names the file, the line and the column."""
+        column = repr(self.table.header[index]) if self.table.header[index] else index + 1
+        return ValueError(f"{self.table.lines.name}, line {self.line}, column {column}: {message}")
+
+
+class CsvTable:
+    """A table whose header is the first line that has all the `required` columns.
 
     The header also settles the separator, so nothing is guessed from the data, and a stream is
     read exactly as a file is.
+
+    Attributes:
+        header, keys: the name of every column as written, and as its `column_key`.
+        columns: the index of each required column, and of each `optional` one that is there.
     """
 
-    def __init__(self, lines: Lines, columns: Sequence[str], preamble: int = MAX_PREAMBLE):
-        self.lines, self.columns = lines, columns
-        nearest: tuple[int, int, list[str], list[str]] = (0, 0, [], [])
-        for line in islice(lines, preamble):
-            splits = [(_split(line, separator), separator) for separator in _SEPARATORS]
-            for header, separator in sorted(splits, key=lambda split: -len(split[0])):
-                if not (absent := self.absent(header)):
-                    self.header, self.separator, self.header_line = header, separator, lines.number
-                    return
-                closeness = (len(columns) - len(absent), sum(map(bool, header)))
-                if closeness > nearest[:2]:
-                    nearest = (*closeness, header, absent)
-        *_, header, absent = nearest
-        if not header:
-            raise ValueError(f"{lines.name} is empty")
-        raise ValueError(
-            f"{lines.name} has no column {', '.join(map(repr, absent))}. The nearest thing to a "
-            f"header in its first {lines.number} lines is {_shorten(', '.join(header), 200)}"
-        )
+    def __init__(
+        self,
+        lines: Lines,
+        required: Sequence[str],
+        optional: Sequence[str] = (),
+        preamble: int = MAX_PREAMBLE,
+    ):
+        self.lines, self.required = lines, required
+        self.header, self.separator = self._find_header(preamble)
+        self.header_line, self.keys = lines.number, [column_key(name) for name in self.header]
+        present = [*required, *(name for name in optional if column_key(name) in self.keys)]
+        self.columns = {name: self._find_column(name) for name in present}
+        for name in optional:
+            if name not in present:
+                self._check_not_misspelt(name)
 
     def absent(self, cells: Sequence[str]) -> list[str]:
         """The columns that a row lacks for being the header."""
         keys = set(map(column_key, cells))
-        return [name for name in self.columns if column_key(name) not in keys]
-
-    def optional(self, *names: str) -> dict[str, int]:
-        """The places of those optional columns that are there. None may be there misspelt."""
-        places = {name: place for name in names if (place := self.find(name)) is not None}
-        known = {*places.values(), *map(self.column, self.columns)}
-        others = {column_key(cell): cell for i, cell in enumerate(self.header) if i not in known}
-        for name in names:
-            begun = [key for key in others if name[:4] in key]
-            if name not in places and (close := begun or get_close_matches(name, others, 1, 0.75)):
-                message = f"is the column {others[close[0]]!r} meant as {name!r}? Rename it"
-                raise self.lines.error(self.header_line, message)
-        return places
-
-    def find(self, name: str) -> int | None:
-        """The place of a column. Case and spacing count only where they tell two apart."""
-        places = [i for i, cell in enumerate(self.header) if cell == clean(name)] or [
-            i for i, cell in enumerate(self.header) if column_key(cell) == column_key(name)
-        ]
-        if len(places) > 1:
-            message = f"{len(places)} columns are called {name!r}. Rename all but one"
-            raise self.lines.error(self.header_line, message)
-        return places[0] if places else None
-
-    def column(self, name: str) -> int:
-        """The place of one of the `columns`."""
-        place = self.find(name)
-        assert place is not None
-        return place
+        return [name for name in self.required if column_key(name) not in keys]
 
     def rows(self, keep_empty: bool = False) -> Iterator[Row]:
         """The rows below the header, each as wide as it.
@@ -167,7 +162,7 @@ class Table:
             # A lone "" is how CSV writers tell an empty cell from an empty line.
             if not any(cells) and not (width == 1 and self.lines.latest.strip() == '""'):
                 if keep_empty and max(len(cells), 1) >= named:
-                    yield Row(line, [])
+                    yield Row(self, line, [])
                 continue
             if len(cells) == 1 < named and cells[0].startswith(("#", "```")):
                 continue
@@ -178,20 +173,45 @@ class Table:
                     f"the row has {len(cells)} cell(s) and the header has {width}. Look for a "
                     "line cut short, a footer, or a separator inside a value",
                 )
-            yield Row(line, (cells + [""] * width)[:width])
+            yield Row(self, line, (cells + [""] * width)[:width])
 
-    def error(self, row: Row, place: int, message: object) -> ValueError:
-        """An error that names the file, the line and the column."""
-        column = repr(self.header[place]) if self.header[place] else place + 1
-        return ValueError(f"{self.lines.name}, line {row.line}, column {column}: {message}")
+    def _find_header(self, preamble: int) -> tuple[list[str], str]:
+        """Read down to the header, and give its cells and the separator between them."""
+        closest: list[str] = []
+        best = (0, 0)
+        for line in islice(self.lines, preamble):
+            splits = [(_split(line, separator), separator) for separator in _SEPARATORS]
+            for cells, separator in sorted(splits, key=lambda split: -len(split[0])):
+                if not (absent := self.absent(cells)):
+                    return cells, separator
+                closeness = (len(self.required) - len(absent), sum(map(bool, cells)))
+                if closeness > best:
+                    closest, best = cells, closeness
+        if not closest:
+            raise ValueError(f"{self.lines.name} is empty")
+        raise ValueError(
+            f"{self.lines.name} has no column {', '.join(map(repr, self.absent(closest)))}. The "
+            f"nearest thing to a header in its first {self.lines.number} lines is "
+            + _shorten(", ".join(closest), 200)
+        )
 
-    def name(self, row: Row, place: int) -> str:
-        """A cell that names something. `NA` and `1` are names like any other."""
-        if not row.cells[place]:
-            raise self.error(
-                row, place, "the cell is empty. Fill it in, or delete a row of units or totals"
-            )
-        return unescape(row.cells[place])
+    def _find_column(self, name: str) -> int:
+        """The index of a column. Case and spacing count only where they tell two apart."""
+        exact = [i for i, cell in enumerate(self.header) if cell == clean(name)]
+        found = exact or [i for i, key in enumerate(self.keys) if key == column_key(name)]
+        if len(found) > 1:
+            message = f"{len(found)} columns are called {name!r}. Rename all but one"
+            raise self.lines.error(self.header_line, message)
+        return found[0]
+
+    def _check_not_misspelt(self, name: str) -> None:
+        """Refuse a column that looks like an absent optional one, since it would be ignored."""
+        used = self.columns.values()
+        unused = {self.keys[i]: cell for i, cell in enumerate(self.header) if i not in used}
+        begun = next((key for key in unused if name[:4] in key), None)
+        if close := begun or nearest(name, unused, 0.75):
+            message = f"is the column {unused[close]!r} meant as {name!r}? Rename it"
+            raise self.lines.error(self.header_line, message)
 
 
 def clean(text: str) -> str:
@@ -240,7 +260,7 @@ def format_row(cells: Iterable[object]) -> str:
     return buffer.getvalue().removesuffix("\r\n") + "\n"
 
 
-def write_text(path: str | os.PathLike[str], lines: Iterable[str]) -> None:
+def write_text(path: PathLike, lines: Iterable[str]) -> None:
     """Write a text file, whole or not at all."""
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         file.writelines(lines)

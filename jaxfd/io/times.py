@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from jaxfd.io.clock import JITTER
 from jaxfd.io.dates import COMPACT, DAY_AND_MONTH, EPOCH, Calendar, clocks_may_change, is_date
-from jaxfd.io.numbers import Numbers, is_missing, meanings
-from jaxfd.io.table import Row, Table, column_key, quote
+from jaxfd.io.numbers import NumberFormat, is_missing, meanings
+from jaxfd.io.table import Row, column_key, quote
 
 _SECONDS = {
     **{"ns": 1e-9, "us|μs": 1e-6, "ms|msecs?|millis(econds)?": 1e-3, "s|secs?|seconds?": 1.0},
@@ -28,19 +28,20 @@ _COUNTER_NAME = re.compile(r"step|sample|index|unnamed:0|")
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 
 
-def find_time(table: Table, first: Row, taken: Collection[int]) -> list[int]:
+def find_time(first: Row, taken: Collection[int]) -> list[int]:
     """The column that holds the time, or the columns that hold its parts, if any."""
+    table, keys = first.table, first.table.keys
     free = [i for i, name in enumerate(table.header) if i not in taken or name.lower() == "time"]
-    named = [i for i in free if table.header[i] == "t" or _has_name(table, i, _TIME_NAME)]
+    named = [i for i in free if table.header[i] == "t" or _TIME_NAME.fullmatch(keys[i])]
     dated = [i for i in free if not meanings(first.cells[i]) and is_date(first.cells[i])]
-    counters = [i for i in free if _has_name(table, i, _COUNTER_NAME) and meanings(first.cells[i])]
-    likely = [i for i in free if i == 0 and _has_name(table, i, _LIKELY_NAME)]
+    counters = [i for i in free if _COUNTER_NAME.fullmatch(keys[i]) and meanings(first.cells[i])]
+    likely = [i for i in free if i == 0 and _LIKELY_NAME.fullmatch(keys[i])]
     days = [i for i in {*named, *dated} if ":" not in first.cells[i] and is_date(first.cells[i])]
     hours = [i for i in dated if re.match(r"\d\d?:", first.cells[i])]
     if len(days) == len(hours) == 1:
         return days + hours
-    keys = {column_key(table.header[i]): i for i in free}
-    parts = [keys[name] for name in takewhile(keys.__contains__, _DATE_PARTS)]
+    by_key = {keys[i]: i for i in free}
+    parts = [by_key[name] for name in takewhile(by_key.__contains__, _DATE_PARTS)]
     if len(parts) >= 3 and not dated and is_date(time_label(first, parts)):
         return parts
     found = [i for i in named if i in dated] or named or dated or likely or counters[:1]
@@ -53,31 +54,30 @@ def find_time(table: Table, first: Row, taken: Collection[int]) -> list[int]:
     return found
 
 
-def counts_rows(table: Table, first: Row, place: int) -> bool:
+def counts_rows(first: Row, index: int) -> bool:
     """Whether a column numbers the rows, as `step` or the index of a frame does."""
-    cell = first.cells[place]
-    return _has_name(table, place, _COUNTER_NAME) and cell.isdecimal() and not is_date(cell)
+    cell, key = first.cells[index], first.table.keys[index]
+    return bool(_COUNTER_NAME.fullmatch(key)) and cell.isdecimal() and not is_date(cell)
 
 
-def holds_dates(table: Table, first: Row, places: list[int]) -> bool:
+def holds_dates(first: Row, indices: list[int]) -> bool:
     """Whether the times are dates or times of day, and not plain numbers."""
-    label, name = time_label(first, places), column_key(table.header[places[0]])
-    return not meanings(label) or bool(
-        COMPACT.fullmatch(label) and not re.search("unix|epoch", name)
-    )
+    label = time_label(first, indices)
+    if COMPACT.fullmatch(label):  # such as 20240131, which is also a number
+        return not re.search("unix|epoch", first.table.keys[indices[0]])
+    return not meanings(label)
 
 
 def unit_of(name: str) -> float | None:
     """The seconds in the unit that a name such as `time (min)` or `hours` ends in."""
+    key = column_key(name)
     for unit, seconds in _SECONDS.items():
-        if re.search(
-            rf"(^t?|time|stamp|elapsed|epoch|zeit|[(\[/])({unit})[)\]]?$", column_key(name)
-        ):
+        if re.search(rf"(^t?|time|stamp|elapsed|epoch|zeit|[(\[/])({unit})[)\]]?$", key):
             return seconds
     return None
 
 
-class Tick(NamedTuple):
+class RowTime(NamedTuple):
     """The time of a row: as written, as a value, and since the row above if there is one."""
 
     label: str
@@ -106,7 +106,7 @@ class Tick(NamedTuple):
                 'zone, with timezone="Europe/Paris" or "UTC", say (the option --timezone)'
             )
 
-    def earlier(self, share: float) -> str:
+    def label_before(self, share: float) -> str:
         """A label for the time that lies a share of the interval before this one."""
         back = share * (self.interval or 0)
         if not isinstance(self.moment, datetime):
@@ -131,50 +131,43 @@ class Timeline:
     label: str = ""
     number: float | None = None
 
-    def advance(
-        self, table: Table, row: Row, places: list[int], numbers: Numbers, *, strict: bool
-    ) -> Tick:
+    def advance(self, row: Row, indices: list[int], numbers: NumberFormat, strict: bool) -> RowTime:
         """The time of the next row. If `strict`, the interval must be certain and above 0."""
-        label = time_label(row, places)
-        if any(is_missing(row.cells[place]) for place in places):
-            raise table.error(row, places[0], "the time is missing. Fill it in, or delete the row")
+        label = time_label(row, indices)
+        if any(is_missing(row.cells[index]) for index in indices):
+            raise row.cell_error(indices[0], "the time is missing. Fill it in, or delete the row")
         if self.dated is None:
-            self.dated = holds_dates(table, row, places)
+            self.dated = holds_dates(row, indices)
         if self.dated:
             try:
-                tick = Tick(label, *self.calendar.advance(label, strict))
+                time = RowTime(label, *self.calendar.advance(label, strict))
             except ValueError as error:
-                raise table.error(row, places[0], error) from None
+                raise row.cell_error(indices[0], error) from None
         else:
-            now = numbers.read(table, row, places[0])
-            tick = Tick(label, now, None if self.number is None else now - self.number)
+            now = numbers.read(row, indices[0])
+            time = RowTime(label, now, None if self.number is None else now - self.number)
             self.number = now
-        if tick.interval is not None and (tick.interval < 0 or (strict and tick.interval == 0)):
+        if time.interval is not None and (time.interval < 0 or (strict and time.interval == 0)):
             hint = ""
-            if not isinstance(tick.moment, datetime):
+            if not isinstance(time.moment, datetime):
                 hint = ". If this is no time, set time_column (--time-column, --no-time-column)"
-            elif tick.moment.year == EPOCH.year:
+            elif time.moment.year == EPOCH.year:
                 hint = ". If they pass midnight, add the dates"
-            elif not tick.moment.tzinfo:
+            elif not time.moment.tzinfo:
                 hint = ". If the clocks went back, state the timezone"
-            raise table.error(
-                row,
-                places[0],
-                f"the time {'runs backwards' if tick.interval else 'repeats'}, from "
+            raise row.cell_error(
+                indices[0],
+                f"the time {'runs backwards' if time.interval else 'repeats'}, from "
                 f"{quote(self.label)} to {quote(label)}. Sort the rows, and keep each once{hint}",
             )
         self.label = label
-        return tick
+        return time
 
 
-def time_label(row: Row, places: list[int]) -> str:
+def time_label(row: Row, indices: list[int]) -> str:
     """A row's time as written."""
-    cells = [row.cells[place] for place in places]
+    cells = [row.cells[index] for index in indices]
     if len(cells) < 3:
         return " ".join(cells)
     date, clock = ([cell.zfill(2) for cell in part] for part in (cells[:3], cells[3:]))
     return f"{'-'.join(date)} {':'.join(clock)}{':00' * (len(clock) == 1)}".strip()
-
-
-def _has_name(table: Table, place: int, pattern: re.Pattern[str]) -> bool:
-    return bool(pattern.fullmatch(column_key(table.header[place])))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import jaxfd as fd
 from jaxfd.io.form import LogFormat
-from jaxfd.io.readers import StepReader
+from jaxfd.io.logs import StepReader
 from jaxfd.io.table import Lines
 
 NAN = np.nan
@@ -64,7 +64,7 @@ def test_every_spelling_gives_the_clean_result_from_a_file_and_a_stream(text, tm
     expected = [[20.5, 1], [20.25, 0], [NAN, 1500.5], [-19.125, 0]]
     np.testing.assert_array_equal(np.c_[log.observations, log.inputs], expected)
     assert (log.times, log.period) == (["0", "60", "120", "180"], 60)
-    np.testing.assert_array_equal([e.value for e in follow(text, "temp", "power")], expected)
+    np.testing.assert_array_equal([e.values for e in follow(text, "temp", "power")], expected)
 
 
 REFUSALS = {
@@ -258,7 +258,7 @@ def test_periods_are_numbers_or_lengths_of_time():
 
 
 def test_many_gaps_cannot_fill_the_memory(monkeypatch):
-    monkeypatch.setattr("jaxfd.io.readers.MAX_FILLED", 100)
+    monkeypatch.setattr("jaxfd.io.logs.MAX_FILLED", 100)
     with pytest.raises(ValueError, match=r"line 5.*Split the log"):
         read(timed(0, 1, 60, 120), period=1)
 
@@ -387,4 +387,4 @@ def test_a_jittered_log_with_dropped_rows_reads_back_the_same(values, dialect, s
     values[dropped] = NAN
     np.testing.assert_array_equal(read(text, decimal=dialect[1]).observations, values)
     streamed = follow(text, decimal=dialect[1])
-    np.testing.assert_array_equal([entry.value[0] for entry in streamed], values)
+    np.testing.assert_array_equal([entry.values[0] for entry in streamed], values)
