@@ -15,8 +15,6 @@ from jaxfd.cli import count, monitor, select
 from jaxfd.cli.output import BAD_INPUT, INTERRUPTED, USAGE, complain
 from jaxfd.cli.stream import on_signals
 
-__all__ = ["main"]
-
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -29,11 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="jaxfd", description="Fault detection under noisy sensors.")
     parser.add_argument("--version", action="version", version=f"jaxfd {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in monitor, count, select:
-        name = module.__name__.rpartition(".")[2]
+    for name, module in ("monitor", monitor), ("count", count), ("select", select):
         command = commands.add_parser(name, help=module.HELP, description=module.HELP)
         module.configure(command)
-        command.set_defaults(run=module.run)
         group = command.add_argument_group("output")
         group.add_argument("--json", action="store_true", help="print JSON")
         group.add_argument("--out", metavar="FILE.csv", help="write the table")

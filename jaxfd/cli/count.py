@@ -1,7 +1,7 @@
 """`jaxfd count`."""
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -38,20 +38,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--column", default="symbol", metavar="NAME", help="of the symbols (default: symbol)"
     )
     configure_log(parser)
-
-
-def run(args: argparse.Namespace) -> int:
-    """Run the command, and give its exit status."""
-    return _Count(args).run()
+    parser.set_defaults(run=lambda args: _Count(args).run())
 
 
 @dataclass(kw_only=True)
 class _CountTotals(Totals):
     sensors: list[str]
     ignored: int = 0  # symbols of the other sensors
-    latest: dict[str, Where | None]  # where each count last rose
-    counts: dict[str, int | None]
-    p_fault: dict[str, float]
+    latest: dict[str, Where | None] = field(default_factory=dict)  # where each count last rose
+    counts: dict[str, int | None] = field(default_factory=dict)
+    p_fault: dict[str, float] = field(default_factory=dict)
     silent: list[str]  # sensors that have yet to report
 
 
@@ -76,10 +72,7 @@ class _Count(LogCommand):
         self.counter = fd.WindowDiagnoser(plant, sensors, args.special, self.tolerance)
         self.symbols = list(dict.fromkeys(y for sensor in sensors for y in sensor.symbols))
         self.unused = {y for sensor in pool.values() for y in sensor.symbols} - {*self.symbols}
-        latest, counts = dict.fromkeys(args.special), dict.fromkeys(args.special, 0)
-        self.totals = _CountTotals(
-            sensors=chosen, latest=latest, counts=counts, p_fault={}, silent=chosen
-        )
+        self.totals = _CountTotals(sensors=chosen, silent=chosen)
 
     def build(self, first_batch: list[LogEntry]) -> fd.WindowDiagnoser:
         return self.counter
@@ -96,9 +89,9 @@ class _Count(LogCommand):
 
         columns: Columns = {"symbol": symbols}
         for name, p, counts in zip(self.tolerance, p_fault, count, strict=True):
-            rises = np.flatnonzero(np.diff(counts, prepend=totals.counts[name] or 0) > 0)
-            if rises.size:
-                totals.latest[name] = self.locate(entries, rises[-1])
+            rises = np.flatnonzero(np.diff(counts, prepend=totals.counts.get(name) or 0) > 0)
+            latest = self.locate(entries, rises[-1]) if rises.size else totals.latest.get(name)
+            totals.latest[name] = latest
             totals.counts[name] = None if np.isnan(counts[-1]) else int(counts[-1])
             totals.p_fault[name] = shortest(p[-1])
             suffix = f"_{name}" if len(self.tolerance) > 1 else ""

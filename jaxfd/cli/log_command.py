@@ -5,18 +5,18 @@ import io
 import sys
 import time
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TypeAlias, TypedDict, get_args
+from typing import SupportsIndex, TypeAlias, TypedDict, get_args
 
 import numpy as np
 
 from jaxfd.cli import output
 from jaxfd.cli.stream import StandardInput
 from jaxfd.core.status import OnError, Status
-from jaxfd.core.types import Json
+from jaxfd.core.types import Array, Json, PyTree
 from jaxfd.detect.driver import Filter
-from jaxfd.detect.results import FilterState, Trace
+from jaxfd.detect.results import Trace
 from jaxfd.events.filtering.diagnoser import WindowDiagnoser
 from jaxfd.events.filtering.window import CounterTrace
 from jaxfd.io.checkpoint import load_state, read_notes, write_checkpoint
@@ -113,7 +113,7 @@ class LogCommand:
         self.form = replace(form, **{name: v for name, v in given.items() if v is not None})
         self.bookmark: Json = None
         self.detector: Filter | WindowDiagnoser | None = None
-        self.state: FilterState | None = None
+        self.state: PyTree = None
 
     @property
     def policy(self) -> OnError:
@@ -159,17 +159,17 @@ class LogCommand:
             return output.UNKNOWN
         return output.INTERRUPTED if stopped else output.DONE
 
-    def locate(self, entries: list[LogEntry], index: int | np.integer) -> Where:
+    def locate(self, entries: list[LogEntry], index: SupportsIndex) -> Where:
         """Where an entry of the current batch stands."""
         entry, step = entries[index], self.totals.steps + int(index)
         return Where(step=step, time=entry.time or None, line=entry.line or None)
 
-    def check(self, entries: list[LogEntry], failed: np.ndarray) -> None:
+    def check(self, entries: list[LogEntry], failed: Array) -> None:
         """Stop at the first step of `trace` that went wrong, or note it, by `on_error`."""
         totals, status = self.totals, np.asarray(self.trace.status)
         skipped = (status != 0) & ~failed
 
-        def first(steps: np.ndarray) -> BadStep | None:
+        def first(steps: Array) -> BadStep | None:
             if not steps.any():
                 return None
             index = int(steps.argmax())
@@ -189,7 +189,9 @@ class LogCommand:
 
     def _protect(self) -> None:
         args = self.args
-        output.protect([*self.files, args.log], out=args.out, plot=args.plot, state=args.state)
+        output.protect(
+            [*sorted(self.files), args.log], out=args.out, plot=args.plot, state=args.state
+        )
 
     def _restore(self) -> None:
         notes = read_notes(self.args.state)
@@ -209,14 +211,14 @@ class LogCommand:
 
     def _open(self, lines: Lines) -> LogReader:
         bookmark = Bookmark.restore(self.bookmark) if self.bookmark else None
-        self.reader = self.reader_type(lines, self.form, self.live, bookmark)
+        self.reader = self.reader_type(lines, self.form, bookmark)
         return self.reader
 
     def _read_file(self, picture: Path | None) -> None:
         with open_lines(self.args.log) as lines:
             entries = [entry for row in self._open(lines) for entry in row]
         if entries:
-            self._answer(entries, self.reader.bookmark.save())
+            self._answer(entries, asdict(self.reader.bookmark))
             if picture:
                 self.draw(entries, picture)
 
@@ -244,8 +246,8 @@ class LogCommand:
         try:
             with stream.until_signal():
                 try:
-                    for entries in self._open(Lines(text, stream.name)):
-                        pending.append((entries, self.reader.bookmark.save()))
+                    for entries in self._open(Lines(text, stream.name, live=True)):
+                        pending.append((entries, asdict(self.reader.bookmark)))
                         if len(entries) > _LONG_GAP:
                             catch_up()
                 finally:

@@ -13,7 +13,7 @@ import jaxfd as fd
 from jaxfd.cli.log_command import Columns, LogCommand, Totals, Where, configure_log, describe
 from jaxfd.cli.output import plural, shortest
 from jaxfd.core.names import as_names
-from jaxfd.core.types import Json
+from jaxfd.core.types import Array, Json
 from jaxfd.detect.driver import Filter
 from jaxfd.evaluate.alarms import as_thresholds, exceeds, for_requirement, named, unwrap
 from jaxfd.io.logs import LogEntry, StepReader
@@ -44,11 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="inputs keep their last value over a gap or an empty cell",
     )
     configure_log(parser)
-
-
-def run(args: argparse.Namespace) -> int:
-    """Run the command, and give its exit status."""
-    return _Monitor(args).run()
+    parser.set_defaults(run=lambda args: _Monitor(args).run())
 
 
 class _Episode(TypedDict):
@@ -115,7 +111,7 @@ class _Monitor(LogCommand):
             record=("mean", "std"),
         )
         p_fault = {name: np.asarray(p) for name, p in named(trace.p_fault).items()}
-        self.check(entries, failed=np.isnan([*p_fault.values()]).any(0))
+        self.check(entries, failed=np.isnan(np.sum([*p_fault.values()], axis=0)))
         self.totals.missing += int(np.isnan(readings).reshape(len(entries), -1).any(1).sum())
         self.totals.filled += sum(not entry.line for entry in entries)
         self.totals.log_likelihood += float(trace.log_likelihood)
@@ -142,9 +138,7 @@ class _Monitor(LogCommand):
         fresh = _Watch(alarm=None, broken=None, peak=0.0, episodes=[], episode_count=0, p_fault=0.0)
         return self.totals.watches.setdefault(name or "", fresh)
 
-    def _note(
-        self, watch: _Watch, entries: list[LogEntry], p: np.ndarray, above: np.ndarray
-    ) -> None:
+    def _note(self, watch: _Watch, entries: list[LogEntry], p: Array, above: Array) -> None:
         """Add a batch to what is known of one requirement."""
         watch["p_fault"] = shortest(p[-1])
         watch["peak"] = max(watch["peak"], shortest(np.nan_to_num(p).max()))
@@ -162,12 +156,13 @@ class _Monitor(LogCommand):
 
     def summary(self) -> tuple[dict[str, object], list[str]]:
         totals, period = self.totals, self.reader.bookmark.clock.period
+        time_name = " ".join(self.reader.table.header[index] for index in self.reader.time)
         line = plural(totals.steps, "step")
         if not self.reader.time:
             line += ", taken as evenly spaced since the log has no time column"
         elif period:
             unit = " s" if self.reader.bookmark.timeline.dated else ""
-            column = f"column {name!r}" if (name := self.reader.time_name) else "the unnamed column"
+            column = f"column {time_name!r}" if time_name else "the unnamed column"
             line += f", {period:.6g}{unit} apart by {column}"
         if totals.missing:
             line += f"; {totals.missing:,} with a reading missing"
@@ -180,7 +175,8 @@ class _Monitor(LogCommand):
         result |= {
             key: getattr(totals, key) for key in ("steps", "missing", "filled", "log_likelihood")
         }
-        return result | {"time_column": self.reader.time_name, "period": period}, lines
+        result |= {"time_column": time_name if self.reader.time else None, "period": period}
+        return result, lines
 
     def _result(self, name: str | None) -> Json:
         watch = self._watch(name)
@@ -227,7 +223,8 @@ class _Monitor(LogCommand):
 
     def draw(self, entries: list[LogEntry], path: Path) -> None:
         times = [entry.time for entry in entries] if self.reader.time else None
-        columns = self.form.by_column([entry.values for entry in entries])
+        values = np.transpose([entry.values for entry in entries])
+        columns = dict(zip(self.form.columns, values, strict=True))
         readings = {name: columns[name] for name in as_names(self.form.readings)}
         threshold = unwrap(self.thresholds)
         fd.plot.trace(self.trace, readings, times=times, threshold=threshold).savefig(path)

@@ -6,9 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
-
-import numpy as np
+from typing import SupportsFloat, TextIO
 
 from jaxfd.core.files import atomic_path
 
@@ -33,7 +31,7 @@ def to_json(value: object) -> str:
     return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
-def shortest(value: np.floating) -> float:
+def shortest(value: SupportsFloat) -> float:
     """A NumPy float as the Python float with the fewest digits that stand for it."""
     return float(str(value))
 

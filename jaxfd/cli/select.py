@@ -15,6 +15,7 @@ HELP = "choose the sensors that count an event plant's special events best for t
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
+    parser.set_defaults(run=_run)
     add = parser.add_argument
     add("plants", nargs="+", metavar="PLANT.csv", help="the automaton, or several to compose")
     configure_plant(parser)
@@ -36,8 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--front", action="store_true", help="print and write the front of cost against score")
 
 
-def run(args: argparse.Namespace) -> int:
-    """Run the command, and give its exit status."""
+def _run(args: argparse.Namespace) -> int:
     protect([*args.plants, args.sensors], out=args.out, plot=args.plot, cache=args.cache)
     plants = [read_plant(path, args) for path in args.plants]
     plant = fd.compose(*plants) if len(plants) > 1 else plants[0]

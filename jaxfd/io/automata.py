@@ -8,12 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxfd.core.types import PathLike, T
-from jaxfd.events.automaton import Automaton, AutomatonError
+from jaxfd.events.automaton import Automaton, AutomatonError, Transition
 from jaxfd.io import table
 from jaxfd.io.numbers import NumberFormat, meanings
 from jaxfd.io.table import CsvTable, Lines, Row, Source, quote
-
-Transition = tuple[str, str, str, float]
 
 _COLUMNS = ("source", "event", "target", "probability")
 _FLAGS = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
@@ -91,20 +89,20 @@ def _build(
             if row[0] == rows[error.row][1][0] and seen.setdefault(row[:3], line) != line:
                 message += f" (line {line} repeats line {seen[row[:3]]})"
                 break
-        raise lines.error(rows[error.row][0], message) from None
+        raise lines.error(message, rows[error.row][0]) from None
 
 
 def _agree(lines: Lines, line: int, known: dict[str, T], name: str, value: T, what: str) -> None:
     """Note something that several rows may say of one state or event."""
     if known.setdefault(name, value) != value:
-        raise lines.error(line, f"an earlier line differs on {what} for {name!r}. Make them agree")
+        raise lines.error(f"an earlier line differs on {what} for {name!r}. Make them agree", line)
 
 
 def _read_csv(lines: Lines, decimal: str | None) -> Automaton:
     rows = list(CsvTable(lines, _COLUMNS, ("initial", "observable", "urgent")).rows())
     numbers = NumberFormat.stated(decimal)
     numbers.learn(row.get(column) for row in rows for column in ("probability", "initial"))
-    transitions = []
+    transitions: list[tuple[int, Transition]] = []
     initial: dict[str, float] = {}
     observable: dict[str, bool] = {}
     urgent: dict[str, bool] = {}
@@ -156,22 +154,22 @@ def _read_fsm(lines: Lines) -> Automaton:
     for block in records:
         state, count = block[0], _count(lines, block, 3, "a state, 'name marked transitions'")
         if state in states:
-            raise lines.error(lines.number, f"state {state!r} is listed twice. Merge the two")
+            raise lines.error(f"state {state!r} is listed twice. Merge the two")
         if not count:
             message = f"state {state!r} is a dead end. Give it a transition, such as a silent loop"
-            raise lines.error(lines.number, message)
+            raise lines.error(message)
         states.add(state)
         for _ in range(count):
             fields = next(records, [])
             event, target, shown, probability = _read_transition(lines, fields, state, count)
             widths.add(len(fields))
             if len(widths) > 1:
-                raise lines.error(lines.number, "give a probability on every transition or on none")
+                raise lines.error("give a probability on every transition or on none")
             _agree(lines, lines.number, observable, event, shown, "o or uo")
             transitions.append((lines.number, (state, event, target, probability)))
     if len(states) != expected:
         message = f"{expected} states are announced, and {len(states)} follow. Correct the number"
-        raise lines.error(head_line, message)
+        raise lines.error(message, head_line)
     automaton = _build(lines, transitions, None, observable)
     if widths == {4}:
         warnings.warn(
@@ -190,7 +188,7 @@ def _fields(line: str) -> list[str]:
 def _count(lines: Lines, fields: list[str], width: int, what: str) -> int:
     """The count that ends a line of `width` fields."""
     if len(fields) != width or not fields[-1].isdecimal() or len(fields[-1]) > 12:
-        raise lines.error(lines.number, f"expected {what}, not {quote(' '.join(fields))}")
+        raise lines.error(f"expected {what}, not {quote(' '.join(fields))}")
     return int(fields[-1])
 
 
@@ -203,9 +201,9 @@ def _read_transition(
         case [event, target, "c" | "uc", "o" | "uo" as seen, text] if values := meanings(text):
             return event, target, seen == "o", min(values.values())  # 1.000 is no thousand
     raise lines.error(
-        lines.number if fields else lines.number + 1,
         f"expected one of the {count} transitions of state {state!r}, "
         f"'event target c|uc o|uo [probability]', not {quote(' '.join(fields))}",
+        lines.number if fields else lines.number + 1,
     )
 
 

@@ -41,16 +41,16 @@ class Calendar:
         latest: the previous time under each order, in ISO form.
     """
 
-    orders: list[bool]
+    orders: list[bool] = field(default_factory=lambda: [True, False])
     timezone: str | None = None
     latest: dict[str, str] = field(default_factory=dict)
 
-    @classmethod
-    def stated(cls, dayfirst: bool | None, timezone: str | None) -> "Calendar":
-        """Start from the user's word, if any."""
-        if timezone is not None and timezone not in available_timezones():
+    def state(self, dayfirst: bool | None, timezone: str | None) -> None:
+        """Take the user's word, if any."""
+        if timezone is not None and timezone not in _zones():
             raise ValueError(f'unknown timezone {timezone!r}. Use a name such as "Europe/Paris"')
-        return cls([True, False] if dayfirst is None else [bool(dayfirst)], timezone)
+        self.orders = self.orders if dayfirst is None else [bool(dayfirst)]
+        self.timezone = timezone
 
     def learn(self, texts: Iterable[str]) -> None:
         """Rule out an order of day and month by dates such as 13/02/2024."""
@@ -104,12 +104,12 @@ class Calendar:
 
 def clocks_may_change(start: datetime, end: datetime) -> bool:
     """Whether any country changed its clocks between two local times."""
-    return any(zone.utcoffset(start) != zone.utcoffset(end) for zone in _zones())
+    return any(zone.utcoffset(start) != zone.utcoffset(end) for zone in _zones().values())
 
 
 @cache
-def _zones() -> list[ZoneInfo]:
-    return [ZoneInfo(name) for name in available_timezones()]
+def _zones() -> dict[str, ZoneInfo]:
+    return {name: ZoneInfo(name) for name in available_timezones()}
 
 
 def _parse(text: str, dayfirst: bool) -> datetime | None:

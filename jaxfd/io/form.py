@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from jaxfd.core.types import Inputs
 from jaxfd.io.numbers import meanings
@@ -75,15 +76,11 @@ class LogFormat:
             f'period must be a positive number or a time such as "1h", not {self.period!r}'
         )
 
-    def by_column(self, rows: Sequence[Sequence[float]]) -> dict[str, np.ndarray]:
-        """The values in each of the `columns`."""
-        return dict(zip(self.columns, np.array(rows, float).T, strict=True))
-
-    def arrange(self, rows: Sequence[Sequence[float]]) -> tuple[np.ndarray, Inputs | None]:
+    def arrange(self, rows: Sequence[Sequence[float]]) -> tuple[NDArray[np.float64], Inputs | None]:
         """The readings and the inputs, time first, from rows of the `columns`."""
-        by_name = self.by_column(rows)
+        by_name = dict(zip(self.columns, np.array(rows, float).T, strict=True))
 
-        def gather(names: ColumnNames) -> np.ndarray:
+        def gather(names: ColumnNames) -> NDArray[np.float64]:
             if isinstance(names, str):
                 return by_name[names]
             return np.stack([by_name[name] for name in names], axis=-1)

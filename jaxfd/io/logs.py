@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxfd.core.types import Inputs, Json
 from jaxfd.io import times
@@ -16,14 +17,11 @@ from jaxfd.io.clock import Clock
 from jaxfd.io.dates import Calendar, is_date
 from jaxfd.io.form import ColumnNames, LogFormat
 from jaxfd.io.numbers import NumberFormat, is_text, meanings
-from jaxfd.io.table import MAX_PREAMBLE, CsvTable, Lines, Row, Source, open_lines, quote, unescape
+from jaxfd.io.table import CsvTable, Lines, Row, Source, open_lines, quote, unescape
 from jaxfd.io.times import RowTime, Timeline
 
 MAX_FILLED = 1_000_000
 """The most steps that the gaps of one file may leave out together."""
-
-LIVE_PREAMBLE = 10
-"""The lines of a stream in which the header is looked for, since each may be long in coming."""
 
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean):?", re.IGNORECASE)
 
@@ -40,10 +38,10 @@ class Log:
         period: the length of a step: in seconds for dates, else in the time column's own unit.
     """
 
-    observations: np.ndarray
+    observations: NDArray[np.float64]
     inputs: Inputs | None
     times: list[str] | None
-    lines: np.ndarray
+    lines: NDArray[np.int_]
     period: float | None
 
 
@@ -104,20 +102,14 @@ def read_log(
 class Bookmark:
     """All that a reader remembers of the rows so far, so that another can go on from there."""
 
-    numbers: NumberFormat
-    timeline: Timeline
+    numbers: NumberFormat = field(default_factory=NumberFormat)
+    timeline: Timeline = field(default_factory=Timeline)
     clock: Clock = field(default_factory=Clock)
     held: dict[str, float] = field(default_factory=dict)
 
-    def save(self) -> Json:
-        """A copy in plain values. This is `dataclasses.asdict`, fast enough for every row."""
-        timeline = vars(self.timeline) | {"calendar": vars(self.timeline.calendar).copy()}
-        parts = {"numbers": vars(self.numbers), "clock": vars(self.clock), "held": self.held}
-        return {name: part.copy() for name, part in parts.items()} | {"timeline": timeline}
-
     @classmethod
     def restore(cls, saved: Json) -> "Bookmark":
-        """The inverse of `save`."""
+        """The inverse of `dataclasses.asdict`."""
         timeline = saved["timeline"] | {"calendar": Calendar(**saved["timeline"]["calendar"])}
         numbers, clock = NumberFormat(**saved["numbers"]), Clock(**saved["clock"])
         return cls(numbers, Timeline(**timeline), clock, saved["held"])
@@ -138,49 +130,29 @@ class LogEntry(NamedTuple):
     symbol: str = ""
 
 
-class LogReader:
+class LogReader(Iterable[list[LogEntry]]):
     """What logs of every kind share: the table, its time column, and what stands above the data.
 
     Iterating gives a list of entries for each row: its own, after any for the gap above it.
-
-    Args:
-        live: answer each row before reading the next, in constant memory. Otherwise the whole
-            log is read first, and later rows can settle what earlier ones leave in doubt.
-        bookmark: where the reader of an earlier part of the log stopped.
+    Live lines are answered one by one, in constant memory. Otherwise the whole log is read first,
+    and later rows can settle what earlier ones leave in doubt.
 
     Attributes:
+        bookmark: where it has got to. It may be given that of an earlier part of the log.
         used, time: the indices of the format's `columns`, and of the columns of the time.
     """
 
-    def __init__(
-        self, lines: Lines, form: LogFormat, live: bool = False, bookmark: Bookmark | None = None
-    ):
-        self.form, self.live = form, live
+    def __init__(self, lines: Lines, form: LogFormat, bookmark: Bookmark | None = None):
+        self.form, self.live, self.bookmark = form, lines.live, bookmark or Bookmark()
         stated = [form.time_column] if isinstance(form.time_column, str) else []
-        preamble = LIVE_PREAMBLE if live else MAX_PREAMBLE
-        self.table = CsvTable(lines, form.columns + stated, preamble=preamble)
+        self.table = CsvTable(lines, form.columns + stated)
         self.used = [self.table.columns[name] for name in form.columns]
         if len(set(self.used)) < len(self.used):
             raise ValueError(f"two of {form.columns} are one column of {lines.name}. Check both")
         self.time = [self.table.columns[name] for name in stated]
-        numbers = NumberFormat.stated(form.decimal)
-        calendar = Calendar.stated(form.dayfirst, form.timezone)
-        self.bookmark = bookmark or Bookmark(numbers, Timeline(calendar))
         if form.decimal is not None:
-            self.bookmark.numbers = numbers
-        if form.dayfirst is not None:
-            self.bookmark.timeline.calendar.orders = calendar.orders
-        self.bookmark.timeline.calendar.timezone = form.timezone
-
-    @property
-    def time_name(self) -> str | None:
-        """What the time column is called, or None if there is none."""
-        if not self.time:
-            return None
-        return " ".join(self.table.header[index] for index in self.time)
-
-    def __iter__(self) -> Iterator[list[LogEntry]]:
-        raise NotImplementedError
+            self.bookmark.numbers = NumberFormat.stated(form.decimal)
+        self.bookmark.timeline.calendar.state(form.dayfirst, form.timezone)
 
     def _find_time(self, first: Row) -> None:
         if self.form.time_column is None:

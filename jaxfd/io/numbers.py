@@ -93,12 +93,13 @@ class NumberFormat:
         if self.decimal is None and "." in cell and row.table.separator != ";" and "." in values:
             self.decimal = "."  # Only among semicolons is a point likely to separate thousands.
         value = values.get(self.decimal or ".")
+        settled = self.decimal is not None and (self.decimal in cell or self.grouped)
         if not values or (value is not None and math.isinf(value)):
             problem = "is not a finite number. Correct it, or delete a row of units or totals"
             problem += "" if required else ". Leave the cell of a missing reading empty"
         elif value is None:
             problem = f"does not fit the table's decimal mark, {self.decimal!r}. Use one mark"
-        elif len(set(values.values())) > 1 and not self._settles(cell):
+        elif len(set(values.values())) > 1 and not settled:
             problem = (
                 f"may mean {min(values.values(), key=abs):g} or {max(values.values(), key=abs):g}"
                 '. State the decimal mark, with decimal="." or "," (the option --decimal)'
@@ -106,6 +107,3 @@ class NumberFormat:
         else:
             return value
         raise row.cell_error(index, f"{quote(cell)} {problem}")
-
-    def _settles(self, cell: str) -> bool:
-        return self.decimal is not None and (self.decimal in cell or self.grouped)

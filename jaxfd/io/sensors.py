@@ -65,7 +65,7 @@ def write_sensors(path: PathLike, sensors: Iterable[Sensor] | Mapping[str, Senso
     if any(sensor.miss is None for sensor in pool):
         header += ["symbol", "probability"]
     rows = (row[: len(header)] for sensor in pool for row in _rows(sensor))
-    write_text(path, map(format_row, [header, *rows]))
+    write_text(path, [format_row(header), *map(format_row, rows)])
 
 
 def _sensor(name: str, rows: list[Row], numbers: NumberFormat) -> Sensor:
@@ -124,8 +124,7 @@ def _events(row: Row) -> list[str]:
 
 def _rows(sensor: Sensor) -> Iterator[list[object]]:
     if sensor.miss is not None:
-        rates = float(sensor.miss), float(sensor.confuse)
-        yield [sensor.name, _words(sensor.events), sensor.cost, *rates, "", ""]
+        yield [sensor.name, _words(sensor.events), sensor.cost, sensor.miss, sensor.confuse, "", ""]
         return
     for event, row in zip(sensor.events, sensor.table.tolist(), strict=True):
         for symbol, probability in zip(sensor.symbols, row, strict=True):

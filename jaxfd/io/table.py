@@ -21,22 +21,19 @@ Source: TypeAlias = PathLike | TextIO | pd.DataFrame | pd.Series
 MAX_LINE = 1_000_000
 """The most characters in one line."""
 
-MAX_PREAMBLE = 200
-"""The lines in which the header is looked for."""
+MAX_PREAMBLE, LIVE_PREAMBLE = 200, 10
+"""The lines in which the header is looked for: of a file, and of a stream, which may be slow."""
 
 _SEPARATORS = ";\t,|"  # A tie, as in a table of one column, leaves the comma to the numbers.
 _FORMULA = re.compile(r"'*[=+\-@]")
 
 
-class Lines:
-    """The lines of a text, counted as an editor counts them."""
+class Lines(Iterator[str]):
+    """The lines of a text, counted as an editor counts them. A `live` text is still to come."""
 
-    def __init__(self, file: TextIO, name: str):
-        self.name, self.number, self.latest = name, 0, ""
-        self._file = file
-
-    def __iter__(self) -> "Lines":
-        return self
+    def __init__(self, file: TextIO, name: str, live: bool = False):
+        self._file, self.name, self.live = file, name, live
+        self.number, self.latest = 0, ""
 
     def __next__(self) -> str:
         try:
@@ -44,19 +41,19 @@ class Lines:
             if line == "\r\n" and self.latest.endswith("\r"):  # CRLF translated twice
                 line = self._file.readline(MAX_LINE)
         except UnicodeDecodeError:
-            line = "\0"
+            line = "\0"  # refused below, like any other binary file
         if not line:
             raise StopIteration
         self.number, self.latest = self.number + 1, line
         if "\0" in line:
             raise ValueError(f"{self.name} is not UTF-8 text. Save it as 'CSV UTF-8'")
         if len(line) == MAX_LINE:
-            raise self.error(self.number, f"a line must be shorter than {MAX_LINE:,} characters")
-        return line.removeprefix("\N{BYTE ORDER MARK}")
+            raise self.error(f"a line must be shorter than {MAX_LINE:,} characters")
+        return line.removeprefix("\N{BYTE ORDER MARK}")  # An open file or joined ones keep theirs.
 
-    def error(self, line: int, message: object) -> ValueError:
-        """An error that names the file and the line."""
-        return ValueError(f"{self.name}, line {line}: {message}")
+    def error(self, message: object, line: int | None = None) -> ValueError:
+        """An error that names the file and a line, by default the latest."""
+        return ValueError(f"{self.name}, line {line or self.number}: {message}")
 
 
 @contextmanager
@@ -100,7 +97,7 @@ class Row(NamedTuple):
 
     def error(self, message: object) -> ValueError:
         """An error that names the file and the line."""
-        return self.table.lines.error(self.line, message)
+        return self.table.lines.error(message, self.line)
 
     def cell_error(self, index: int, message: object) -> ValueError:
         """An error that names the file, the line and the column."""
@@ -109,25 +106,20 @@ class Row(NamedTuple):
 
 
 class CsvTable:
-    """A table whose header is the first line that has all the `required` columns.
+    """A table of text: making one reads down to the header, and `rows` reads the rest.
 
-    The header also settles the separator, so nothing is guessed from the data, and a stream is
-    read exactly as a file is.
+    The header is the first line that names all the `required` columns, so titles above it are
+    passed over. It also shows the separator. Nothing is guessed from the rows below, and so a
+    stream is read exactly as a file is.
 
     Attributes:
         header, keys: the name of every column as written, and as its `column_key`.
         columns: the index of each required column, and of each `optional` one that is there.
     """
 
-    def __init__(
-        self,
-        lines: Lines,
-        required: Sequence[str],
-        optional: Sequence[str] = (),
-        preamble: int = MAX_PREAMBLE,
-    ):
+    def __init__(self, lines: Lines, required: Sequence[str], optional: Sequence[str] = ()):
         self.lines, self.required = lines, required
-        self.header, self.separator = self._find_header(preamble)
+        self.header, self.separator = self._find_header()
         self.header_line, self.keys = lines.number, [column_key(name) for name in self.header]
         present = [*required, *(name for name in optional if column_key(name) in self.keys)]
         self.columns = {name: self._find_column(name) for name in present}
@@ -141,11 +133,7 @@ class CsvTable:
         return [name for name in self.required if column_key(name) not in keys]
 
     def rows(self, keep_empty: bool = False) -> Iterator[Row]:
-        """The rows below the header, each as wide as it.
-
-        Args:
-            keep_empty: also give, with no cells, each empty row that is as wide as the table.
-        """
+        """The rows below the header, each as wide as it. Empty ones, if kept, have no cells."""
         reader = csv.reader(
             self.lines, delimiter=self.separator, skipinitialspace=True, strict=True
         )
@@ -158,7 +146,7 @@ class CsvTable:
             except StopIteration:
                 return
             except csv.Error as error:
-                raise self.lines.error(line, f"check the quotation marks ({error})") from None
+                raise self.lines.error(f"check the quotation marks ({error})", line) from None
             # A lone "" is how CSV writers tell an empty cell from an empty line.
             if not any(cells) and not (width == 1 and self.lines.latest.strip() == '""'):
                 if keep_empty and max(len(cells), 1) >= named:
@@ -169,17 +157,17 @@ class CsvTable:
             first_width = first_width or len(cells)
             if len(cells) not in (width, first_width) or len(cells) < named or any(cells[width:]):
                 raise self.lines.error(
-                    line,
                     f"the row has {len(cells)} cell(s) and the header has {width}. Look for a "
                     "line cut short, a footer, or a separator inside a value",
+                    line,
                 )
             yield Row(self, line, (cells + [""] * width)[:width])
 
-    def _find_header(self, preamble: int) -> tuple[list[str], str]:
+    def _find_header(self) -> tuple[list[str], str]:
         """Read down to the header, and give its cells and the separator between them."""
         closest: list[str] = []
         best = (0, 0)
-        for line in islice(self.lines, preamble):
+        for line in islice(self.lines, LIVE_PREAMBLE if self.lines.live else MAX_PREAMBLE):
             splits = [(_split(line, separator), separator) for separator in _SEPARATORS]
             for cells, separator in sorted(splits, key=lambda split: -len(split[0])):
                 if not (absent := self.absent(cells)):
@@ -200,8 +188,7 @@ class CsvTable:
         exact = [i for i, cell in enumerate(self.header) if cell == clean(name)]
         found = exact or [i for i, key in enumerate(self.keys) if key == column_key(name)]
         if len(found) > 1:
-            message = f"{len(found)} columns are called {name!r}. Rename all but one"
-            raise self.lines.error(self.header_line, message)
+            raise self.lines.error(f"{len(found)} columns are called {name!r}. Rename all but one")
         return found[0]
 
     def _check_not_misspelt(self, name: str) -> None:
@@ -210,8 +197,7 @@ class CsvTable:
         unused = {self.keys[i]: cell for i, cell in enumerate(self.header) if i not in used}
         begun = next((key for key in unused if name[:4] in key), None)
         if close := begun or nearest(name, unused, 0.75):
-            message = f"is the column {unused[close]!r} meant as {name!r}? Rename it"
-            raise self.lines.error(self.header_line, message)
+            raise self.lines.error(f"is the column {unused[close]!r} meant as {name!r}? Rename it")
 
 
 def clean(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import NamedTuple
@@ -47,9 +47,9 @@ def find_time(first: Row, taken: Collection[int]) -> list[int]:
     found = [i for i in named if i in dated] or named or dated or likely or counters[:1]
     if len(found) > 1:
         raise table.lines.error(
-            table.header_line,
             f"{' and '.join(repr(table.header[i]) for i in found)} could each be the time. "
             "Name one, with time_column (the option --time-column)",
+            table.header_line,
         )
     return found
 
@@ -126,7 +126,7 @@ class Timeline:
         label, number: the previous time as written, and its value if it is a number.
     """
 
-    calendar: Calendar
+    calendar: Calendar = field(default_factory=Calendar)
     dated: bool | None = None
     label: str = ""
     number: float | None = None

@@ -21,8 +21,8 @@ def read(text, readings="y", *args, **options):
 
 
 def follow(text, readings="y", *args, **options):
-    lines = Lines(io.StringIO(text, newline=""), "stream")
-    reader = StepReader(lines, LogFormat(readings, *args, **options), live=True)
+    lines = Lines(io.StringIO(text, newline=""), "stream", live=True)
+    reader = StepReader(lines, LogFormat(readings, *args, **options))
     return [entry for row in reader for entry in row]
 
 
