@@ -13,9 +13,10 @@ system = fd.System(
     signals=lambda x, u: {"level": x},
 )
 requirement = fd.Monitor([("ok", "level < 3", "ok")])
-bounds = (-12, 12)
+bounds, points = (-12, 12), 128  # Choosing the points would take a compilation of its own.
 
 
 @cache
 def grid_filter(start):
-    return fd.GridFilter(system.replace(initial=dist.Normal(start, 1.0)), requirement, bounds)
+    plant = system.replace(initial=dist.Normal(start, 1.0))
+    return fd.GridFilter(plant, requirement, bounds, points=points)

@@ -74,6 +74,7 @@ def test_symbols_of_sensors_not_in_use_are_left_out_and_said_to_be(count):
     counter = fd.WindowDiagnoser(plant, [sensors["ear"]], ["leak", "slip"])
     trace = counter.run([y for y in SYMBOLS if y in counter.symbols])
     assert result["ignored"] == 2
+    assert count("symbol\n1\nNA\n", "--use", "ear", "--json").json["ignored"] == 2
     np.testing.assert_allclose(list(result["p_fault"].values()), trace.p_fault[:, -1], rtol=1e-6)
 
 
@@ -183,6 +184,7 @@ def test_made_up_probabilities_need_the_users_word(count, jaxfd):
     assert jaxfd(*argv, "--uniform", "--json").json["symbols"] == 2
 
 
+@pytest.mark.slow
 def test_a_real_pipe_is_answered_line_by_line_and_a_signal_saves_the_state(count):
     argv = [sys.executable, "-m", "jaxfd", "count", "pump.csv", "-", *ARGS, "--state", "s.npz"]
     root = str(Path(fd.__file__).parent.parent)

@@ -9,13 +9,12 @@ import pytest
 import jaxfd as fd
 from tests.cli.tank import grid_filter
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 TANK = """
 import numpyro.distributions as dist
 import jaxfd as fd
-from tests.cli.tank import bounds, grid_filter, requirement, system
+from tests.cli.tank import bounds, grid_filter, points, requirement, system
 
 readings, inputs = "level", "valve"
 """
@@ -39,11 +38,10 @@ def monitor(jaxfd):
 
 def test_the_real_building_raises_the_alarm_at_step_180(jaxfd, shared_data, cases):
     log = shared_data / "building" / "demo_data.csv"
-    outcome = jaxfd("monitor", EXAMPLES / "building.py", log, "--plot", "a.png", "--out", "a.csv")
+    outcome = jaxfd("monitor", EXAMPLES / "building.py", log, "--out", "a.csv")
     assert "ALARM at step 180 (time 2019-12-30 12:00:00+00:00, line 182)" in outcome.out
     expected = pd.read_csv(cases / "building.csv").p_fault_48h
     np.testing.assert_allclose(pd.read_csv("a.csv").p_fault, expected, atol=1e-3)
-    assert Path("a.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_building_simulates_its_log_and_monitors_it_without_spot(jaxfd, monkeypatch):
@@ -109,6 +107,7 @@ print("for the terminal, not for the JSON")
     assert result["requirements"]["calm"]["assumption_broken"]["step"] == 3
     assert {"p_fault_=$high$", "alarm_low"} < set(pd.read_csv("out.csv"))
     assert monitor(HEADER + "".join(ROWS[:4]), "--json", more=more).json["verdict"] == "unknown"
+    assert "<svg" in Path("out.svg").read_text()
     assert "would overwrite" in monitor(LOG, "--out", "monitors/low.json", more=more).err
 
 
