@@ -1,65 +1,57 @@
 """From P(fault) to decisions: the latching alarm, and the episodes of a re-armed trace."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeAlias, cast
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxfd.core.arrays import is_traced
+from jaxfd.core.arrays import as_numbers, namespace, violated
+from jaxfd.core.types import Array, ByName, Numbers, Shape, T
+
+Name = str | None
+"""A requirement's name. A lone requirement goes by None."""
+
+PerRequirement: TypeAlias = T | Mapping[str, T]
+"""What users give: one value, or one for each named requirement."""
 
 
-def as_floats(values: Any) -> np.ndarray:
-    """An array, a list or a pandas column as floats of its own width, with NaN for gaps."""
-    if isinstance(values, pd.Series | pd.DataFrame) and values.isna().to_numpy().any():
-        return values.to_numpy(float, na_value=np.nan)
-    if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
-    try:
-        array = np.asarray(values)
-        return array if array.dtype.kind == "f" else array.astype(float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"expected an array of numbers ({error}). Pad runs of different lengths to one. A dict "
-            "by requirement needs `p_fault` to be one too"
-        ) from None
-
-
-def as_steps(values: Any) -> np.ndarray:
+def as_steps(values: object) -> Array:
     """P(fault) or the truth as floats, with time on the last axis."""
     if values is None or {"p_fault", "fault"} & set(getattr(values, "_fields", ())):
         raise ValueError(
             f"expected numbers, not {type(values).__name__}: give a trace's `p_fault`, or the "
             "runs' `fault`. They need a requirement"
         )
+    steps = as_numbers(values, remedy="Pad runs of different lengths to one")
     if not isinstance(values, pd.DataFrame):
-        return as_floats(values)
+        return steps
     if values.shape[1] != 1:
         raise ValueError(
             "a frame of several columns could hold steps or runs in its rows. Give one column, "
             "dict(frame) for one log's requirements, or an array with time on its last axis"
         )
-    return as_floats(values)[:, 0]
+    return steps[:, 0]
 
 
-def check_probabilities(p_fault: np.ndarray) -> None:
+def check_probabilities(p_fault: Array) -> None:
     """Refuse values that no rounding could have made of a probability."""
-    if np.any(p_fault < -1e-4) or np.any(p_fault > 1 + 1e-4):
+    outside = (p_fault < -1e-4) | (p_fault > 1 + 1e-4)
+    if violated(~outside):
         raise ValueError("p_fault must hold probabilities, from 0 to 1")
 
 
-def as_thresholds(thresholds: Any) -> np.ndarray:
+def as_thresholds(thresholds: object) -> Array:
     """Thresholds as floats, refusing any that is not a probability."""
-    array = as_floats(thresholds)
-    if not np.all((array >= 0) & (array <= 1)):
+    array = as_numbers(thresholds, "a threshold")
+    if violated((array >= 0) & (array <= 1)):
         raise ValueError(f"a threshold is a probability, from 0 to 1, but got {array}")
     return array
 
 
-def check_schedule(threshold: Any, shape: tuple[int, ...]) -> Any:
+def check_schedule(threshold: object, shape: Shape) -> Array:
     """A threshold, or one for each step, for probabilities of this shape."""
-    threshold = jnp.asarray(threshold) if is_traced(threshold) else as_thresholds(threshold)
+    threshold = as_thresholds(threshold)
     if threshold.shape[-1:] not in ((), (1,), shape[-1:]) and shape:
         raise ValueError(
             f"there are {threshold.shape[-1]} thresholds for {shape[-1]} steps: give one, or one "
@@ -68,16 +60,16 @@ def check_schedule(threshold: Any, shape: tuple[int, ...]) -> Any:
     return threshold
 
 
-def exceeds(p_fault: Any, threshold: Any) -> Any:
+def exceeds(p_fault: object, threshold: object) -> Array:
     """Whether each step is above the threshold, or NaN. It compares as the filters do."""
-    if is_traced(p_fault, threshold):
-        p_fault = 1.0 * jnp.asarray(p_fault)
-    else:
-        check_probabilities(p_fault := as_steps(p_fault))
-    return ~(p_fault <= check_schedule(threshold, p_fault.shape).astype(p_fault.dtype))
+    check_probabilities(steps := as_steps(p_fault))
+    steps = 1.0 * namespace(steps, threshold).asarray(steps)
+    return ~(steps <= check_schedule(threshold, steps.shape).astype(steps.dtype))
 
 
-def alarm(p_fault: Any, threshold: Any = 0.5) -> Any:
+def alarm(
+    p_fault: PerRequirement[Numbers], threshold: PerRequirement[Numbers] = 0.5
+) -> ByName[Array]:
     """The latching alarm: on from the first step whose P(fault) is above the threshold.
 
     A step that could not be computed (NaN) raises the alarm as well. It works under `jit`.
@@ -94,25 +86,23 @@ def alarm(p_fault: Any, threshold: Any = 0.5) -> Any:
 
     Reference: Chen and Kumar, equation (11).
     """
-    if isinstance(p_fault, Mapping):
-        return {name: alarm(p, for_requirement(threshold, name)) for name, p in p_fault.items()}
-    above = exceeds(p_fault, threshold)
-    if is_traced(above):
-        return jnp.cumsum(above, axis=-1) > 0
-    return np.logical_or.accumulate(above, axis=-1) if above.ndim else above
+    above = {
+        name: exceeds(p, for_requirement(threshold, name)) for name, p in named(p_fault).items()
+    }
+    return unwrap({name: on.cumsum(-1) > 0 if on.ndim else on for name, on in above.items()})
 
 
-def named(values: Any) -> Mapping:
-    """Values by requirement. A lone requirement goes by the name None."""
-    return values if isinstance(values, Mapping) else {None: values}
+def named(values: PerRequirement[T]) -> dict[Name, T]:
+    """Values by requirement."""
+    return dict(values.items()) if isinstance(values, Mapping) else {None: values}
 
 
-def unwrap(values: Mapping) -> Any:
+def unwrap(values: Mapping[Name, T]) -> ByName[T]:
     """The inverse of `named`."""
-    return values.get(None, values)
+    return values.get(None, {name: value for name, value in values.items() if name is not None})
 
 
-def for_requirement(setting: Any, name: str | None) -> Any:
+def for_requirement(setting: PerRequirement[T], name: Name) -> T:
     """One requirement's entry in a dict of settings, or the setting that all share."""
     if not isinstance(setting, Mapping):
         return setting
@@ -124,7 +114,11 @@ def for_requirement(setting: Any, name: str | None) -> Any:
 
 
 def episodes(
-    p_fault: Any, threshold: Any = 0.5, *, times: Any = None, gap: int = 0
+    p_fault: PerRequirement[Numbers],
+    threshold: PerRequirement[Numbers] = 0.5,
+    *,
+    times: Numbers | None = None,
+    gap: int = 0,
 ) -> pd.DataFrame:
     """List the stretches of a log in which P(fault) is above the threshold.
 
@@ -148,7 +142,7 @@ def episodes(
     """
     if isinstance(p_fault, Mapping):
         tables = {
-            name: episodes(p, for_requirement(threshold, name), times=times, gap=gap)
+            name: episodes(p, cast(Numbers, for_requirement(threshold, name)), times=times, gap=gap)
             for name, p in p_fault.items()
         }
         return pd.concat(tables, names=["requirement"]).reset_index(0).reset_index(drop=True)
@@ -157,7 +151,7 @@ def episodes(
         raise ValueError(f"p_fault must have shape ([runs,] time), not {p_fault.shape}")
     if gap < 0:
         raise ValueError(f"gap is a number of steps, 0 or more, not {gap}")
-    run, step = np.nonzero(np.atleast_2d(exceeds(p_fault, threshold)))
+    run, step = np.atleast_2d(exceeds(p_fault, for_requirement(threshold, None))).nonzero()
     peak = np.atleast_2d(p_fault)[run, step]
     alarms = pd.DataFrame({"run": run, "step": step, "peak": peak, "failed": np.isnan(peak)})
     change = alarms[["run", "step", "failed"]].astype(int).diff()

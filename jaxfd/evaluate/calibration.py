@@ -1,25 +1,22 @@
 """Whether P(fault) means what it says."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from jaxfd.evaluate.alarms import for_requirement
+from jaxfd.core.types import ByName, Numbers
+from jaxfd.evaluate.alarms import PerRequirement, for_requirement, named, unwrap
 from jaxfd.evaluate.intervals import check_share, clustered_proportion, ratio
 from jaxfd.evaluate.rates import labelled_runs
 
 
 def calibration(
-    p_fault: Any,
-    fault: Any,
-    bins: int | ArrayLike = 10,
+    p_fault: PerRequirement[Numbers],
+    fault: PerRequirement[Numbers],
+    bins: int | Numbers = 10,
     *,
     confidence: float = 0.95,
-    lengths: ArrayLike | None = None,
-) -> Any:
+    lengths: Numbers | None = None,
+) -> ByName[pd.DataFrame]:
     """Compare P(fault) with how often the run was in fact faulty, in bins of P(fault).
 
     The steps of one run are far from independent, so the sampling error is taken between runs.
@@ -46,17 +43,24 @@ def calibration(
     >>> bool(fd.calibration(p_fault**2, fault).consistent.all())
     False
     """
-    if isinstance(p_fault, Mapping):
-        options: dict = dict(confidence=confidence, lengths=lengths)
-        return {
-            name: calibration(p, for_requirement(fault, name), bins, **options)
-            for name, p in p_fault.items()
-        }
     check_share("confidence", confidence)
     edges = np.linspace(0, 1, bins + 1) if isinstance(bins, int | np.integer) else np.ravel(bins)
     if edges.size < 2 or edges[0] != 0 or edges[-1] != 1 or not np.all(np.diff(edges) > 0):
         raise ValueError(f"bins must be a count, or edges that rise from 0 to 1, not {bins!r}")
-    p_fault, onset, lengths = labelled_runs(p_fault, fault, lengths, on_nan="alarm")
+    tables = {}
+    for name, p in named(p_fault).items():
+        runs = labelled_runs(p, for_requirement(fault, name), lengths, on_nan="alarm")
+        tables[name] = _table(*runs, edges, confidence)
+    return unwrap(tables)
+
+
+def _table(
+    p_fault: np.ndarray,
+    onset: np.ndarray,
+    lengths: np.ndarray,
+    edges: np.ndarray,
+    confidence: float,
+) -> pd.DataFrame:
     if np.isnan(p_fault).any():
         raise ValueError("p_fault holds NaN. See the trace's `status` for the failed runs")
     run, step = np.nonzero(np.arange(p_fault.shape[1]) < lengths[:, None])

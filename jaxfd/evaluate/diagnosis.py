@@ -1,16 +1,18 @@
 """Stochastic diagnosability, and the detector that Theorem 1 of Chen and Kumar promises."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from jaxfd.evaluate.alarms import unwrap
+from jaxfd.continuous.simulation import Controller
+from jaxfd.continuous.system import Plant
+from jaxfd.core.types import ByName, GivenInputs, Numbers
+from jaxfd.evaluate.alarms import Name, unwrap
 from jaxfd.evaluate.intervals import Interval, check_share, proportion, ratio
-from jaxfd.evaluate.montecarlo import Labelled, add_up, simulated_runs
+from jaxfd.evaluate.montecarlo import Filter, Labelled, add_up, simulated_runs
 from jaxfd.evaluate.rates import ErrorRates, Tally, check_sweep, summarise, tally
 
 NEAR_ZERO = 0.05
@@ -62,15 +64,15 @@ def _failures(rates: ErrorRates) -> str:
 
 def diagnosability(
     key: jax.Array,
-    detector: Any,
-    us: Any = None,
+    detector: Filter,
+    us: GivenInputs | Controller | None = None,
     *,
     runs: int = 5000,
     steps: int | None = None,
-    thresholds: ArrayLike = (0.5, 0.9),
+    thresholds: Numbers = (0.5, 0.9),
     confidence: float = 0.95,
-    system: Any = None,
-) -> Any:
+    system: Plant | None = None,
+) -> ByName[Diagnosability]:
     """Estimate whether waiting long enough detects almost every fault.
 
     It measures the miss rate at each delay up to n, half the length of a run, and follows the
@@ -95,23 +97,14 @@ def diagnosability(
 
     Reference: Chen and Kumar, Definition 3 and equation (15).
     """
-    thresholds, _ = check_sweep(thresholds, 0, confidence)
-
-    def with_early_faults(parts: dict) -> dict:
-        return {
-            (name, early): _early_faults(part) if early else part
-            for name, part in parts.items()
-            for early in (False, True)
-        }
-
-    chunks = map(with_early_faults, simulated_runs(key, detector, us, runs, steps, system))
-    totals = add_up(chunks, lambda name, part: tally(*part, thresholds))
+    levels, _ = check_sweep(thresholds, 0, confidence)
+    totals: dict[Name, list[Tally]] = {}
+    for chunk in simulated_runs(key, detector, us, runs, steps, system):
+        for name, part in chunk.items():
+            counts = [tally(*part, levels), tally(*_early_faults(part), levels)]
+            totals[name] = list(map(Tally.plus, totals[name], counts)) if name in totals else counts
     return unwrap(
-        {
-            name: _weigh(counts, totals[name, True], thresholds, confidence)
-            for (name, early), counts in totals.items()
-            if not early
-        }
+        {name: _weigh(every, early, levels, confidence) for name, (every, early) in totals.items()}
     )
 
 
@@ -164,23 +157,20 @@ class DetectorDesign:
 
     def __str__(self) -> str:
         outcome = "Both rates are met" if self.met else "The rates are NOT met. The best found is"
-        advice = (
-            ""
-            if self.met
-            else "\n  More runs narrow the margins, and longer ones allow more delay."
-        )
+        advice = "\n  More runs narrow the margins, and longer ones allow more delay."
         return (
             f"{outcome} at threshold {self.threshold:.4g} and delay {self.delay}.\n"
             f"  false alarms: {self.rates.false_alarm_rate:.2%} of {self.rates.runs} fresh runs\n"
             f"  misses: {self.rates.miss_rate_judged:.2%} of {self.rates.judged} faults judged, "
-            f"{self.rates.miss_rate:.2%} of all runs{_failures(self.rates)}{advice}"
+            f"{self.rates.miss_rate:.2%} of all runs{_failures(self.rates)}"
+            f"{'' if self.met else advice}"
         )
 
 
 def design_detector(
     key: jax.Array,
-    detector: Any,
-    us: Any = None,
+    detector: Filter,
+    us: GivenInputs | Controller | None = None,
     *,
     false_alarm_rate: float,
     miss_rate: float,
@@ -188,8 +178,8 @@ def design_detector(
     steps: int | None = None,
     confidence: float = 0.95,
     misses_per: Literal["fault", "run"] = "fault",
-    system: Any = None,
-) -> Any:
+    system: Plant | None = None,
+) -> ByName[DetectorDesign]:
     """Find the threshold and the shortest delay that meet a false alarm rate and a miss rate.
 
     As in the theorem's proof, the false alarm rate fixes the threshold, and the miss rate then
@@ -220,9 +210,9 @@ def design_detector(
 
     Reference: Chen and Kumar, Theorem 1.
     """
-    shares = {"false_alarm_rate": false_alarm_rate, "miss_rate": miss_rate}
-    for name, share in (shares | {"confidence": confidence}).items():
-        check_share(name, share)
+    check_share("false_alarm_rate", false_alarm_rate)
+    check_share("miss_rate", miss_rate)
+    check_share("confidence", confidence)
     if misses_per not in ("fault", "run"):
         raise ValueError(f'misses_per must be "fault" or "run", not {misses_per!r}')
     needed = int(np.ceil(np.log((1 - confidence) / 2) / np.log1p(-false_alarm_rate)))

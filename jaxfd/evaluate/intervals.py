@@ -1,11 +1,13 @@
 """Estimates from Monte Carlo runs, and their confidence intervals."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from types import EllipsisType
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import special
+
+Index = int | slice | EllipsisType | np.ndarray | list[int] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +25,10 @@ class Interval:
     low: np.ndarray
     high: np.ndarray
 
-    def __getitem__(self, index: Any) -> "Interval":
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> "Interval":
         return Interval(self.value[index], self.low[index], self.high[index])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.value, dtype, copy=copy or None)
 
     def __float__(self) -> float:
@@ -57,16 +59,16 @@ def check_share(name: str, value: float) -> None:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}")
 
 
-def as_count(name: str, value: Any) -> int:
+def as_count(name: str, value: object) -> int:
     """A whole number from 1 up, which may be written as 1e6."""
     if not (isinstance(value, int | float | np.integer) and value >= 1 and value % 1 == 0):
         raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
     return int(value)
 
 
-def ratio(top: Any, bottom: Any) -> np.ndarray:
+def ratio(top: ArrayLike, bottom: ArrayLike) -> np.ndarray:
     """`top / bottom`, and NaN where there is nothing to divide by."""
-    return np.divide(top, np.where(np.greater(bottom, 0), bottom, np.nan))
+    return np.divide(top, np.where(np.asarray(bottom) > 0, bottom, np.nan))
 
 
 def proportion(hits: ArrayLike, trials: ArrayLike, confidence: float) -> Interval:
@@ -94,13 +96,12 @@ def clustered_proportion(hits: np.ndarray, trials: np.ndarray, confidence: float
         np.minimum(ratio(share * (1 - share), variance) * few_runs, total),
         ratio(total**2.0, (trials**2.0).sum(0)),
     )
-    interval = proportion(share * independent, independent, confidence)
-    return Interval(share, interval.low, interval.high)
+    return replace(proportion(share * independent, independent, confidence), value=share)
 
 
-def mean(total: Any, squares: Any, count: Any, confidence: float) -> Interval:
+def mean(total: ArrayLike, squares: ArrayLike, count: ArrayLike, confidence: float) -> Interval:
     """A mean from the sum of `count` values and of their squares, with Student's interval."""
-    value, degrees = ratio(total, count), np.subtract(count, 1)
+    value, degrees = ratio(total, count), np.asarray(count) - 1
     variance = ratio(np.maximum(ratio(squares, count) - value**2, 0), degrees)
     reach = special.stdtrit(degrees, (1 + confidence) / 2) * np.sqrt(variance)
     return Interval(value, value - reach, value + reach)

@@ -1,19 +1,22 @@
 """False alarms, missed detections and delays of the latching alarm."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
+from jaxfd.core.arrays import as_numbers
+from jaxfd.core.types import ByName, Numbers
 from jaxfd.evaluate.alarms import (
-    as_floats,
+    PerRequirement,
     as_steps,
     as_thresholds,
     check_probabilities,
     for_requirement,
+    named,
+    unwrap,
 )
 from jaxfd.evaluate.intervals import Interval, check_share, mean, proportion, ratio
 
@@ -99,7 +102,12 @@ class ErrorRates:
 class Tally(NamedTuple):
     """Whole numbers that add up over runs, and from which every rate follows.
 
-    The last three are histograms over a number of steps after the fault.
+    Attributes:
+        runs, failed: all runs, and those with a NaN.
+        healthy_steps, healthy_squares: the sum of each run's fault-free steps, and of its square.
+        false_alarms, healthy_steps_alarmed: by threshold, those runs and their fault-free steps.
+        watched, silent, detected: histograms of the steps from a fault to the run's end, of those
+            that passed in silence, and of those to the alarm where there was one.
     """
 
     runs: int
@@ -114,20 +122,20 @@ class Tally(NamedTuple):
 
     def plus(self, other: "Tally") -> "Tally":
         """The tally of both sets of runs."""
-        return Tally(*map(np.add, self, other))  # type: ignore[arg-type]
+        return jax.tree.map(np.add, self, other)
 
 
 def error_rates(
-    p_fault: Any,
-    fault: Any,
-    thresholds: ArrayLike | Mapping[str, ArrayLike] = 0.5,
-    delays: ArrayLike | Mapping[str, ArrayLike] = 0,
+    p_fault: PerRequirement[Numbers],
+    fault: PerRequirement[Numbers],
+    thresholds: PerRequirement[Numbers] = 0.5,
+    delays: PerRequirement[Numbers] = 0,
     *,
     confidence: float = 0.95,
     last_step: bool = False,
-    lengths: ArrayLike | None = None,
+    lengths: Numbers | None = None,
     on_nan: OnNan = "raise",
-) -> Any:
+) -> ByName[ErrorRates]:
     """Judge the latching alarm against the truth, for each threshold and delay.
 
     A run is a false alarm if the alarm rises while the run is not yet faulty. It is missed at
@@ -157,33 +165,31 @@ def error_rates(
 
     Reference: Chen and Kumar, equations (11), (13) and (14).
     """
-    if isinstance(p_fault, Mapping):
-        options: dict = dict(
-            confidence=confidence, last_step=last_step, lengths=lengths, on_nan=on_nan
+    rates = {}
+    for name, p in named(p_fault).items():
+        levels, lags = check_sweep(
+            for_requirement(thresholds, name), for_requirement(delays, name), confidence
         )
-        given = fault, thresholds, delays
-        return {
-            name: error_rates(p, *(for_requirement(each, name) for each in given), **options)
-            for name, p in p_fault.items()
-        }
-    thresholds, delays = check_sweep(thresholds, delays, confidence)
-    counts = tally(*labelled_runs(p_fault, fault, lengths, on_nan), thresholds, last_step)
-    return summarise(counts, thresholds, delays, confidence)
+        runs = labelled_runs(p, for_requirement(fault, name), lengths, on_nan)
+        rates[name] = summarise(tally(*runs, levels, last_step), levels, lags, confidence)
+    return unwrap(rates)
 
 
-def check_sweep(thresholds: Any, delays: Any, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+def check_sweep(
+    thresholds: object, delays: object, confidence: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The thresholds and delays to try, as arrays."""
     check_share("confidence", confidence)
-    thresholds, steps = as_thresholds(thresholds), as_floats(delays)
-    if max(thresholds.ndim, steps.ndim) > 1 or not (thresholds.size and steps.size):
+    levels, steps = as_thresholds(thresholds), as_numbers(delays, "a delay")
+    if max(levels.ndim, steps.ndim) > 1 or not (levels.size and steps.size):
         raise ValueError("thresholds and delays must each be a number or a flat list of some")
-    if not np.all((steps >= 0) & (steps < 2**62) & (steps == np.floor(steps))):
+    if not np.all((steps >= 0) & (steps < 2**62) & (steps == steps.round())):
         raise ValueError(f"a delay is a whole number of steps, 0 or more, but got {delays}")
-    return thresholds, steps.astype(int)
+    return np.asarray(levels), np.asarray(steps, int)
 
 
 def labelled_runs(
-    p_fault: Any, fault: Any, lengths: Any = None, on_nan: OnNan = "raise"
+    p_fault: object, fault: object, lengths: Numbers | None = None, on_nan: OnNan = "raise"
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Check runs with known faults, and give their `(p_fault, onset, lengths)`.
 
@@ -216,7 +222,7 @@ def labelled_runs(
     return p_fault, onset.astype(int), lengths.astype(int)
 
 
-def _as_truth(fault: Any) -> np.ndarray:
+def _as_truth(fault: object) -> np.ndarray:
     if getattr(fault, "dtype", None) != np.dtype(bool):
         fault = as_steps(fault)
         if not np.isin(fault, (0, 1)).all():
@@ -291,8 +297,7 @@ def _per_healthy_step(counts: Tally, confidence: float) -> Interval:
     rate = ratio(alarms, steps)
     spread = alarms - 2 * rate * counts.healthy_steps_alarmed + rate**2 * counts.healthy_squares
     trials = steps * np.fmin(ratio(alarms * (1 - rate), spread), 1)
-    interval = proportion(rate * trials, trials, confidence)
-    return Interval(rate, interval.low, interval.high)
+    return replace(proportion(rate * trials, trials, confidence), value=rate)
 
 
 def summarise(

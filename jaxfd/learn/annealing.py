@@ -1,13 +1,13 @@
-"""Gradient descent on a smooth loss that is made sharper as it goes."""
+"""Gradient descent on a soft loss that is made sharper as it goes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 import optax
 from tqdm.auto import tqdm
 
+from jaxfd.core.types import PyTree, T
 from jaxfd.evaluate.intervals import as_count, check_share
 
 COLDEST = 0.05
@@ -15,13 +15,13 @@ COLDEST = 0.05
 
 
 def anneal(
-    loss: Callable[[Any, Any, Any, Any], jax.Array],
-    parameters: Any,
-    data: Any,
+    loss: Callable[[T, PyTree, jax.Array, jax.Array], jax.Array],
+    parameters: T,
+    data: PyTree,
     optimizer: optax.GradientTransformation | None,
     iterations: int,
     warmest: float = 0.5,
-) -> Iterator[tuple[Any, float]]:
+) -> Iterator[tuple[T, float]]:
     """Minimise `loss(parameters, data, temperature, iteration)` as the temperature falls.
 
     Yields the parameters that each iteration reaches, and the loss that it started from. Where
@@ -35,8 +35,8 @@ def anneal(
     solver = optax.with_extra_args_support(optimizer)
 
     @jax.jit
-    def update(parameters: Any, state: Any, *given: Any) -> tuple[Any, Any, jax.Array, jax.Array]:
-        def value_fn(parameters: Any) -> jax.Array:
+    def update(parameters: T, state: optax.OptState, *given: PyTree) -> PyTree:
+        def value_fn(parameters: T) -> jax.Array:
             return loss(parameters, *given)
 
         value, grad = jax.value_and_grad(value_fn)(parameters)
@@ -55,7 +55,7 @@ def anneal(
         yield parameters, float(value)
 
 
-def waypoints(path: Sequence) -> Sequence:
+def waypoints(path: Sequence[T]) -> Sequence[T]:
     """About twenty points of a descent, the last one first."""
     return path[::-1][:: -(-len(path) // 20)]
 
@@ -69,7 +69,7 @@ def split_runs(runs: int, held_out: float) -> tuple[slice, slice]:
     return slice(split), slice(split, None)
 
 
-def check_costs(costs: Any) -> None:
+def check_costs(costs: PyTree) -> None:
     """Refuse costs that would reward an error."""
     values = np.array(jax.tree.leaves(costs), float)
     if not np.all(np.isfinite(values) & (values >= 0)):

@@ -1,15 +1,22 @@
-"""Smooth stand-ins for the alarm's errors, which can be differentiated."""
+"""Soft stand-ins for the alarm's errors, which can be differentiated."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import is_traced
-from jaxfd.evaluate.alarms import as_steps, check_schedule, for_requirement, named
+from jaxfd.core.arrays import is_traced, violated
+from jaxfd.core.types import Array, Numbers, Scalar
+from jaxfd.evaluate.alarms import (
+    Name,
+    PerRequirement,
+    as_steps,
+    check_schedule,
+    for_requirement,
+    named,
+)
 from jaxfd.evaluate.intervals import check_share
 from jaxfd.learn.annealing import check_costs
 
@@ -28,16 +35,16 @@ class SmoothErrors(NamedTuple):
     late_steps: jax.Array
 
 
-def log_odds(probability: Any) -> jax.Array:
+def log_odds(probability: Scalar) -> jax.Array:
     """The logit, kept finite at 0 and 1."""
     probability = 1.0 * jnp.asarray(probability)
     tiny = jnp.finfo(probability.dtype).eps ** 2
     return jnp.log(jnp.maximum(probability, tiny)) - jnp.log(jnp.maximum(1 - probability, tiny))
 
 
-def soft_step(margin: jax.Array, temperature: Any) -> jax.Array:
+def soft_step(margin: jax.Array, temperature: Scalar) -> jax.Array:
     """A sigmoid of the given width, which at width 0 is `margin > 0`. NaN stays NaN."""
-    if not is_traced(temperature) and not temperature >= 0:
+    if violated(temperature >= 0):
         raise ValueError(f"temperature is a width in log-odds, 0 or more, not {temperature}")
     hard = jnp.equal(temperature, 0)
     soft = jax.nn.sigmoid(margin / jnp.where(hard, 1, temperature))
@@ -50,7 +57,12 @@ def highest(margins: jax.Array, where: jax.Array) -> jax.Array:
 
 
 def smooth_errors(
-    p_fault: Any, fault: Any, threshold: Any, delay: int = 0, *, temperature: Any = 0.1
+    p_fault: Numbers,
+    fault: Numbers,
+    threshold: Numbers,
+    delay: int = 0,
+    *,
+    temperature: Scalar = 0.1,
 ) -> SmoothErrors:
     """False alarms, misses and lateness of an alarm that rises gradually.
 
@@ -89,12 +101,12 @@ def smooth_errors(
     )
 
 
-def _check_delay(delay: Any) -> None:
+def _check_delay(delay: int) -> None:
     if not is_traced(delay) and not (isinstance(delay, int | np.integer) and delay >= 0):
         raise ValueError(f"delay is a whole number of steps, 0 or more, not {delay!r}")
 
 
-def fault_onset(fault: Any) -> jax.Array:
+def fault_onset(fault: Array) -> jax.Array:
     """Each run's first faulty step, or its length, with the time axis kept."""
     fault = jnp.asarray(fault, bool)
     return jnp.where(fault.any(-1), fault.argmax(-1), fault.shape[-1])[..., None]
@@ -125,9 +137,9 @@ class Objective:
     [6.0]
     """
 
-    false_alarm: float | Mapping[str, float] | None = None
-    miss: float | Mapping[str, float] = 1.0
-    late_step: float | Mapping[str, float] = 0.0
+    false_alarm: PerRequirement[float] | None = None
+    miss: PerRequirement[float] = 1.0
+    late_step: PerRequirement[float] = 0.0
     delay: int = 0
     false_alarm_limit: float | None = None
 
@@ -137,17 +149,23 @@ class Objective:
         if self.false_alarm_limit is not None:
             check_share("false_alarm_limit", self.false_alarm_limit)
 
-    def weights(self, requirement: Any = None) -> list[float]:
+    def weights(self, requirement: Name = None) -> list[float]:
         """The cost of a false alarm, of a miss and of a late step."""
         default = float(self.false_alarm_limit is None)
         false_alarm = default if self.false_alarm is None else self.false_alarm
         return [for_requirement(w, requirement) for w in (false_alarm, self.miss, self.late_step)]
 
-    def costs(self, p_fault: Any, fault: Any, threshold: Any, temperature: Any = 0.0) -> jax.Array:
+    def costs(
+        self,
+        p_fault: PerRequirement[Numbers],
+        fault: PerRequirement[Numbers],
+        threshold: PerRequirement[Numbers],
+        temperature: Scalar = 0.0,
+    ) -> jax.Array:
         """Each run's cost: the hard alarm's, or at a temperature that of `smooth_errors`."""
-        total = jnp.zeros(())
-        for name, p in named(p_fault).items():
-            truth, level = for_requirement(fault, name), for_requirement(threshold, name)
+        total, given = jnp.zeros(()), (p_fault, fault, threshold)
+        for name in named(p_fault):
+            p, truth, level = (cast(Numbers, for_requirement(each, name)) for each in given)
             errors = smooth_errors(p, truth, level, self.delay, temperature=temperature)
             for weight, error in zip(self.weights(name), errors, strict=True):
                 if weight:

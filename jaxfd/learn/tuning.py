@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,19 @@ import optax
 from jax.flatten_util import ravel_pytree
 from scipy import special
 
-from jaxfd.continuous.simulation import simulate
+from jaxfd.continuous.simulation import Controller, simulate
 from jaxfd.core.status import raise_first_failure
-from jaxfd.evaluate.alarms import alarm, for_requirement, named, unwrap
+from jaxfd.core.types import Array, ByName, GivenInputs, Numbers, PyTree, Scalar
+from jaxfd.evaluate.alarms import Name, PerRequirement, alarm, for_requirement, named, unwrap
 from jaxfd.evaluate.intervals import Interval, as_count, sample_mean
-from jaxfd.evaluate.montecarlo import check_detects
-from jaxfd.evaluate.rates import error_rates, labelled_runs
+from jaxfd.evaluate.montecarlo import Filter, check_detects
+from jaxfd.evaluate.rates import ErrorRates, error_rates, labelled_runs
 from jaxfd.learn.annealing import anneal, split_runs, waypoints
 from jaxfd.learn.soft_errors import Objective, fault_onset, highest, log_odds
+
+Design = dict[str, jax.Array]  # parameters by name
+Odds = ByName[jax.Array]  # the log-odds of a threshold, at each knot or at each step
+Sample = tuple[PyTree, PyTree]  # P(fault) and the truth, (runs, time), each alone or by name
 
 _MOST_ODDS = 15.0
 """Beyond these log-odds a float32 threshold rounds to 1."""
@@ -36,20 +41,20 @@ class TunedAlarm:
         threshold: a number, or a schedule with one for each step; a dict of them by requirement.
         cost: the mean cost of a run, with its 95% interval. It includes the design's price.
         rates: the `ErrorRates`, or a dict of them. Under a schedule their threshold is NaN.
-        losses: the smooth loss at each iteration, to see whether it settled.
+        losses: the soft loss at each iteration, to see whether it settled.
         parameters: the design parameters, by name.
     """
 
-    threshold: Any
+    threshold: ByName[Scalar]
     cost: Interval
-    rates: Any
+    rates: ByName[ErrorRates]
     losses: np.ndarray = field(repr=False)
-    parameters: dict[str, Any] = field(default_factory=dict)
+    parameters: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def tune_threshold(
-    p_fault: Any,
-    fault: Any,
+    p_fault: PerRequirement[Numbers],
+    fault: PerRequirement[Numbers],
     objective: Objective | None = None,
     *,
     knots: int = 1,
@@ -59,7 +64,7 @@ def tune_threshold(
 ) -> TunedAlarm:
     """Tune the alarm's threshold on runs with known faults.
 
-    From the best of a coarse sweep, it descends the objective's smooth cost while the temperature
+    From the best of a coarse sweep, it descends the objective's soft cost while the temperature
     falls from 0.5 to 0.05, and keeps the point on that path with the least hard cost. A false
     alarm limit is kept throughout by raising all thresholds together, and at the end the hard
     alarm meets it with 95% confidence.
@@ -82,53 +87,49 @@ def tune_threshold(
     0.2
     """
     objective = objective or Objective()
-    data = {}
+    claims, truths = {}, {}
     for name, given in named(p_fault).items():
         p, onset, _ = labelled_runs(given, for_requirement(fault, name))
-        data[name] = p, np.arange(p.shape[1]) >= onset[:, None]
-    if len({p.shape for p, _ in data.values()}) != 1:
+        claims[name], truths[name] = p, np.arange(p.shape[1]) >= onset[:, None]
+    if len({p.shape for p in claims.values()}) != 1:
         raise ValueError("every requirement's p_fault must come from the same runs")
     runs, steps = p.shape
-    parts = split_runs(runs, held_out)
-    for _, truth in data.values():
+    parts, sample = split_runs(runs, held_out), (unwrap(claims), unwrap(truths))
+    for truth in truths.values():
         _check_split(*(truth[part, -1] for part in parts))
-    training, test = (
-        (
-            unwrap({name: p[part] for name, (p, _) in data.items()}),
-            unwrap({name: truth[part] for name, (_, truth) in data.items()}),
-        )
-        for part in parts
-    )
+    training, test = (jax.tree.map(itemgetter(part), sample) for part in parts)
 
-    def loss(odds: Any, runs: tuple[Any, Any], temperature: jax.Array, _: Any) -> jax.Array:
-        return _soft_cost(objective, odds, *runs, temperature)
+    def loss(odds: Odds, sample: Sample, temperature: jax.Array, _: jax.Array) -> jax.Array:
+        return _soft_cost(objective, odds, sample, temperature)
 
-    def hard(knots: Any) -> tuple[Any, float]:
+    def threshold_of(knots: Odds) -> ByName[Scalar]:
         odds = jax.device_get(_schedules(knots, steps))
         if objective.false_alarm_limit is not None:
-            lift = _hard_lift(_peaks(odds, *training), objective.false_alarm_limit)
+            lift = _hard_lift(_peaks(odds, training), objective.false_alarm_limit)
             odds = jax.tree.map(lambda level: level + lift, odds)
-        threshold = jax.tree.map(lambda level: special.expit(level.astype(float)), odds)
-        return threshold, _hard_costs(objective, threshold, *training).mean()
+        return jax.tree.map(lambda level: special.expit(level.astype(float)), odds)
 
-    start = _coarse_start(objective, knots, *training)
+    start = _coarse_start(objective, knots, training)
     path, losses = zip(*anneal(loss, start, training, optimizer, iterations), strict=True)
     if np.isnan(losses[-1]):
         raise ValueError("the optimiser diverged: lower its learning rate")
-    threshold, _ = min(map(hard, [*waypoints(path), start]), key=lambda found: found[1])
+    tried = map(threshold_of, [*waypoints(path), start])
+    threshold = min(tried, key=lambda levels: _hard_costs(objective, levels, training).mean())
     if knots == 1:
         threshold = jax.tree.map(lambda level: float(level[0]), threshold)
-    return _report(threshold, objective, *test, np.array(losses))
+    rates = jax.tree.map(partial(_rates, objective.delay), threshold, *test)
+    cost = sample_mean(_hard_costs(objective, threshold, test))
+    return TunedAlarm(threshold, cost, rates, np.array(losses))
 
 
 def tune_design(
     key: jax.Array,
-    build: Callable[[dict], Any],
-    ranges: Mapping[str, tuple[Any, Any]],
+    build: Callable[[Design], Filter],
+    ranges: Mapping[str, tuple[Numbers, Numbers]],
     objective: Objective | None = None,
-    us: Any = None,
+    us: GivenInputs | Controller | None = None,
     *,
-    price: Callable[[dict], Any] | None = None,
+    price: Callable[[Mapping[str, Array]], Scalar] | None = None,
     steps: int | None = None,
     batch: int = 256,
     runs: int = 10_000,
@@ -163,7 +164,7 @@ def tune_design(
     True
     """
     objective, price = objective or Objective(), price or (lambda design: 0.0)
-    ends = {name: np.broadcast_arrays(*map(np.float64, pair)) for name, pair in ranges.items()}
+    ends = {name: np.array(np.broadcast_arrays(*pair), float) for name, pair in ranges.items()}
     runs, batch = as_count("runs", runs), as_count("batch", batch)
     if not ends:
         raise ValueError("`ranges` names no parameter. For the threshold alone, use tune_threshold")
@@ -172,36 +173,37 @@ def tune_design(
             raise ValueError(f"the range of {name!r} must be finite, with low < high")
     training_key, final_key = jax.random.split(key)
 
-    def design(free: dict) -> dict:
+    def design(free: Design) -> Design:
         return {k: low + (high - low) * jax.nn.sigmoid(free[k]) for k, (low, high) in ends.items()}
 
     @jax.jit
-    def judge(free: dict, key: jax.Array) -> tuple[Any, Any, jax.Array]:
+    def judge(free: Design, key: jax.Array) -> tuple[Sample, jax.Array]:
         detector = build(design(free))
         check_detects(detector)
         found = simulate(key, detector.system, detector.requirement, us, runs=batch, steps=steps)
         trace = detector.run(found.observations, found.inputs, record=())
-        return trace.p_fault, found.fault, trace.status
+        return (trace.p_fault, found.fault), trace.status
 
-    def sample(free: dict, key: jax.Array, count: int) -> tuple[Any, Any]:
+    def sample(free: Design, key: jax.Array, count: int) -> Sample:
         parts = [judge(free, jax.random.fold_in(key, i)) for i in range(-(-count // batch))]
-        p_fault, fault, status = jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)
+        (p_fault, fault), status = jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)
         if any(np.isnan(p).any() for p in jax.tree.leaves(p_fault)):
             raise_first_failure(status)
         return p_fault, fault
 
-    def loss(parameters: tuple, key: jax.Array, temperature: Any, iteration: Any) -> jax.Array:
+    def loss(
+        parameters: tuple[Design, Odds], key: jax.Array, temperature: Scalar, iteration: Array
+    ) -> jax.Array:
         free, odds = parameters
         key = jax.random.fold_in(key, iteration)
 
-        def errors(near: dict) -> jax.Array:
-            p_fault, fault, _ = judge(near, key)
-            return _soft_cost(objective, odds, p_fault, fault, temperature)
+        def errors(near: Design) -> jax.Array:
+            return _soft_cost(objective, odds, judge(near, key)[0], temperature)
 
         return _by_differences(errors, free) + price(design(free))
 
     free = {name: jnp.zeros(low.shape) for name, (low, _) in ends.items()}
-    start = free, _coarse_start(objective, knots, *sample(free, training_key, runs))
+    start = free, _coarse_start(objective, knots, sample(free, training_key, runs))
     path, losses = zip(*anneal(loss, start, training_key, optimizer, iterations), strict=True)
     free = path[-1][0]
     parameters = {name: np.asarray(value)[()] for name, value in design(free).items()}
@@ -232,7 +234,7 @@ def _check_split(tuning: np.ndarray, held_out: np.ndarray) -> None:
         raise ValueError("the runs to tune on hold no fault: give more of them, or longer ones")
 
 
-def _by_differences(function: Callable[[Any], jax.Array], at: Any) -> jax.Array:
+def _by_differences(function: Callable[[Design], jax.Array], at: Design) -> jax.Array:
     """The mean of a function around a point, with central differences as its gradient there."""
     place, unravel = ravel_pytree(at)
     fixed, nudges = jax.lax.stop_gradient(place), _NUDGE * jnp.eye(place.size)
@@ -243,39 +245,32 @@ def _by_differences(function: Callable[[Any], jax.Array], at: Any) -> jax.Array:
     return values.mean() + jnp.sum(slope * (place - fixed))
 
 
-def _coarse_start(objective: Objective, knots: int, p_fault: Any, fault: Any) -> Any:
+def _coarse_start(objective: Objective, knots: int, sample: Sample) -> Odds:
     """Level knots at the best of a coarse sweep.
 
     The cost is flat where the alarm always or never rises, and a descent from afar can end there.
     """
-    steps, odds = jax.tree.leaves(p_fault)[0].shape[-1], np.arange(-12, 12.5, 0.5)
+    steps, odds = jax.tree.leaves(sample)[0].shape[-1], np.arange(-12, 12.5, 0.5)
     if not isinstance(knots, int | np.integer) or not 1 <= knots <= steps:
         raise ValueError(f"knots must be a whole number from 1 to {steps}, not {knots!r}")
     if objective.delay >= steps:
         raise ValueError(f"runs of {steps} steps judge no fault at a delay of {objective.delay}")
-    costs, alarms = [], []
-    for name, p in named(p_fault).items():
-        delays = [objective.delay, *range(steps)]
-        rates = error_rates(p, named(fault)[name], special.expit(odds), delays)
+    swept = named(error_rates(*sample, special.expit(odds), [objective.delay, *range(steps)]))
+    alarms, costs = np.array([rates.false_alarm_rate.value for rates in swept.values()]), []
+    for name, rates in swept.items():
         misses = rates.miss_rate.value
-        alarms.append(rates.false_alarm_rate.value)
-        costs.append(
-            np.dot(objective.weights(name), [alarms[-1], misses[:, 0], misses[:, 1:].sum(1)])
-        )
+        errors = rates.false_alarm_rate.value, misses[:, 0], misses[:, 1:].sum(1)
+        costs.append(np.dot(objective.weights(name), errors))
     # A limit is met by the least surcharge on false alarms that will do.
     for surcharge in np.append(0, np.geomspace(1e-6, 1e6, 200)) * np.max(costs):
-        best = np.argmin(costs + surcharge * np.array(alarms), axis=1)
-        if np.array(alarms)[np.arange(len(best)), best].sum() <= (
-            objective.false_alarm_limit or np.inf
-        ):
+        best = np.argmin(costs + surcharge * alarms, axis=1)
+        if alarms[np.arange(len(best)), best].sum() <= (objective.false_alarm_limit or np.inf):
             break
-    return unwrap(
-        {name: jnp.full(knots, odds[i]) for name, i in zip(named(p_fault), best, strict=True)}
-    )
+    return unwrap({name: jnp.full(knots, odds[i]) for name, i in zip(swept, best, strict=True)})
 
 
 @partial(jax.jit, static_argnums=1)
-def _schedules(knots: Any, steps: int) -> Any:
+def _schedules(knots: Odds, steps: int) -> Odds:
     """The log-odds of each requirement's threshold at every step."""
 
     def schedule(odds: jax.Array) -> jax.Array:
@@ -285,26 +280,26 @@ def _schedules(knots: Any, steps: int) -> Any:
     return jax.tree.map(schedule, knots)
 
 
-def _soft_cost(objective: Objective, knots: Any, p_fault: Any, fault: Any, temperature: Any) -> Any:
-    odds = _schedules(knots, jax.tree.leaves(p_fault)[0].shape[-1])
+def _soft_cost(objective: Objective, knots: Odds, sample: Sample, temperature: Scalar) -> jax.Array:
+    odds = _schedules(knots, jax.tree.leaves(sample)[0].shape[-1])
     if objective.false_alarm_limit is not None:
-        lift = _soft_lift(_peaks(odds, p_fault, fault), objective.false_alarm_limit, temperature)
+        lift = _soft_lift(_peaks(odds, sample), objective.false_alarm_limit, temperature)
         odds = jax.tree.map(lambda level: level + lift, odds)
-    return objective.costs(p_fault, fault, jax.tree.map(jax.nn.sigmoid, odds), temperature).mean()
+    return objective.costs(*sample, jax.tree.map(jax.nn.sigmoid, odds), temperature).mean()
 
 
 @jax.jit
-def _peaks(odds: Any, p_fault: Any, fault: Any) -> jax.Array:
+def _peaks(odds: Odds, sample: Sample) -> jax.Array:
     """By how much each run passes each threshold before its fault, (requirements, runs)."""
 
     def peak(level: jax.Array, p: jax.Array, truth: jax.Array) -> jax.Array:
         return highest(log_odds(p) - level, jnp.arange(p.shape[-1]) < fault_onset(truth))
 
-    return jnp.stack(jax.tree.leaves(jax.tree.map(peak, odds, p_fault, fault)))
+    return jnp.stack(jax.tree.leaves(jax.tree.map(peak, odds, *sample)))
 
 
-def _soft_lift(peaks: jax.Array, limit: float, temperature: jax.Array) -> jax.Array:
-    """The least rise of all log-odds that keeps the smooth false alarm rate within the limit."""
+def _soft_lift(peaks: jax.Array, limit: float, temperature: Scalar) -> jax.Array:
+    """The least rise of all log-odds that keeps the soft false alarm rate within the limit."""
     fixed = jax.lax.stop_gradient(peaks)
 
     def halve(i: jax.Array, lift: jax.Array) -> jax.Array:
@@ -332,24 +327,19 @@ def _hard_lift(peaks: jax.Array, limit: float) -> float:
     return max(float(np.sort(peaks, axis=None)[-allowed - 1]) + 1e-4, 0.0)
 
 
-def _hard_costs(objective: Objective, threshold: Any, p_fault: Any, fault: Any) -> Any:
+def _hard_costs(objective: Objective, threshold: ByName[Scalar], sample: Sample) -> np.ndarray:
     """Each run's cost under the latching alarm."""
-    total: Any = 0.0
-    for name, on in named(alarm(p_fault, threshold)).items():
-        truth = named(fault)[name]
+    (p_fault, fault), costs = sample, []
+    alarms: dict[Name, Array] = named(alarm(p_fault, threshold))
+    for name, on in alarms.items():
+        truth = for_requirement(fault, name)
         late = (truth & ~on).sum(1)
-        total += np.dot(
-            objective.weights(name), [(on & ~truth).any(1), late > objective.delay, late]
-        )
-    return total
+        errors = (on & ~truth).any(1), late > objective.delay, late
+        costs.append(np.dot(objective.weights(name), errors))
+    return np.sum(costs, axis=0)
 
 
-def _report(
-    threshold: Any, objective: Objective, p_fault: Any, fault: Any, losses: Any
-) -> TunedAlarm:
-    def judge(level: Any, p: np.ndarray, truth: np.ndarray) -> Any:
-        rates = error_rates(alarm(p, level), truth, 0.5, objective.delay)
-        return replace(rates, thresholds=np.array(np.nan if np.ndim(level) else level))
-
-    cost = sample_mean(_hard_costs(objective, threshold, p_fault, fault))
-    return TunedAlarm(threshold, cost, jax.tree.map(judge, threshold, p_fault, fault), losses)
+def _rates(delay: int, threshold: Scalar, p_fault: Array, fault: Array) -> ErrorRates:
+    """One requirement's error rates. A schedule's threshold is given as NaN."""
+    rates = named(error_rates(alarm(p_fault, threshold), fault, 0.5, delay))[None]
+    return replace(rates, thresholds=np.array(np.nan if np.ndim(threshold) else threshold))
