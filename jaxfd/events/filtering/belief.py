@@ -1,13 +1,14 @@
 """The diagnoser's belief φ, and equations (7), (8) and (10)-(13) on it, in pure JAX."""
 
 import math
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxfd.core.arrays import default_float
+from jaxfd.core.types import Array
 
 ABSENT = -(2**30)
 """An exponent below all others."""
@@ -23,11 +24,13 @@ class Belief(NamedTuple):
 
     The sum pᴺ + pᶠ depends on no tolerance, so it is held once. Each state has a binary exponent
     of its own, so one that has become far less likely than a float can hold may still recover.
+    It covers only the *candidates*: a list of fixed length with the states that the last symbol
+    can have entered.
 
     Attributes:
-        mass: (special events, slots, 1 + tolerances): pᴺ + pᶠ, then pᶠ for each tolerance.
-        exponent: (slots,): the probabilities are `mass * 2**exponent`.
-        last: the last symbol, which may decide the state that each slot stands for.
+        mass: (special events, candidates, 1 + tolerances): pᴺ + pᶠ, then pᶠ for each tolerance.
+        exponent: (candidates,): the probabilities are `mass * 2**exponent`.
+        last: the last symbol, which may decide which state each candidate is.
     """
 
     mass: jax.Array
@@ -39,17 +42,17 @@ class Matrices(Protocol):
     """The diagnoser's matrices Φ(y) of equation (9), in some form. It is a pytree."""
 
     @property
-    def valid(self) -> jax.Array:
+    def valid(self) -> Array:
         """Whether the model's numbers, which may be traced, are probabilities."""
 
     def initial(self) -> tuple[jax.Array, int]:
-        """π₀ for each special event, in slots, and the `last` that goes with it."""
+        """π₀ for each special event, by candidate, and the `last` that goes with it."""
 
     def advance(self, belief: Belief, symbol: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The mass and the exponents of φ Φ(y)."""
 
     def forecast(self, weights: jax.Array, last: jax.Array) -> jax.Array:
-        """The probability that each symbol comes next, given that of each slot."""
+        """The probability that each symbol comes next, given that of each candidate."""
 
 
 def start(matrices: Matrices, tolerances: int) -> Belief:
@@ -89,7 +92,7 @@ def is_counted(belief: Belief, tolerance: jax.Array) -> jax.Array:
     return total - faulty < strict(tolerance) * total
 
 
-def strict(tolerance: Any) -> Any:
+def strict(tolerance: Array) -> Array:
     """α less a rounding error. With round numbers P(fault) can equal 1 - α, which is no count."""
     return tolerance - (tolerance / 100).clip(max=_ROUNDING[tolerance.dtype.itemsize])
 
@@ -101,11 +104,11 @@ def reset(belief: Belief, amount: jax.Array) -> Belief:
 
 
 def slot_probabilities(belief: Belief) -> jax.Array:
-    """pᴺ + pᶠ as plain floats."""
+    """pᴺ + pᶠ of each candidate, as plain floats."""
     return belief.mass[0, :, 0] * power_of_two(belief.exponent)
 
 
-def power_of_two(exponent: Any) -> jax.Array:
+def power_of_two(exponent: Array) -> jax.Array:
     """2**exponent exactly, and 0 where that is too small for a float."""
     info = jnp.finfo(default_float())
     biased = jnp.clip(exponent, 1 - info.maxexp, info.maxexp - 1) + (info.maxexp - 1)
@@ -126,9 +129,9 @@ def _sums(belief: Belief) -> tuple[jax.Array, jax.Array]:
 
 
 def _normalise(mass: jax.Array, exponent: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Scale to a sum of 1, with each slot's mass near 1. The third result is the sum's logarithm.
+    """Scale to a sum of 1, with each candidate's mass near 1. Also gives the sum's logarithm.
 
-    An empty slot gets the exponent 0, which is where derivatives through it belong.
+    An empty candidate gets the exponent 0, which is where derivatives through it belong.
     """
     total = mass[0, :, 0]
     held, own = total > 0, exponent_of(total)

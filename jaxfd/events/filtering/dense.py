@@ -1,23 +1,22 @@
 """The matrices Φ(y) of equation (9) written out, for plants of up to about a thousand states.
 
-After a symbol the belief lives only on the states that the symbol's events can enter. These are
-the symbol's slots, and only their columns of Φ(y) are kept.
+Of each Φ(y), only the columns of the symbol's candidates are kept: the states that it can enter.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import einsum, is_traced, matmul, round_up
-from jaxfd.events.automaton import group_sums
+from jaxfd.core.arrays import einsum, is_traced, matmul, namespace, round_up
+from jaxfd.core.types import Array
 from jaxfd.events.filtering.belief import ABSENT, STEEPEST, Belief, power_of_two
 from jaxfd.events.filtering.model import Model
 from jaxfd.events.filtering.silence import product, silent_paths, visits
 
 MAX_STATES = 1024
-MAX_SLOTS = 128
+MAX_CANDIDATES = 128
 MAX_ENTRIES = 2**23
 
 
@@ -25,24 +24,27 @@ class DenseMatrices(NamedTuple):
     """Φᴺᴺ(y) and Φᴺᶠ(y). Φᶠᶠ(y) is their sum.
 
     Attributes:
-        blocks: (symbols, rows, special events, 2, slots). The row after the states' starts from
-            π₀. With no special event, the middle axes are (1, 1) and hold all of Φ(y).
-        support: (symbols + 1, slots): the state in each slot. The last row is for the start.
+        blocks: (symbols, source states, special events, 2, candidates). After the last state
+            comes one that stands for π₀. With no special event, the middle axes are (1, 1) and
+            hold all of Φ(y).
+        support: (symbols + 1, candidates): the state that each candidate is after each symbol.
+            The last row is for the start.
         valid: whether the model's numbers are probabilities.
     """
 
-    blocks: jax.Array
-    support: Any
-    valid: jax.Array
+    blocks: Array
+    support: Array
+    valid: Array
 
     def initial(self) -> tuple[jax.Array, int]:
-        """All the mass in one slot, which stands for π₀."""
-        symbols, _, special, _, slots = self.blocks.shape
-        return jnp.zeros((special, slots)).at[:, 0].set(1), symbols
+        """All the mass in one candidate, which stands for π₀."""
+        symbols, _, special, _, candidates = self.blocks.shape
+        return jnp.zeros((special, candidates)).at[:, 0].set(1), symbols
 
     def advance(self, belief: Belief, symbol: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """φ Φ(y). Each new slot takes the highest exponent among those that lead to it."""
-        block = self.blocks.at[symbol, self.support[belief.last]].get(mode="promise_in_bounds")
+        """φ Φ(y). Each new candidate takes the highest exponent among those that lead to it."""
+        rows = jnp.asarray(self.blocks).at[symbol, self.support[belief.last]]
+        block = rows.get(mode="promise_in_bounds")
         leads = (block[:, 0].sum(1) > 0) & (belief.mass[0, :, :1] > 0)
         exponent = jnp.where(leads, belief.exponent[:, None], ABSENT).max(0)
         exponent = jnp.where(exponent > ABSENT, exponent, 0)
@@ -61,45 +63,38 @@ def dense_matrices(model: Model) -> DenseMatrices | None:
     states, symbols = len(model.initial), model.table.shape[1]
     if states > MAX_STATES or len(model.source) * symbols > MAX_ENTRIES:
         return None
-    entered = model.touched(model.target)
-    slots = min(round_up(max(entered.sum(1).max(), 1), 16), states)
-    if slots > MAX_SLOTS or symbols * states * slots * max(len(model.special), 1) > MAX_ENTRIES:
+    entered = model.entered()
+    candidates = min(round_up(max(entered.sum(1).max(), 1), 16), states)
+    entries = symbols * states * candidates * max(len(model.special), 1)
+    if candidates > MAX_CANDIDATES or entries > MAX_ENTRIES:
         return None
-    support = np.argsort(~entered, axis=1, kind="stable")[:, :slots]
-    support = np.vstack([support, np.full(slots, states)]).astype(np.int32)
-    blocks = _blocks(model, entered.cumsum(1) - 1, slots)
+    support = np.argsort(~entered, axis=1, kind="stable")[:, :candidates]
+    support = np.vstack([support, np.full(candidates, states)]).astype(np.int32)
+    blocks = _blocks(model, entered.cumsum(1) - 1, candidates)
     if not is_traced(model):  # Plants of about one size share their compiled code.
-        more = 0, -slots % (4 if slots <= 8 else 16)
+        more = 0, -candidates % (4 if candidates <= 8 else 16)
         blocks = np.pad(blocks, ((0, 0), (0, -(states + 1) % 128), (0, 0), (0, 0), more))
         support = np.pad(support, ((0, 0), more))
     return DenseMatrices(blocks, support, model.valid)
 
 
-def _blocks(model: Model, slot: np.ndarray, slots: int) -> Any:
+def _blocks(model: Model, candidate: np.ndarray, candidates: int) -> Array:
     """Equation (9): Φ(y) = (I - E)⁻¹ Y(y), any silent events and then one reported as y.
 
-    `slot` is by symbol and state.
+    `candidate[y, x]` is where the state x stands among the candidates of the symbol y.
     """
-    (symbols, states), xp = slot.shape, jnp if is_traced(model) else np
-    transition, symbol = np.nonzero(model.possible[model.event])
-
-    def silent(probability: Any) -> Any:
-        values, place = (
-            probability * model.silence[model.event],
-            model.source * states + model.target,
-        )
-        return group_sums(values, place, states * states).reshape(states, states)
-
-    def reported(probability: Any) -> Any:
-        values = probability[transition] * model.table[model.event[transition], symbol]
-        place = (model.source[transition] * symbols + symbol) * slots
-        place += slot[symbol, model.target[transition]]
-        return group_sums(values, place, states * symbols * slots).reshape(states, -1)
-
-    blocks = [
-        list(silent_paths(moves.map(silent), model.exits()).then(moves.map(reported), product))
-        for moves in map(model.moves, model.special)
-    ] or [[product(visits(silent(model.probability), model.exits()), reported(model.probability))]]
-    stacked = xp.array(blocks).reshape(len(blocks), -1, states, symbols, slots)
+    (symbols, states), xp = candidate.shape, namespace(model)
+    rows, symbol = np.nonzero(model.possible[model.event])
+    column = symbol * candidates + candidate[symbol, model.target[rows]]
+    reported = model.moves(rows, model.table[model.event[rows], symbol])
+    blocks = []
+    for silent_moves, reported_moves in zip(model.silent_moves(), reported, strict=True):
+        silent = silent_moves.matrix((states, states))
+        report = reported_moves._replace(target=column).matrix((states, symbols * candidates))
+        if len(model.special):
+            blocks.append(list(silent_paths(silent, model.exits()).then(report, product)))
+        else:
+            blocks.append([product(visits(silent.normal, model.exits()), report.normal)])
+    stacked = xp.array(blocks).reshape(len(blocks), -1, states, symbols, candidates)
     first = (model.initial[:, None, None] * stacked).sum(2, keepdims=True)
     return xp.concatenate([stacked, first], 2).transpose(3, 2, 0, 1, 4)

@@ -1,102 +1,116 @@
-"""A plan for solving x (I - E) = b on a large sparse graph, from its pattern alone.
+"""Multiplying a belief by (I - E)⁻¹, any number of silent events, on a large sparse plant.
 
-This is a sparse LU factorisation arranged for arrays. Each round eliminates many states at once,
-no two of them neighbours, and the *core* that is left is solved as a dense matrix.
+This is a sparse LDU factorisation arranged for arrays. Each round eliminates many states at once,
+no two of them neighbours. The *core* that is left goes to the dense solver of `silence`.
+Which states go depends only on where E may be above 0, so its numbers can be traced.
 """
 
 from typing import NamedTuple
 
+import equinox as eqx
+import jax
 import numpy as np
+from jax import lax
 
+from jaxfd.core.arrays import is_traced, matmul, namespace, round_up
+from jaxfd.core.pytrees import Frozen
+from jaxfd.core.types import Array
+from jaxfd.events.automaton import group_sums
 from jaxfd.events.composition import spans
-from jaxfd.events.filtering.sweeps import BLOCK
+from jaxfd.events.filtering.moves import BLOCK, Moves, Paths, in_blocks, sweep
+from jaxfd.events.filtering.silence import NEVER, silent_paths
+
+MAX_CORE = 4000
+"""The most states that are solved as one dense matrix."""
+
+MAX_TERMS = 2000
+"""The longest silence that is summed event by event, on a plant with a larger core."""
 
 _MOVE_COST = 4  # One sparse move takes about as long as this many entries of the core.
-_SHARE = 0.3  # A round chooses among this share of the states, those that make least fill.
-_MAX_WORK = 30_000_000  # Moves handled over all rounds, which bounds a plan's time and memory.
+_SHARE = 0.3  # A round chooses among this share of the states, those that make fewest new moves.
+_MAX_WORK = 30_000_000  # Moves handled over all rounds, which bounds the time and the memory.
 _MAX_ROUNDS = 150
 
 
-class Graph(NamedTuple):
-    """Distinct moves between different states, sorted by source."""
+class Factors(NamedTuple):
+    """(I - E)⁻¹ as a product, in the order of the fields.
 
-    source: np.ndarray
-    target: np.ndarray
-
-
-class Merge(NamedTuple):
-    """Where a list of moves goes in a `Graph`: `place` is one past the end for a loop."""
-
-    source: np.ndarray
-    place: np.ndarray
-    graph: Graph
-
-
-class Round(NamedTuple):
-    """The elimination of states that are not neighbours, as indices of the graph's moves.
-
-    The next graph is the `kept` moves, then each move `first` followed by its `second`.
+    Attributes:
+        inward: the moves out of the eliminated states, from the first round to the last.
+        stay: any number of turns of each eliminated state's own loop.
+        core, through_core: the states that were left, and (I - E)⁻ᵀ on them.
+        outward: the moves into the eliminated states, from the last round to the first.
     """
 
-    states: np.ndarray
-    entering: np.ndarray
-    leaving: np.ndarray
-    kept: np.ndarray
-    first: np.ndarray
-    second: np.ndarray
-    merge: Merge
-
-
-class Plan(NamedTuple):
-    """How the given moves make the first graph, the rounds, and the states that are left."""
-
-    merge: Merge
-    rounds: list[Round]
+    inward: Moves
+    stay: Paths
     core: np.ndarray
+    through_core: Paths
+    outward: Moves
+
+    def multiply(self, mass: jax.Array) -> jax.Array:
+        """The expected visits to each state before the next report, from a belief by state."""
+        mass = self.stay.carry(sweep(self.inward, mass))
+        inside = mass[self.core]
+        becoming = (self.through_core.faulty * inside[:, 0]).sum(1)  # Faster in XLA than a dot.
+        inside = matmul(self.through_core.normal, inside) + becoming[:, None]
+        return sweep(self.outward, mass.at[self.core].set(inside))
 
 
-def make_plan(source: np.ndarray, target: np.ndarray, states: int) -> Plan:
-    """Add rounds for as long as they make a solve cheaper."""
-    first = _merge(source, target, states)
-    graph, remaining, work = first.graph, np.ones(states, bool), 0
-    rounds: list[Round] = []
-    random = np.random.default_rng(0)
-    while (left := int(remaining.sum())) and len(rounds) < _MAX_ROUNDS:
-        chosen = _independent_states(graph, remaining, random)
-        work += len(graph.source) + int(_fill(graph, states)[chosen].sum())
-        moves = chosen[graph.source].sum() + chosen[graph.target].sum() + BLOCK
-        if work > _MAX_WORK or _MOVE_COST * moves > left**2 - (left - int(chosen.sum())) ** 2:
+class Series(Frozen):
+    """(I - E)⁻¹ as I + E + E² + ..., which is far slower but needs no core."""
+
+    silent: Moves
+    terms: int = eqx.field(static=True)
+
+    def multiply(self, mass: jax.Array) -> jax.Array:
+        """The same as `Factors.multiply`, by Horner's rule."""
+        return lax.fori_loop(0, self.terms, lambda _, sums: sweep(self.silent, mass, sums), mass)
+
+
+def sparse_inverse(silent: Moves, exits: Array) -> Factors | Series:
+    """(I - E)⁻¹ from the silent moves E and the probability of a report in each state."""
+    states, random = len(exits), np.random.default_rng(0)
+    moves, remaining, work = _merged(states, silent), np.ones(states, bool), 0
+    stay = Paths(np.ones(states), np.zeros(states))
+    inward: list[Moves] = []
+    outward: list[Moves] = []
+    while (left := int(remaining.sum())) and len(inward) < _MAX_ROUNDS:
+        between = moves.source != moves.target
+        source, target = moves.source[between], moves.target[between]
+        fill = np.bincount(source, minlength=states) * np.bincount(target, minlength=states)
+        chosen = _independent_states(source, target, fill, remaining, random)
+        work += len(source) + fill[chosen].sum()
+        cost = _MOVE_COST * (chosen[source].sum() + chosen[target].sum() + BLOCK)
+        if work > _MAX_WORK or cost > left**2 - (left - chosen.sum()) ** 2:
             break
-        rounds.append(_eliminate(graph, chosen))
-        graph, remaining = rounds[-1].merge.graph, remaining & ~chosen
-    return Plan(first, rounds, np.flatnonzero(remaining))
-
-
-def _merge(source: np.ndarray, target: np.ndarray, states: int) -> Merge:
-    loop = states * states
-    keys = np.append(
-        np.where(source == target, loop, source.astype(np.int64) * states + target), loop
-    )
-    keys, place = np.unique(keys, return_inverse=True)
-    graph = Graph(*np.array(np.divmod(keys[:-1], states), np.int32))
-    return Merge(source, place[:-1].astype(np.int32), graph)
-
-
-def _fill(graph: Graph, states: int) -> np.ndarray:
-    """The moves that eliminating each state would make."""
-    return np.bincount(graph.source, minlength=states) * np.bincount(graph.target, minlength=states)
+        step = _eliminate(moves, exits, chosen)
+        inward.append(step.leaving)
+        outward.append(step.entering)
+        moves, exits, remaining = step.moves, step.exits, remaining & ~chosen
+        stay = stay.then(step.stay)
+    core = np.flatnonzero(remaining)
+    if len(core) > MAX_CORE:
+        return Series(in_blocks(silent), _longest_silence(silent, states))
+    moves = Moves(core.searchsorted(moves.source), core.searchsorted(moves.target), moves.weight)
+    through = silent_paths(moves.matrix((len(core), len(core))), exits[core]).map(lambda m: m.T)
+    return Factors(in_blocks(*inward), stay, core, through, in_blocks(*outward[::-1]))
 
 
 def _independent_states(
-    graph: Graph, remaining: np.ndarray, random: np.random.Generator
+    source: np.ndarray,
+    target: np.ndarray,
+    fill: np.ndarray,
+    remaining: np.ndarray,
+    random: np.random.Generator,
 ) -> np.ndarray:
-    """States that make little fill, no two of them neighbours."""
-    fill = _fill(graph, len(remaining))
+    """States with little `fill`, the new moves that eliminating each makes, and no neighbours."""
     rank = fill + random.random(len(fill))
     free = remaining & (fill <= np.quantile(fill[remaining], _SHARE))
     chosen = np.zeros_like(free)
     for _ in range(3):
-        source, target = (end[free[graph.source] & free[graph.target]] for end in graph)
+        contested = free[source] & free[target]
+        source, target = source[contested], target[contested]
         best = free.copy()
         best[np.where(rank[source] > rank[target], source, target)] = False
         chosen |= best
@@ -105,12 +119,56 @@ def _independent_states(
     return chosen
 
 
-def _eliminate(graph: Graph, chosen: np.ndarray) -> Round:
-    source, target = graph
-    entering, leaving = np.flatnonzero(chosen[target]), np.flatnonzero(chosen[source])
-    kept = np.flatnonzero(~chosen[source] & ~chosen[target])
-    owner, second = spans(*np.searchsorted(source, [target[entering], target[entering] + 1]))
-    first = entering[owner]
-    merge = _merge(source[np.append(kept, first)], target[np.append(kept, second)], len(chosen))
-    moves = (index.astype(np.int32) for index in (entering, leaving, kept, first, second))
-    return Round._make((chosen, *moves, merge))
+class _Round(NamedTuple):
+    """One round's share of the `Factors`, and then the plant that it leaves."""
+
+    leaving: Moves
+    stay: Paths
+    entering: Moves
+    moves: Moves
+    exits: Array
+
+
+def _eliminate(moves: Moves, exits: Array, chosen: np.ndarray) -> _Round:
+    """Replace each path through a chosen state by one move. `moves` is sorted by source."""
+    states, leaves, enters = len(exits), chosen[moves.source], chosen[moves.target]
+    leaving, entering = moves.pick(leaves & ~enters), moves.pick(enters & ~leaves)
+    loops, kept = moves.pick(leaves & enters), moves.pick(~leaves & ~enters)
+
+    way_out = exits + group_sums(leaving.weight.total, leaving.source, states)
+    closed = chosen & (way_out < NEVER)
+    exits, way_out = exits + closed, (way_out + closed) * chosen + ~chosen
+    faulty = group_sums(loops.weight.faulty, loops.source, states)
+    stay = Paths(1 / (way_out + faulty), faulty / (way_out + faulty) / way_out)
+
+    onward = leaving._replace(weight=stay.pick(leaving.source).then(leaving.weight))
+    first, second = spans(*leaving.source.searchsorted([entering.target, entering.target + 1]))
+    weight = entering.weight.pick(first).then(onward.weight.pick(second))
+    through = Moves(entering.source[first], leaving.target[second], weight)
+
+    entering = entering._replace(weight=entering.weight.then(stay.pick(entering.target)))
+    reported = entering.weight.total * exits[entering.target]
+    exits = exits + group_sums(reported, entering.source, states)
+    return _Round(onward, stay, entering, _merged(states, kept, through), exits)
+
+
+def _merged(states: int, *groups: Moves) -> Moves:
+    """The moves sorted by source, with parallel ones added up."""
+    moves = jax.tree.map(lambda *parts: namespace(parts).concatenate(parts), *groups)
+    pairs, pair = np.unique(moves.source * np.int64(states) + moves.target, return_inverse=True)
+    source, target = np.array(np.divmod(pairs, states), np.int32)
+    return Moves(source, target, moves.weight.map(lambda w: group_sums(w, pair, len(pairs))))
+
+
+def _longest_silence(silent: Moves, states: int) -> int:
+    """So many silent events in a row never happen, from any state."""
+    chance: Array = np.ones(states)
+    for terms in range(0 if is_traced(silent) else MAX_TERMS):
+        if chance.max() < NEVER:
+            return round_up(terms, 8)
+        chance = group_sums(silent.weight.total * chance[silent.target], silent.source, states)
+    raise ValueError(
+        f"the plant's silent events tie more than {MAX_CORE:,} states together. That needs "
+        f"untraced probabilities, and silences of under {MAX_TERMS:,} events. Add sensors, or "
+        "count on the plant's components separately"
+    )

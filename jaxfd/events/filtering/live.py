@@ -1,15 +1,14 @@
 """The ordinary live step in NumPy, since one call into JAX takes longer than all its arithmetic."""
 
-from typing import Any
-
 import numpy as np
 
+from jaxfd.core.types import Array
 from jaxfd.events.filtering.belief import Belief, strict
 from jaxfd.events.filtering.dense import DenseMatrices
 from jaxfd.events.filtering.window import CounterState, CounterStep
 
 _LOWEST_EXPONENT = -800
-_PLAIN = 1e-25  # While no slot is less likely than this, the exponents stay 0.
+_PLAIN = 1e-25  # While no state is less likely than this, the exponents stay 0.
 _KEPT_ENTRIES = 2**21
 _ZERO = np.int32(0)
 
@@ -21,9 +20,11 @@ class LiveStep:
         self.blocks, self.support = np.asarray(matrices.blocks), np.asarray(matrices.support)
         self.level = 1 - strict(tolerance)
         self.zeros = np.broadcast_to(_ZERO, self.support.shape[1])
-        self.kept: dict[tuple, tuple] = {}
+        self.kept: dict[tuple[int, int], tuple[np.ndarray, np.int32]] = {}
 
-    def __call__(self, state: CounterState, symbol: Any) -> tuple[CounterState, CounterStep] | None:
+    def __call__(
+        self, state: CounterState, symbol: int | Array
+    ) -> tuple[CounterState, CounterStep] | None:
         """The step, or None for all that is out of the ordinary.
 
         That is left to `window.skipping_step`: traced values, no report, a failure, and a belief
@@ -37,12 +38,12 @@ class LiveStep:
                 return None
             mass = np.ldexp(mass, exponent[:, None], dtype=np.float64)
         block, last = self.kept.get((int(last), symbol)) or self._block(int(last), symbol)
-        moved, slots = block @ mass, len(exponent)
-        phi = moved[:, : slots + 1] + moved[:, slots + 1 :, :1]
-        if not (norm := phi.item(0, slots, 0)) > 0:
+        moved, size = block @ mass, len(exponent)
+        phi = moved[:, : size + 1] + moved[:, size + 1 :, :1]
+        if not (norm := phi.item(0, size, 0)) > 0:
             return None
         phi /= norm
-        p_fault, mass = phi[:, slots, 1:].reshape(self.level.shape), phi[:, :slots]
+        p_fault, mass = phi[:, size, 1:].reshape(self.level.shape), phi[:, :size]
         counted = p_fault > self.level
         if np.count_nonzero(counted):
             mass[..., 1:] *= ~counted.reshape(len(mass), 1, -1)
@@ -54,7 +55,7 @@ class LiveStep:
         state = CounterState(Belief(mass, exponent, last), count, _ZERO, _ZERO)
         return state, CounterStep(p_fault, count.copy(), _ZERO)
 
-    def _block(self, last: int, symbol: int) -> tuple:
+    def _block(self, last: int, symbol: int) -> tuple[np.ndarray, np.int32]:
         """Φᴺᴺ(y) above Φᴺᶠ(y), transposed, each with a last row for its sum."""
         block = self.blocks[symbol, self.support[last]]
         block = np.concatenate([block, block.sum(-1, keepdims=True)], -1)

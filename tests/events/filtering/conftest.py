@@ -1,6 +1,6 @@
 import pytest
 
-from jaxfd.events.filtering import dense, diagnoser, elimination, factors
+from jaxfd.events.filtering import dense, diagnoser, elimination
 
 
 @pytest.fixture(params=["dense", "sparse"])
@@ -11,7 +11,5 @@ def engine(request, monkeypatch):
         monkeypatch.setattr(elimination, "_MOVE_COST", 0.02)
         monkeypatch.setattr(diagnoser, "needs_float64", lambda *_: False)
     if request.param == "series":
-        monkeypatch.setattr(factors, "MAX_CORE", -1)
-    factors._remembered_plan.cache_clear()
-    yield request.param
-    factors._remembered_plan.cache_clear()
+        monkeypatch.setattr(elimination, "MAX_CORE", -1)
+    return request.param
