@@ -2,17 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import product
-from typing import Any
+from operator import mul
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
 from jaxfd.core.arrays import as_numbers, violated
-from jaxfd.core.types import Numbers, Scalar
+from jaxfd.core.types import Array, Numbers, Scalar
 from jaxfd.events.automaton import (
     Automaton,
     AutomatonError,
@@ -28,8 +28,12 @@ MAX_COMPONENTS = 100
 MAX_DEPTH = 20_000
 _BATCH = 1024
 
+_Parts = tuple[tuple[Automaton, Scalar], ...]
+_Pairs = tuple[np.ndarray, np.ndarray]
+_JointMoves = tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]
 
-def compose(*components: Automaton, weights: Numbers | None = None) -> Automaton:
+
+def compose(*components: Automaton, weights: Numbers | Sequence[Scalar] | None = None) -> Automaton:
     """Run automata side by side, as one. Shared events happen in all of them at once.
 
     A component is drawn by its weight and draws one of its transitions. Every other component
@@ -57,24 +61,24 @@ def compose(*components: Automaton, weights: Numbers | None = None) -> Automaton
     return parts[0][0] if len(parts) == 1 else synchronise(parts)._with(_parts=parts)
 
 
-def synchronise(parts: tuple[tuple[Automaton, Scalar], ...]) -> Automaton:
+def synchronise(parts: _Parts) -> Automaton:
     """The product of weighted automata. One of weight 0 only follows the others."""
-    parts = tuple((in_float64(plant), weight) for plant, weight in parts)
-    events = tuple(dict.fromkeys(event for plant, _ in parts for event in plant.events))
-    movers = [_Mover(plant, events) for plant, _ in parts]
-    owners = np.sum([mover.alphabet for mover in movers], axis=0)
-    starts = [np.flatnonzero(can_happen(plant.initial)) for plant, _ in parts]
+    plants = [in_float64(plant) for plant, _ in parts]
+    events = tuple(dict.fromkeys(event for plant in plants for event in plant.events))
+    components = [_Component(plant, events) for plant in plants]
+    owners = np.sum([component.alphabet for component in components], axis=0)
+    starts = [np.flatnonzero(can_happen(plant.initial)) for plant in plants]
     check_size(math.prod(map(len, starts)), 0)
-    check_size(math.prod(mover.states_reached_by(owners == 1) for mover in movers), 0)
+    check_size(math.prod(component.states_reached_by(owners == 1) for component in components), 0)
 
-    tuples, source, event, target, taken = _explore(movers, list(product(*starts)))
-    names = _state_names([plant for plant, _ in parts], tuples)
-    drawn, given_event = 0.0, 1.0
-    for mover, (_, weight), (moves, rows) in zip(movers, parts, taken, strict=True):
+    tuples, (source, event, target), taken = _explore(components, np.array(list(product(*starts))))
+    names = _state_names(plants, tuples)
+    drawn, given_event = np.zeros(len(source)), np.ones(len(source))
+    for component, (_, weight), (moves, rows) in zip(components, parts, taken, strict=True):
         row = np.full(len(source), -1)
         row[moves] = rows
-        total, share = mover.event_probabilities()
-        turn = weight + mover.plant.urgent[mover.plant.source[row]]
+        total, share = component.event_probabilities()
+        turn = weight + component.plant.urgent[component.plant.source[row]]
         drawn = drawn + turn * total[row] * (row >= 0)
         given_event = given_event * (share[row] * (row >= 0) + (row < 0))
     rate = drawn * given_event
@@ -84,17 +88,17 @@ def synchronise(parts: tuple[tuple[Automaton, Scalar], ...]) -> Automaton:
             f"the components deadlock in state {names[state]!r}: each waits for a shared event "
             "that another cannot take. Give one of them a way on, or rename the event"
         )
-    pairs = list(zip((plant for plant, _ in parts), tuples.T, strict=True))
+    pairs = list(zip(plants, tuples.T, strict=True))
     skeleton = Skeleton(
         states=names,
         events=events,
         source=source,
         event=event,
         target=target,
-        unobservable=frozenset().union(*(plant.unobservable for plant, _ in pairs)),
+        unobservable=frozenset().union(*(plant.unobservable for plant in plants)),
         urgent=reduce(np.logical_or, (plant.urgent[local] for plant, local in pairs)),
     )
-    initial = math.prod(_rescaled(plant.initial)[local] for plant, local in pairs)
+    initial = reduce(mul, (_rescaled(plant.initial)[local] for plant, local in pairs))
     return Automaton._of(skeleton, rate / totals[source], initial)
 
 
@@ -107,14 +111,14 @@ def check_size(states: int, transitions: int) -> None:
         )
 
 
-def spans(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def spans(first: np.ndarray, last: np.ndarray) -> _Pairs:
     """Every pair (i, j) with first[i] <= j < last[i], as two arrays."""
     sizes = last - first
     owner = np.repeat(np.arange(len(sizes)), sizes)
     return owner, np.arange(len(owner)) + (last - np.cumsum(sizes))[owner]
 
 
-class _Mover:
+class _Component:
     """A component's possible transitions, sorted by state and then by the composition's event."""
 
     def __init__(self, plant: Automaton, events: tuple[str, ...]):
@@ -127,7 +131,7 @@ class _Mover:
         self.rows = possible[np.argsort(self.key[possible], kind="stable")].astype(np.int32)
         self.sorted_key = self.key[self.rows]
 
-    def leaving(self, state: np.ndarray, event: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def leaving(self, state: np.ndarray, event: np.ndarray | int, count: int) -> _Pairs:
         """Pairs (position in `state`, transition), for `count` events from `event` on."""
         key = state.astype(np.int64) * len(self.alphabet) + event
         first, last = np.searchsorted(self.sorted_key, [key, key + count])
@@ -135,7 +139,7 @@ class _Mover:
         position, found = spans(first, last)
         return position, self.rows[found]
 
-    def event_probabilities(self) -> tuple[Any, Any]:
+    def event_probabilities(self) -> tuple[Array, Array]:
         """For each transition, P(its event | its source) and P(its target | both)."""
         keys, group = np.unique(self.key, return_inverse=True)
         total = group_sums(self.plant.probability, group, len(keys))[group]
@@ -150,14 +154,14 @@ class _Mover:
         return int((~plant.urgent[breadth_first_order(graph, start)[0]]).sum())
 
 
-def _weighted_parts(components: Sequence[Any], weights: Any) -> tuple[tuple[Automaton, Any], ...]:
+def _weighted_parts(components: Sequence[Automaton], given: object) -> _Parts:
     """Pair components with weights that sum to 1, opening those made of independent parts."""
     if not components or not all(isinstance(plant, Automaton) for plant in components):
         raise ValueError("compose takes one or more automata, as in compose(line_a, line_b)")
-    weights = as_numbers([1.0] * len(components) if weights is None else weights).astype(float)
+    weights = as_numbers([1.0] * len(components) if given is None else given).astype(float)
     if weights.shape != (len(components),) or violated((weights > 0) & (weights < np.inf)):
         raise ValueError(f"give one weight above 0 for each of the {len(components)} components")
-    parts: list[tuple[Automaton, Any]] = []
+    parts: list[tuple[Automaton, Scalar]] = []
     for plant, weight in zip(components, _rescaled(weights), strict=True):
         owners = Counter(event for part in plant.components for event in part.events)
         if max(owners.values()) > 1:
@@ -171,11 +175,13 @@ def _weighted_parts(components: Sequence[Any], weights: Any) -> tuple[tuple[Auto
     return tuple(parts)
 
 
-def _rescaled(shares: Any) -> Any:
+def _rescaled(shares: Array) -> Array:
     return shares / shares.sum()
 
 
-def _explore(movers: list[_Mover], starts: list[tuple]) -> tuple:
+def _explore(
+    components: list[_Component], starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """Breadth-first search over tuples of states.
 
     Returns:
@@ -184,26 +190,26 @@ def _explore(movers: list[_Mover], starts: list[tuple]) -> tuple:
     """
 
     def unpack(states: list[bytes]) -> np.ndarray:
-        return np.frombuffer(b"".join(states), np.int32).reshape(-1, len(movers))
+        return np.frombuffer(b"".join(states), np.int32).reshape(-1, len(components))
 
-    row = np.dtype((np.void, 4 * len(movers)))
-    queue = np.array(starts, np.int32).view(row).ravel().tolist()
+    row = np.dtype((np.void, 4 * len(components)))
+    queue = starts.astype(np.int32).view(row).ravel().tolist()
     number = {state: i for i, state in enumerate(queue)}
     found: list[np.ndarray] = []
-    taken: list[list[np.ndarray]] = [[] for _ in movers]
+    taken: list[list[np.ndarray]] = [[] for _ in components]
     done = moves = 0
     while done < len(queue):
         batch = unpack(queue[done : done + _BATCH])
-        if len(found) > MAX_DEPTH * len(movers):
+        if len(found) > MAX_DEPTH * len(components):
             raise AutomatonError(
                 f"the result would pass the limit of {MAX_DEPTH:,} events from the start to its "
                 "furthest state. Use shorter cycles and counters"
             )
-        for position, event, rows in _moves(movers, batch):
+        for position, event, rows in _moves(components, batch):
             after = batch[position]
             for j, chosen in rows.items():
                 part = np.flatnonzero(chosen >= 0)
-                after[part, j] = movers[j].plant.target[chosen[part]]
+                after[part, j] = components[j].plant.target[chosen[part]]
                 taken[j].append(np.array([moves + part, chosen[part]], np.int32))
             keys = after.view(row).ravel().tolist()
             fresh = [key for key in dict.fromkeys(keys) if key not in number]
@@ -213,23 +219,23 @@ def _explore(movers: list[_Mover], starts: list[tuple]) -> tuple:
             moves += len(keys)
             check_size(len(queue), moves)
         done += len(batch)
-    return unpack(queue), *np.hstack(found), [np.hstack(pairs) for pairs in taken]
+    return unpack(queue), np.hstack(found), [np.hstack(pairs) for pairs in taken]
 
 
-def _moves(movers: list[_Mover], batch: np.ndarray) -> Any:
+def _moves(components: list[_Component], batch: np.ndarray) -> Iterator[_JointMoves]:
     """The joint moves out of a batch of tuples, each led by the first owner of its event.
 
     Yields for each leader the moves' positions in the batch, their events, and
     {component: its transition in each move, or -1}.
     """
-    urgent = np.array([m.plant.urgent[local] for m, local in zip(movers, batch.T, strict=True)])
-    must_move = np.where(urgent.any(0), len(movers) - 1 - urgent[::-1].argmax(0), -1)
-    led = np.zeros_like(movers[0].alphabet)
-    for i, leader in enumerate(movers):
+    urgent = np.array([c.plant.urgent[local] for c, local in zip(components, batch.T, strict=True)])
+    must_move = np.where(urgent.any(0), len(components) - 1 - urgent[::-1].argmax(0), -1)
+    led = np.zeros_like(components[0].alphabet)
+    for i, leader in enumerate(components):
         position, row = leader.leaving(batch[:, i], 0, len(led))
         keep = ~led[leader.event[row]]
         position, rows = position[keep], {i: row[keep]}
-        for j, other in enumerate(movers[i + 1 :], i + 1):
+        for j, other in enumerate(components[i + 1 :], i + 1):
             event = leader.event[rows[i]]
             if (shared := other.alphabet[event]).any():
                 joint, alone = np.flatnonzero(shared), np.flatnonzero(~shared)

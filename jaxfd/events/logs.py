@@ -1,15 +1,16 @@
 """Logs of symbols, from the forms that users have them in to an array of indices."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxfd.core.arrays import is_traced
+from jaxfd.core.arrays import is_traced, namespace, violated
 from jaxfd.core.names import suggest
+from jaxfd.core.types import Array, Numbers
 
 NOTHING = -1
 """The index that stands for no report, and pads a log."""
@@ -27,7 +28,7 @@ class Alphabet:
         self.index = dict.fromkeys(events, len(symbols)) | {y: i for i, y in enumerate(symbols)}
         self.numbered = any(name.lstrip("-").isdigit() for name in self.index)
 
-    def encode(self, logs: Any, lengths: Any = None, strict: bool = True) -> Any:
+    def encode(self, logs: object, lengths: Numbers | None = None, strict: bool = True) -> Array:
         """Indices of shape ([runs,] time), with `NOTHING` past each log's length."""
         indices = self._indices(logs, strict)
         if indices.ndim not in (1, 2):
@@ -36,27 +37,26 @@ class Alphabet:
             raise ValueError("the batch is empty: give at least one log")
         if lengths is None:
             return indices
-        xp = jnp if is_traced(indices, lengths) else np
-        lengths, time = xp.asarray(lengths), indices.shape[-1]
-        fits = is_traced(lengths) or np.isin(lengths, np.arange(time + 1)).all()
-        if lengths.shape != indices.shape[:-1] or not fits:
+        ends, time = namespace(lengths).asarray(lengths), indices.shape[-1]
+        fits = namespace(ends).isin(ends, np.arange(time + 1))
+        if ends.shape != indices.shape[:-1] or violated(fits):
             raise ValueError(f"give each log one length, a whole number from 0 to {time}")
-        return xp.where(np.arange(time) < lengths[..., None], indices, NOTHING)
+        return namespace(indices, ends).where(np.arange(time) < ends[..., None], indices, NOTHING)
 
-    def encode_one(self, symbol: Any, strict: bool) -> Any:
+    def encode_one(self, symbol: object, strict: bool) -> int | Array:
         """The index of one symbol."""
         if isinstance(symbol, str) and symbol in self.index:
             return self.index[symbol]
-        plain = isinstance(symbol, int | np.integer) and not self.numbered
-        if plain and 0 <= symbol < len(self.symbols):
+        numbers = 0 if self.numbered else len(self.symbols)
+        if isinstance(symbol, int | np.integer) and 0 <= symbol < numbers:
             return int(symbol)
-        if np.ndim(symbol):
+        if np.ndim(symbol):  # type: ignore[arg-type]
             raise ValueError("step takes one symbol. For a log, use run")
         log = symbol[None] if isinstance(symbol, jax.Array) else [symbol]
         index = self._indices(log, strict)[0]
         return index if is_traced(index) else int(index)
 
-    def _indices(self, logs: Any, strict: bool, run: int | None = None) -> Any:
+    def _indices(self, logs: object, strict: bool, run: int | None = None) -> Array:
         logs = list(logs) if isinstance(logs, Iterator) else logs
         if is_traced(logs):
             indices = jnp.nan_to_num(jnp.asarray(logs), nan=NOTHING).astype(jnp.int32)
@@ -69,11 +69,11 @@ class Alphabet:
             logs = logs["symbol"] if "symbol" in logs else logs.iloc[:, 0]
         if not _is_sequence(logs):
             raise ValueError("give a log of symbols or a batch of logs. For one symbol, use step")
-        typed = hasattr(logs, "dtype")
-        ragged = not typed or (logs.dtype == object and logs.ndim == 1)
+        values = np.asarray(logs) if hasattr(logs, "dtype") else None
+        ragged = values is None or (values.dtype == object and values.ndim == 1)
         if ragged and run is None and _is_sequence(next(iter(logs), None)):
             return _pad([self._indices(log, strict, i) for i, log in enumerate(logs)])
-        values = np.asarray(logs) if typed else np.array(list(logs), object)
+        values = np.array(list(logs), object) if values is None else values
         if values.dtype.kind in "iuf":
             return self._numbers(values, trusted=isinstance(logs, jax.Array))
         return self._names(values, strict, run)
@@ -120,11 +120,11 @@ class Alphabet:
         return indices[place].reshape(values.shape)
 
 
-def _is_sequence(value: Any) -> bool:
+def _is_sequence(value: object) -> TypeGuard[Iterable[object]]:
     return np.iterable(value) and not isinstance(value, str | set | dict)
 
 
-def _pad(logs: list[np.ndarray]) -> np.ndarray:
+def _pad(logs: list[Array]) -> np.ndarray:
     if any(log.ndim != 1 for log in logs):
         raise ValueError("a batch is a list of logs, each a flat list of symbols")
     padded = np.full((len(logs), max(map(len, logs))), NOTHING, np.int32)

@@ -1,7 +1,7 @@
 """Anomaly patterns, and how they become special events of a plant (sections V-C and V-D)."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Pattern:
         Lin, Garcia and Yoo (2011), section V-C.
     """
 
-    def __init__(self, *steps: str | Iterable[str], unless: str | Iterable[str] = ()):
+    def __init__(self, *steps: object, unless: str | Iterable[str] = ()):
         sets = tuple(frozenset(as_names(step)) for step in steps)
         if not sets or not all(sets) or any(isinstance(step, Pattern) for step in steps):
             raise ValueError(
@@ -68,10 +68,13 @@ class Pattern:
         _check_locations(self._length() * int(times))
         return self._of(self._sequences * times)
 
-    def then(self, *steps: Any, unless: str | Iterable[str] = ()) -> "Pattern":
+    def then(
+        self, *steps: "Pattern | Iterable[str]", unless: str | Iterable[str] = ()
+    ) -> "Pattern":
         """This pattern and after it another, or the steps of another."""
-        whole = len(steps) == 1 and isinstance(steps[0], Pattern) and not unless
-        other = steps[0] if whole else Pattern(*steps, unless=unless)
+        other = steps[0] if len(steps) == 1 and not unless else None
+        if not isinstance(other, Pattern):
+            other = Pattern(*steps, unless=unless)
         _check_locations(self._length() + other._length())
         return self._of(self._sequences + other._sequences)
 
@@ -160,11 +163,11 @@ def _monitor_table(plant: Automaton, monitor: Monitor) -> dict[str, np.ndarray]:
     number[live] = np.arange(live.sum())
     columns = {letter: number[monitor.table[live, letter]] for letter in set(letters)}
     moving = {letter for letter, after in columns.items() if (after != number[live]).any()}
-    fictitious = set(plant.event[plant.urgent[plant.source]]) - set(named)
+    earlier_specials = set(plant.event[plant.urgent[plant.source]]) - set(named)
     return {
         name: columns[letter]
         for i, (name, letter) in enumerate(zip(plant.events, letters, strict=True))
-        if letter in moving and i not in fictitious
+        if letter in moving and i not in earlier_specials
     }
 
 

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import as_numbers, is_traced, violated
+from jaxfd.core.arrays import as_numbers, namespace, violated
 from jaxfd.core.names import as_names
 from jaxfd.core.pytrees import Frozen, _assemble
 from jaxfd.core.types import Array, Scalar
@@ -126,12 +126,11 @@ class Sensor(Frozen):
     @property
     def silence(self) -> Array:
         """b(event, ε): the probability that each event goes unreported."""
-        if (
-            self._table is None
-        ):  # Not from the table: in float32, 1 - (1 - miss) loses a small miss.
+        if self._table is None:  # In float32, 1 - (1 - miss) would lose a small miss.
             return _as_rate(self.miss) * np.ones(len(self.events))
         rest = 1 - self.table.sum(1)
-        return jnp.where(rest < 0, 0, rest) if is_traced(rest) else np.where(rest < 1e-15, 0, rest)
+        rounding = 1e-15 if isinstance(rest, np.ndarray) else 0  # A traced 0 keeps its gradient.
+        return namespace(rest).where(rest < rounding, 0, rest)
 
     def replace(self, **changes: object) -> "Sensor":
         """A copy with another `name`, `cost`, `miss` or `confuse`. The last two may be traced."""
