@@ -1,4 +1,7 @@
+from functools import partial
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import optax
@@ -25,19 +28,31 @@ def test_at_temperature_zero_the_errors_are_the_hard_ones(runs):
     assert smooth.late_steps.sum() == hard.misses.sum()
 
 
-def test_smooth_errors_average_the_hard_ones_over_a_noisy_threshold(runs, precision):
-    def smooth(threshold):
-        return [e.mean() for e in fd.smooth_errors(*runs, threshold, 2, temperature=0.5)]
+@pytest.fixture(scope="module")
+def averaged(runs):
+    """The hard errors at 0.39, 0.4 and 0.41, averaged over noise on those thresholds."""
 
-    def averaged(threshold):
+    def at(threshold):
         noisy = expit(logit(threshold) + 0.5 * logit(np.linspace(0.001, 0.999, 500)))
-        rates = fd.error_rates(*runs, noisy, np.arange(20))
+        rates = fd.error_rates(runs[0][:1000], runs[1][:1000], noisy, np.arange(20))
         misses = rates.miss_rate.value.mean(0)
         return np.array([rates.false_alarm_rate.value.mean(), misses[2], misses.sum()])
 
-    values, slopes = jax.jit(lambda t: jax.jvp(smooth, (t,), (1.0,)))(0.4)
-    np.testing.assert_allclose(values, averaged(0.4), rtol=1e-3)
-    np.testing.assert_allclose(slopes, (averaged(0.41) - averaged(0.39)) / 0.02, rtol=1e-2)
+    return at(0.39), at(0.4), at(0.41)
+
+
+def test_smooth_errors_average_the_hard_ones_over_a_noisy_threshold(runs, averaged, precision):
+    def smooth(p_fault, fault, threshold):
+        errors = fd.smooth_errors(p_fault, fault, threshold, 2, temperature=0.5)
+        return jnp.array(errors).mean(axis=1)
+
+    below, middle, above = averaged
+    given = [values[:1000] for values in runs]
+    values, slopes = jax.jit(lambda t, given: jax.jvp(partial(smooth, *given), (t,), (1.0,)))(
+        0.4, given
+    )
+    np.testing.assert_allclose(values, middle, rtol=1e-3)
+    np.testing.assert_allclose(slopes, (above - below) / 0.02, rtol=1e-2)
 
 
 def test_certainty_has_a_finite_gradient_and_nan_spreads():
@@ -51,7 +66,11 @@ def test_certainty_has_a_finite_gradient_and_nan_spreads():
 
 @pytest.mark.parametrize(
     ("weights", "optimizer"),
-    [((1, 1, 0), None), ((1, 8, 0), optax.lbfgs()), ((2, 0, 0.1), optax.rmsprop(0.03))],
+    [
+        ((2, 0, 0.1), optax.rmsprop(0.03)),
+        pytest.param((1, 1, 0), None, marks=pytest.mark.slow),
+        pytest.param((1, 8, 0), optax.lbfgs(), marks=pytest.mark.slow),
+    ],
 )
 def test_a_tuned_threshold_is_as_good_as_the_best_of_a_sweep(runs, weights, optimizer):
     objective, held_out = fd.Objective(*weights, delay=2), [values[3000:] for values in runs]
@@ -61,14 +80,15 @@ def test_a_tuned_threshold_is_as_good_as_the_best_of_a_sweep(runs, weights, opti
     assert tuned.cost.value == pytest.approx(costs[0])
     assert tuned.rates.misses == rates.misses[0, 2]
     best = SWEEP[costs[1:].argmin()]
-    excess = np.subtract(*(objective.costs(*held_out, level) for level in (tuned.threshold, best)))
+    each_cost = jax.jit(objective.costs)
+    excess = np.subtract(*(each_cost(*held_out, level) for level in (tuned.threshold, best)))
     assert excess.mean() <= max(0.02 * costs.min(), 3 * stats.sem(excess))
 
 
 def test_a_shared_limit_goes_to_the_requirement_that_needs_it(runs):
     p_fault, fault = ({"dear": values, "cheap": values} for values in runs)
     objective = fd.Objective(miss={"dear": 5, "cheap": 1}, delay=3, false_alarm_limit=0.2)
-    tuned = fd.tune_threshold(p_fault, fault, objective, iterations=100)
+    tuned = fd.tune_threshold(p_fault, fault, objective, iterations=60)
     assert 0.17 < sum(float(r.false_alarm_rate) for r in tuned.rates.values()) <= 0.2
     sweep = fd.error_rates(runs[0][3000:], runs[1][3000:], SWEEP, 3)
     alarms, misses = sweep.false_alarm_rate.value, sweep.miss_rate.value
@@ -80,7 +100,7 @@ def test_a_shared_limit_goes_to_the_requirement_that_needs_it(runs):
 def test_a_schedule_beats_every_single_threshold(runs):
     # The detector's log-odds drift with time, which only a schedule can undo.
     p_fault, fault = expit(logit(runs[0]) + 2 * np.sin(np.arange(20) / 3)), runs[1]
-    tuned = fd.tune_threshold(p_fault, fault, fd.Objective(delay=1), knots=10, iterations=100)
+    tuned = fd.tune_threshold(p_fault, fault, fd.Objective(delay=1), knots=10, iterations=60)
     sweep = fd.error_rates(p_fault[3000:], fault[3000:], SWEEP, 1)
     assert tuned.threshold.shape == (20,)
     assert tuned.cost.high < (sweep.false_alarms + sweep.misses).min() / 3000

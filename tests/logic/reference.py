@@ -3,8 +3,9 @@
 from functools import cache
 from itertools import accumulate, product
 
+import jax
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 LETTERS = list(product([False, True], [0.0, 1.0, 2.0]))  # the values of a and x
 ATOMS = {
@@ -79,12 +80,21 @@ def hopeless(holds, horizon, length, always):
     return ~np.stack([np.repeat(p, len(fine) // len(p)) for p in prefixes], axis=1)
 
 
+def run(monitor, signals):
+    """`monitor.run`, but with the table followed in NumPy, so that less is compiled."""
+    letters = np.asarray(jax.jit(monitor.letter)({k: np.array(v) for k, v in signals.items()}))
+    return _follow(monitor, letters)
+
+
 def follow(monitor, length):
     """The locations of a monitor on `all_words(length)`."""
     a, x = np.transpose(LETTERS)
     letters = np.asarray(monitor.letter({"a": a, "x": x}))
-    steps = np.array(list(product(letters, repeat=length))).T
-    path = accumulate(steps, lambda at, letter: monitor.table[at, letter], initial=monitor.initial)
+    return _follow(monitor, np.array(list(product(letters, repeat=length))))
+
+
+def _follow(monitor, letters):
+    path = accumulate(letters.T, lambda at, now: monitor.table[at, now], initial=monitor.initial)
     return np.transpose(list(path)[1:])
 
 
@@ -92,8 +102,8 @@ def is_minimal(monitor):
     """Whether some word tells each pair of locations apart."""
     kind = np.maximum(np.arange(len(monitor.locations)) - monitor.fault, -1)
     apart = kind[:, None] != kind
-    for _ in monitor.locations:
-        apart |= apart[monitor.table[:, None], monitor.table].any(axis=-1)
+    while (more := apart[monitor.table[:, None], monitor.table].any(axis=-1) & ~apart).any():
+        apart |= more
     return (apart | np.eye(len(apart), dtype=bool)).all()
 
 
@@ -118,11 +128,12 @@ class Verdicts:
         return ~(self & ~other)
 
     def G(self, low, high):
-        padded = np.pad(
-            [self.true, self.false], [(0, 0), (0, 0), (0, high)], constant_values=np.inf
-        )
-        true, false = sliding_window_view(padded, high + 1, axis=-1)[..., low:]
-        return Verdicts(true.max(axis=-1), false.min(axis=-1))
+        ends = [(0, 0), (0, 0), (0, high)]
+        true, false = np.pad([self.true, self.false], ends, constant_values=np.inf)[..., low:]
+        size, steps = high - low + 1, self.true.shape[1]
+        latest = maximum_filter1d(true, size, origin=-(size // 2))  # over windows that start here
+        earliest = minimum_filter1d(false, size, origin=-(size // 2))
+        return Verdicts(latest[:, :steps], earliest[:, :steps])
 
     def F(self, low, high):
         return ~(~self).G(low, high)

@@ -10,6 +10,7 @@ SIGNALS = {"a": np.array([0, 1, 0, 1, 0]), "x": np.array([0, 0, 1.5, 0, 2.5])}
 
 
 @pytest.mark.spot
+@pytest.mark.usefixtures("spot_in_process")
 def test_plain_numbers_may_change_the_order_and_the_bounds():
     monitor = fd.ltl(BAND, low=1, high=2)
     for high in 0, 1, 3:
@@ -21,6 +22,7 @@ def test_plain_numbers_may_change_the_order_and_the_bounds():
 
 
 @pytest.mark.spot
+@pytest.mark.usefixtures("spot_in_process")
 @pytest.mark.parametrize("direct", [False, True])
 def test_traced_constants_are_right_or_not_valid(direct, precision):
     typical = fd.ltl(BAND, low=1, high=2)
@@ -35,6 +37,7 @@ def test_traced_constants_are_right_or_not_valid(direct, precision):
 
 
 @pytest.mark.spot
+@pytest.mark.usefixtures("spot_in_process")
 def test_thresholds_that_move_together_keep_their_order():
     def outcome(high):
         monitor = fd.ltl("G(a -> X(x > high & x < high - 2))", high=high)
@@ -45,14 +48,16 @@ def test_thresholds_that_move_together_keep_their_order():
 
 
 @pytest.mark.spot
+@pytest.mark.usefixtures("spot_in_process")
 def test_a_gradient_passes_through_ltl():
     def margin(high):
         return fd.ltl("G(70 < temp < 2 * high)", high=high).margins({"temp": 80.0})[1]
 
-    assert jax.grad(margin)(45.0) == 2
+    assert jax.jit(jax.grad(margin))(45.0) == 2
 
 
 @pytest.mark.spot
+@pytest.mark.usefixtures("spot_in_process")
 @pytest.mark.parametrize(
     ("use", "message"),
     [

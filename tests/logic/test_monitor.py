@@ -56,7 +56,9 @@ def test_margins_and_their_gradients(precision):
 
     np.testing.assert_allclose(margins(3.0, 7.0), [3, -1, -0.5])
     assert margins(3.0, 7.0).dtype == precision
-    np.testing.assert_allclose(jax.jacobian(margins, (0, 1))(3.0, 7.0), [[4, 0, -0.5], [1, 0, 0]])
+    np.testing.assert_allclose(
+        jax.jit(jax.jacobian(margins, (0, 1)))(3.0, 7.0), [[4, 0, -0.5], [1, 0, 0]]
+    )
 
 
 def test_nan_is_never_safe():
@@ -75,7 +77,11 @@ def test_nan_is_never_safe():
 
 def test_two_exclusive_events_at_once_are_not_defined():
     monitor = always("a | b", exclusive=True)
-    assert monitor.defined({"a": [0, 1, 1], "b": [0, 0, 1]}).tolist() == [True, True, False]
+    assert jax.jit(monitor.defined)({"a": [0, 1, 1], "b": [0, 0, 1]}).tolist() == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_rounding_opens_no_gap_between_thresholds():
@@ -131,8 +137,8 @@ def test_a_monitor_by_hand():
     edges = [("b", "x > 2", "assumption_broken"), ("a", "x < 1", "a"), ("a", "x < 0", "a")]
     monitor = fd.Monitor([*edges, ("a", "x == 1", "b")], initial="a")
     assert monitor.locations == ("a", "b", "fault", "assumption_broken")
-    runs = {"x": [[0, 1, 3, 0], [1, 2, 3, 0]]}
-    assert monitor.run(runs).tolist() == [[0, 1, 3, 3], [1, 2, 2, 2]]
+    runs = {"x": np.array([[0, 1, 3, 0], [1, 2, 3, 0]])}
+    assert jax.jit(monitor.run)(runs).tolist() == [[0, 1, 3, 3], [1, 2, 2, 2]]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_only_the_order_of_the_thresholds_is_structure():
 
 def test_use_does_not_change_the_structure():
     used = band()
-    assert used.run(SIGNALS)[-1] == used.fault
+    assert jax.jit(used.run)(SIGNALS).tolist()[-1] == used.fault
     assert used.fingerprint
     assert structure(used) == structure(band())
 
@@ -66,8 +66,8 @@ def test_vmap_returns_a_stack(direct, tmp_path):
         return monitor
 
     with jax.checking_leaks():
-        monitors = jax.vmap(make)(jnp.array([2.0, 3.0]))
-    assert jax.vmap(lambda m: m.run(SIGNALS))(monitors).tolist() == [[0, 1, 1], [0, 0, 0]]
+        monitors = jax.jit(jax.vmap(make))(jnp.array([2.0, 3.0]))
+    assert jax.jit(jax.vmap(lambda m: m.run(SIGNALS)))(monitors).tolist() == [[0, 1, 1], [0, 0, 0]]
     assert monitors.valid.tolist() == [True, True]
     last = jax.tree.map(lambda leaf: leaf[1], monitors)
     last.save(tmp_path / "last.json")

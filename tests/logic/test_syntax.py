@@ -120,6 +120,7 @@ def test_what_is_shown_parses_back(text):
 
 @pytest.mark.spot
 @pytest.mark.filterwarnings("ignore:this requirement can never")
+@pytest.mark.usefixtures("spot_in_process")
 @settings(max_examples=40)
 @given(st.text() | st.lists(st.sampled_from(TOKENS.split()), max_size=7).map(" ".join) | FORMULAS)
 def test_any_text_gives_a_value_error_or_a_monitor_that_reads_back(tmp_path_factory, text):

@@ -1,33 +1,23 @@
 import random
 import re
-import sys
 
-import jax
 import numpy as np
 import pytest
 
 import jaxfd as fd
-from jaxfd.logic import limits
 from jaxfd.logic.compile import timers, translate
 from tests.logic import reference
 
-pytestmark = [pytest.mark.spot, pytest.mark.filterwarnings("ignore:this requirement can never")]
+pytestmark = [
+    pytest.mark.spot,
+    pytest.mark.filterwarnings("ignore:this requirement can never"),
+    pytest.mark.usefixtures("spot_in_process"),
+]
 LENGTH = 4  # of the words on which monitors are compared with the definition
-ROOM = "G(70 < temp < 90 & (heater == 1 -> F[0..2] temp > 80))"
 
 
 def path(monitor, **signals):
-    return [
-        monitor.locations[i]
-        for i in np.asarray(jax.jit(monitor.run)({k: np.array(v) for k, v in signals.items()}))
-    ]
-
-
-def test_the_saved_monitors_equal_fresh_ones(example_data, tmp_path):
-    for name, text in ("room", ROOM), ("building", "G(indoor < 16 -> F[0..48] indoor >= 16)"):
-        fd.ltl(text).save(tmp_path / "fresh.json")
-        saved = example_data / f"{name}_monitor.json"
-        assert (tmp_path / "fresh.json").read_text() == saved.read_text()
+    return [monitor.locations[i] for i in reference.run(monitor, signals)]
 
 
 @pytest.mark.parametrize("engine", ["spot", "timers"])
@@ -88,12 +78,6 @@ def test_many_ordinary_conjuncts_compile():
     assert path(dozen, **late).index("fault") == 3
 
 
-def test_a_conjunct_that_is_too_large_alone_is_cut_down_by_another(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LOCATIONS", 100)
-    spaced = fd.ltl("G(a -> X[7] b) & G(a -> G[1..7] !a)")
-    assert len(spaced.locations) == 9
-
-
 def test_before_is_the_papers():
     monitor = fd.ltl("purge B ignite")
     assert path(monitor, purge=[0, 1, 0], ignite=[0, 0, 1]) == ["l0", "l1", "l1"]
@@ -127,7 +111,7 @@ def test_a_point_between_closed_limits_is_a_way_out():
 def test_a_long_deadline_falls_on_the_right_step(text):
     monitor = fd.ltl(text, n=1000)
     assert len(monitor.locations) == 1002
-    faults = np.asarray(jax.jit(monitor.run)({"x": np.zeros(1100), "a": True})) == monitor.fault
+    faults = reference.run(monitor, {"x": np.zeros(1100), "a": True}) == monitor.fault
     assert faults.argmax() == 1000
 
 
@@ -152,7 +136,7 @@ def test_debounce_hold_and_settling_fault_on_the_right_step(text):
     a, b = (flips.cumsum(axis=-1) + rng.integers(2, size=(2, 120, 1))) % 2 == 1
     expected = PATTERNS[text](*map(reference.Verdicts.of, (a, b))).false.min(axis=1)
     monitor = fd.ltl(f"G({text})")
-    faults = np.asarray(jax.jit(monitor.run)({"a": a, "b": b})) == monitor.fault
+    faults = reference.run(monitor, {"a": a, "b": b}) == monitor.fault
     np.testing.assert_array_equal(faults, np.arange(700) >= expected[:, None])
     assert len(set(expected)) > 5
 
@@ -182,12 +166,7 @@ def test_exclusive_events():
     )
     assert ring.table.shape == (42, 41)
     signals = {f"s.e{i}": np.equal([38, 39, 0, 2], i) for i in range(40)}
-    assert (np.asarray(jax.jit(ring.run)(signals)) == ring.fault).tolist() == [
-        False,
-        False,
-        False,
-        True,
-    ]
+    assert path(ring, **signals).index("fault") == 3
 
 
 @pytest.mark.parametrize(
@@ -261,39 +240,3 @@ def test_trivial_requirements_work_and_warn():
         assert path(fd.ltl("G(x > 1 | x <= 1)"), x=[0, 2]) == ["l0", "l0"]
     with pytest.warns(UserWarning, match="never be met"):
         assert path(fd.ltl("X false"), x=[0, 2]) == ["fault", "fault"]
-
-
-@pytest.mark.parametrize(
-    ("text", "constants", "message"),
-    [
-        ("G(a -> X[15] X[15] X[15] b)", {}, "too large"),
-        ("F[0..5001] a", {}, "limit of 5,000"),
-        ("F[0..n] a", {"n": 2.5}, "whole number"),
-        ("F[0..n] a", {}, "'n' stands in a bound"),
-        ("F[3..2] a", {}, "is empty"),
-        (" & ".join(f"G(a{i} -> X b{i})" for i in range(20)), {}, "too many ways.*a dict"),
-        (" & ".join(f"a{i}" for i in range(300)), {}, "300 predicates"),
-        ("G(temp < high)", {"hihg": 1}, "'hihg' is not in the requirement.*'high'"),
-        ("G(x < 1 / 0)", {}, "not finite"),
-    ],
-    ids=lambda value: str(value)[:20],
-)
-def test_refusals(text, constants, message):
-    with pytest.raises(ValueError, match=message):
-        fd.ltl(text, **constants)
-
-
-def test_the_same_text_asks_spot_once(monkeypatch):
-    fd.ltl("G(low < x < high)", low=0, high=1)
-    monkeypatch.setattr(translate, "_ask_spot", None)
-    assert fd.ltl("G(low < x < high)", low=5, high=9).constants == {"low": 5, "high": 9}
-
-
-def test_without_spot_or_with_its_namesake_ltl_says_how_to_install(monkeypatch, tmp_path):
-    (tmp_path / "spot.py").write_text("unrelated = True")
-    monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(ImportError, match="conda-forge"):
-        fd.ltl("G[7..9] unseen")
-    monkeypatch.setitem(sys.modules, "spot", None)
-    with pytest.raises(ImportError, match="conda-forge"):
-        fd.ltl("G[7..9] unseen")

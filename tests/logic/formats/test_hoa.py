@@ -1,12 +1,10 @@
 import random
-import subprocess
-import sys
 
-import jax
 import numpy as np
 import pytest
 
 import jaxfd as fd
+from tests.logic import reference
 
 RESPONSE = """HOA: v1 /* after p, q */ name: "G(p -> Xq)" States: 2 Start: 1
 AP: 2 "p" "q" Alias: @calm !0
@@ -24,7 +22,8 @@ def hoa(body, acceptance="1 Inf(0)"):
 def test_propositions_become_comparisons(tmp_path):
     (tmp_path / "m.hoa").write_text(RESPONSE)
     monitor = fd.read_hoa(tmp_path / "m.hoa", {"q": "temp > warm"}, warm=80)
-    assert monitor.run({"p": [1, 0, 1, 0], "temp": [0, 81, 0, 80]}).tolist() == [1, 0, 1, 2]
+    signals = {"p": [1, 0, 1, 0], "temp": [0, 81, 0, 80]}
+    assert reference.run(monitor, signals).tolist() == [1, 0, 1, 2]
     monitor.save(tmp_path / "m.json")
     assert fd.load_monitor(tmp_path / "m.json").fingerprint == monitor.fingerprint
 
@@ -71,13 +70,14 @@ def test_damaged_text_gives_a_monitor_or_a_value_error():
 
 
 @pytest.mark.spot
-def test_spots_own_output():
+def test_spots_own_output(spot_in_process):
+    import spot
+
     text = 'G(a -> F[0..3] "x > 1") & (a R "x < 5")'
-    script = f"import spot; print(spot.translate({text!r}, 'buchi', 'det', 'complete').to_str())"
-    read = fd.read_hoa(subprocess.check_output([sys.executable, "-c", script], text=True))
+    read = fd.read_hoa(spot.translate(text, "buchi", "det", "complete").to_str())
     compiled = fd.ltl(text.replace('"', ""))
     rng = np.random.default_rng(0)
     signals = {"a": rng.random((500, 12)) < 0.3, "x": rng.exponential(1.5, (500, 12))}
-    faults = [np.asarray(jax.jit(m.run)(signals)) == m.fault for m in (read, compiled)]
+    faults = [reference.run(m, signals) == m.fault for m in (read, compiled)]
     np.testing.assert_array_equal(*faults)
     assert 0.1 < faults[0][:, -1].mean() < 0.9
