@@ -6,14 +6,9 @@ TITLE, PEER = "Platforms of line A", "a tenth of them"
 OURS_UNITS, PEER_UNITS = 1280, 128
 
 
-def score(count):
-    study, chosen = platforms.problem(count)
-    return lambda: study._score(study.modules[0], chosen)[:2, 0, 0]
-
-
 def ours():
-    return score(OURS_UNITS)
+    return platforms.scoring(*platforms.problem(OURS_UNITS))
 
 
 def peer():
-    return score(PEER_UNITS)
+    return platforms.scoring(*platforms.problem(PEER_UNITS))

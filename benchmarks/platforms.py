@@ -32,8 +32,8 @@ def problem(count=OURS_UNITS, events=EVENTS):
     return study, [tuple(np.array(list(study.costs))[mask].tolist()) for mask in masks]
 
 
-def recording_of(study):
-    return study._replays[study.modules[0]].recording
+def replay_of(study):
+    return study._replays[study.modules[0]]
 
 
 def dense_matrices(plant, placed, special):
@@ -65,17 +65,20 @@ def counts(matrices, initial, symbols):
     return rises.cumsum(axis=1)
 
 
+def scoring(study, platforms):
+    """`scores` would remember its answers, and a second call would time nothing."""
+    return lambda: np.array(study._score(study.modules[0], platforms))[:PEER_UNITS, 0, 0]
+
+
 def ours():
-    study, platforms = problem()
-    # `scores` would remember its answers, and a second call would time nothing.
-    return lambda: study._score(study.modules[0], platforms)[:PEER_UNITS, 0, 0]
+    return scoring(*problem())
 
 
 def peer():
     study, platforms = problem(PEER_UNITS)
-    recording = recording_of(study)
-    plant, (special,), (happened,) = recording.plant, recording.special, recording.happened
-    logs = [recording.log(platform) for platform in platforms]
+    history = replay_of(study).history
+    plant, (special,), (happened,) = history.plant, history.special, history.happened
+    logs = [history.log(platform) for platform in platforms]
     matrices = [dense_matrices(plant, log.placed, special) for log in logs]
 
     def score(log, phis):
@@ -93,8 +96,8 @@ def reference():
 def flops():
     """The multiplications and additions in the products of one call of `ours`, without padding.
 
-    Each symbol takes eleven vectors of 12 slots through a 12 by 12 block.
+    Each symbol takes eleven vectors of 12 states through a 12 by 12 block.
     """
     study, platforms = problem()
-    symbols = sum(len(recording_of(study).log(platform).symbols) for platform in platforms)
+    symbols = sum(len(replay_of(study).history.log(platform).symbols) for platform in platforms)
     return symbols * (1 + len(TOLERANCES)) * 12 * 12 * 2

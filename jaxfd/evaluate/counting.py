@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfd.core.names import as_names
+from jaxfd.evaluate.intervals import ratio
 from jaxfd.events.filtering.diagnoser import WindowDiagnoser
 from jaxfd.events.simulation import EventRuns
 
@@ -69,17 +70,12 @@ def tally_runs(count: np.ndarray, runs: EventRuns, special: Sequence[str]) -> Wi
 
 def tradeoff(windows: Windows) -> tuple[np.ndarray, np.ndarray]:
     """False counts and misses per window, as in Fig. 2. They are NaN where there is no window."""
-    return _ratio(windows.false_counts, windows.windows), _ratio(windows.misses, windows.windows)
+    return ratio(windows.false_counts, windows.windows), ratio(windows.misses, windows.windows)
 
 
 def error_share(windows: Windows) -> np.ndarray:
-    """False counts plus all misses, per true occurrence. It is NaN where there is none."""
-    return _ratio(windows.false_counts + windows.misses + windows.late_misses, windows.occurrences)
-
-
-def errors_score(windows: Windows) -> np.ndarray:
-    """The error share at the best tolerance, which is the last axis. Never counting scores 1."""
-    return error_share(windows).min(-1)
+    """False counts plus all misses, per true occurrence, or NaN. Never counting gives 1."""
+    return ratio(windows.false_counts + windows.misses + windows.late_misses, windows.occurrences)
 
 
 def area_score(windows: Windows) -> np.ndarray:
@@ -95,7 +91,7 @@ def area_score(windows: Windows) -> np.ndarray:
 def normalised_error(estimates: np.ndarray) -> np.ndarray:
     """Equation (18), from the count just after each true occurrence, along the last axis."""
     k = np.arange(1, np.shape(estimates)[-1] + 1)
-    return _ratio((np.abs(k - estimates) / k).sum(-1), len(k))
+    return ratio((np.abs(k - estimates) / k).sum(-1), len(k))
 
 
 class CountingErrors(NamedTuple):
@@ -143,7 +139,7 @@ def counting_errors(counter: WindowDiagnoser, runs: EventRuns) -> CountingErrors
     windows = Windows(*np.reshape(tally_runs(count, runs, names), (5, *grid, -1)).sum(-1))
     ane = np.array([_mean_ane(each, runs, name) for each, name in zip(count, names, strict=True)])
     by_tolerance = (*tradeoff(windows), error_share(windows), ane)
-    scores = errors_score(windows), area_score(windows)
+    scores = error_share(windows).min(-1), area_score(windows)
     return CountingErrors(
         Windows(*(total.reshape(shape) for total in windows)),
         *(values.reshape(shape) for values in by_tolerance),
@@ -161,7 +157,3 @@ def _mean_ane(count: np.ndarray, runs: EventRuns, special: str) -> np.ndarray:
 
 def _from_zero(values: np.ndarray) -> np.ndarray:
     return np.insert(values, 0, 0, axis=-1)
-
-
-def _ratio(amount: np.ndarray, total: np.ndarray | int) -> np.ndarray:
-    return amount / np.where(total > 0, total, np.nan)

@@ -59,7 +59,7 @@ class EventRuns:
 
     def by_event(self, count: Array) -> np.ndarray:
         """A count that was made along `log`, as it stood after each event."""
-        count, seen = np.insert(count, 0, 0, axis=-1), (self.symbols >= 0).cumsum(-1)
+        count, seen = np.insert(count, 0, 0, axis=-1), np.cumsum(self.symbols >= 0, axis=-1)
         return np.take_along_axis(count, seen[(None,) * (count.ndim - seen.ndim)], axis=-1)
 
     def seen_by(self, sensors: Sensors) -> "EventRuns":

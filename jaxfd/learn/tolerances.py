@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import optax
 from scipy import special
 
 from jaxfd.core.names import as_names
+from jaxfd.core.types import Array, ByName, Numbers, PyTree, Scalar
 from jaxfd.evaluate.counting import CountingErrors, Windows, counting_errors, tally_runs
 from jaxfd.evaluate.intervals import Interval, check_share, clustered_proportion, clustered_ratio
 from jaxfd.events.filtering import belief as phi
@@ -26,6 +27,9 @@ HISTORIES = 8
 BATCH_SYMBOLS = 2**14
 """About how many symbols one iteration of the tuning takes."""
 
+_Histories = tuple[phi.Belief, jax.Array, jax.Array]
+"""For each time of the last reset: the belief, its weight, and the occurrences up to that time."""
+
 
 class SmoothCounts(NamedTuple):
     """Expected totals for each ([special event,] [run]).
@@ -36,13 +40,18 @@ class SmoothCounts(NamedTuple):
         misses: the true occurrences up to the last symbol that got no count of their own.
     """
 
-    count: Any
+    count: jax.Array  # type: ignore[assignment]
     false_counts: jax.Array
     misses: jax.Array
 
 
 def smooth_counts(
-    counter: WindowDiagnoser, logs: Any, true_count: Any, tolerance: Any, *, temperature: Any = 0.1
+    counter: WindowDiagnoser,
+    logs: Numbers,
+    true_count: Numbers,
+    tolerance: Numbers,
+    *,
+    temperature: Scalar = 0.1,
 ) -> SmoothCounts:
     """False counts and misses of a diagnoser that counts with a probability.
 
@@ -85,20 +94,18 @@ def smooth_counts(
 @jax.jit
 @partial(jax.vmap, in_axes=(None, 0, 1, None, None), out_axes=1)
 def _soft_runs(
-    matrices: Any, symbols: Any, truth: Any, odds: Any, temperature: Any
+    matrices: phi.Matrices, symbols: Array, truth: Array, odds: Array, temperature: Scalar
 ) -> SmoothCounts:
-    """Follow each history's weight, and the occurrences that its counts have `covered`."""
+    """The totals of `smooth_counts` along each run."""
 
-    def step(carry: tuple, now: tuple) -> tuple:
+    def step(carry: _Histories, now: tuple[jax.Array, ...]) -> tuple[_Histories, list[jax.Array]]:
         (belief, weight, covered), (symbol, occurred, uniform) = carry, now
         belief, _, possible = phi.update(matrices, belief, symbol)
         margin = log_odds(phi.p_fault(belief)) + odds[:, None]
         counted = weight * soft_step(margin, temperature) * (symbol >= 0)
         counted = counted + jnp.where(possible & matrices.valid, 0, jnp.nan)
         pending = occurred[:, None] - covered
-        totals: list = [
-            (counted * each).sum(1) for each in (1, pending == 0, (pending - 1).clip(0))
-        ]
+        totals = [(counted * each).sum(1) for each in (1, pending == 0, (pending - 1).clip(0))]
         weight, restarted = _admit(weight - counted, totals[0][:, None], uniform)
         covered = jnp.where(restarted, occurred[:, None], covered)
         return (phi.reset(belief, restarted), weight, covered), totals
@@ -106,7 +113,6 @@ def _soft_runs(
     weight = jnp.zeros((len(truth), HISTORIES)).at[:, 0].set(1)
     first = phi.start(matrices, HISTORIES), weight, jnp.zeros(weight.shape, truth.dtype)
     uniforms = jax.random.uniform(jax.random.key(0), symbols.shape)
-    terms: list
     (_, weight, covered), terms = jax.lax.scan(step, first, (symbols, truth.T, uniforms))
     count, false_counts, misses = (term.sum(0) for term in terms)
     return SmoothCounts(count, false_counts, misses + (weight * (truth[:, -1:] - covered)).sum(1))
@@ -134,10 +140,10 @@ class TunedCounter:
         counter: the diagnoser with that tolerance.
         cost: for each true occurrence, summed over special events, with its 95% interval.
         errors: the `CountingErrors`.
-        losses: the smooth loss at each iteration, on that iteration's runs.
+        losses: the soft loss at each iteration, on that iteration's runs.
     """
 
-    tolerance: Any
+    tolerance: ByName[float]
     counter: WindowDiagnoser = field(repr=False)
     cost: Interval
     errors: CountingErrors
@@ -197,7 +203,7 @@ def tune_tolerance(
     batch = min(len(logs), -(-BATCH_SYMBOLS // logs.shape[1]))
     occurrences = np.array([training.occurrences(name).mean() for name in names])
 
-    def loss(odds: jax.Array, data: tuple, temperature: jax.Array, iteration: jax.Array) -> Any:
+    def loss(odds: jax.Array, data: PyTree, temperature: Scalar, iteration: int) -> jax.Array:
         matrices, logs, truth = data
         rows = (iteration * batch + jnp.arange(batch)) % len(logs)
         totals = _soft_runs(matrices, logs[rows], truth[:, rows], odds, temperature)
@@ -230,7 +236,7 @@ def _special(counter: WindowDiagnoser) -> tuple[str, ...]:
     return as_names(counter.special)
 
 
-def _prices(names: tuple[str, ...], *costs: Any) -> np.ndarray:
+def _prices(names: tuple[str, ...], *costs: float | Mapping[str, float]) -> np.ndarray:
     """The costs as an array, (kind of error, special event)."""
     check_costs(costs)
     if any(isinstance(cost, Mapping) and set(cost) != set(names) for cost in costs):

@@ -1,14 +1,13 @@
 """A file of scores that outlives the process. It is an SQLite database, one commit a chunk."""
 
 import json
-import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 from jaxfd.core.files import atomic_path
+from jaxfd.core.types import Json, PathLike
 
 FORMAT, VERSION = "jaxfd selection cache", 1
 
@@ -16,7 +15,7 @@ FORMAT, VERSION = "jaxfd selection cache", 1
 class Cache:
     """JSON values by JSON key, for one study. Any other file is refused and left as it is."""
 
-    def __init__(self, path: str | os.PathLike[str], fingerprint: str):
+    def __init__(self, path: PathLike, fingerprint: str):
         self.path = Path(path)
         if not self.path.is_file() or not self.path.stat().st_size:
             with atomic_path(path) as scratch, closing(sqlite3.connect(scratch)) as file, file:
@@ -35,13 +34,13 @@ class Cache:
                 "differ): name another file, or delete this one"
             )
 
-    def read(self) -> list[tuple[Any, Any]]:
+    def read(self) -> list[tuple[Json, Json]]:
         """Every key with its value."""
         with self._open() as file:
             rows = file.execute("SELECT key, value FROM scores").fetchall()
             return [(json.loads(key), json.loads(value)) for key, value in rows]
 
-    def write(self, items: list[tuple[Any, Any]]) -> None:
+    def write(self, items: Iterable[tuple[Json, Json]]) -> None:
         """Store all of these or, if the process dies meanwhile, none."""
         rows = [(json.dumps(key), json.dumps(value)) for key, value in items]
         with self._open() as file:

@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Literal, Self
@@ -14,24 +13,18 @@ import pandas as pd
 from jaxfd.core.arrays import default_float, digest
 from jaxfd.core.keys import key_data
 from jaxfd.core.names import as_names
-from jaxfd.evaluate.counting import (
-    TOLERANCES,
-    Windows,
-    area_score,
-    error_share,
-    errors_score,
-    normalised_error,
-)
+from jaxfd.evaluate.counting import TOLERANCES, Windows, area_score, error_share, normalised_error
 from jaxfd.events.automaton import Automaton
 from jaxfd.events.sensor import Sensor
-from jaxfd.select.modules import fates, installed, split
+from jaxfd.select.history import History, counts_before
+from jaxfd.select.modules import closed_classes, installed, split
 from jaxfd.select.problem import InfeasibleError
-from jaxfd.select.recording import Recording, counts_before
 from jaxfd.select.replay import Replay
 from jaxfd.select.study import (
     Module,
-    RememberingStudy,
+    SimulatedStudy,
     Subset,
+    Verdict,
     check_occurrences,
     jackknife,
     part,
@@ -39,10 +32,8 @@ from jaxfd.select.study import (
 
 MAX_EVENTS = 10**8
 
-_SCORES = {"errors": errors_score, "area": area_score}
 
-
-class CountingStudy(RememberingStudy):
+class CountingStudy(SimulatedStudy[Sensor]):
     """Scores sets of sensors by how well a `WindowDiagnoser` counts special events with them.
 
     Components that share an event, a sensor or a symbol form a module. Each module is simulated
@@ -106,7 +97,7 @@ class CountingStudy(RememberingStudy):
         sensors = [(s.name, s.cost, s.events, s.symbols, s.table) for s in self.sensors.values()]
         histories = [
             (each.plant.fingerprint, each.reading, repr(each.readings), each.happened)
-            for each in (replay.recording for replay in self._replays.values())
+            for each in (replay.history for replay in self._replays.values())
         ]
         return digest(
             "counting", self.score, str(default_float()), self.modules, sensors, histories
@@ -115,7 +106,7 @@ class CountingStudy(RememberingStudy):
     @property
     def chunk(self) -> int:
         """How many platforms keep every device busy."""
-        return max(32, jax.device_count() * max(each.lanes for each in self._replays.values()))
+        return max(32, jax.device_count() * max(each.chunk for each in self._replays.values()))
 
     def fresh(self) -> Self:
         """The same study on another history."""
@@ -137,8 +128,8 @@ class CountingStudy(RememberingStudy):
         of counts that are false, and `errors` both kinds per true occurrence.
         """
         module, target = self._home(special)
-        (tallies,) = self._replays[module].windows([part(self._named(platform), module)])
-        windows = _summed(tallies[target])
+        (tallies,) = self._replays[module].windows([part(self._named(platform), module)], [1])
+        windows = Windows(*tallies[target].sum(axis=1))
         return pd.DataFrame(
             {
                 "tolerance": TOLERANCES,
@@ -181,15 +172,14 @@ class CountingStudy(RememberingStudy):
         matches = np.isclose(np.reshape(tolerances, (-1, 1)), TOLERANCES)
         if matches.sum() != len(matches) or len(matches) != len(self.targets):
             raise ValueError("give each special event one of the tolerances 0.05, 0.15, ..., 0.95")
-        platform, errors = self._named(platform), np.empty(len(self.targets))
+        platform, errors = self._named(platform), {}
+        rows = dict(zip(self.targets, matches.argmax(axis=1), strict=True))
         for module, replay in self._replays.items():
-            ((log, counted),) = replay.counts([part(platform, module)])
-            each = zip(module.targets, counted, replay.recording.happened, strict=True)
-            for target, bits, happened in each:
-                column = self.targets.index(target)
-                counts = counts_before(log, bits, happened + 1)
-                errors[column] = normalised_error(counts[matches[column].argmax()])
-        return errors
+            ((log, rises),) = replay.rises([replay.history.log(part(platform, module))])
+            each = zip(module.targets, rises, replay.history.happened, strict=True)
+            for target, bits, times in each:
+                errors[target] = normalised_error(counts_before(log, bits, times + 1)[rows[target]])
+        return np.array([errors[target] for target in self.targets])
 
     def floors(
         self, module: Module, platforms: Sequence[Subset], shares: Sequence[float]
@@ -202,27 +192,28 @@ class CountingStudy(RememberingStudy):
         if self.score == "area":
             return np.zeros((len(platforms), len(module.targets)))
         replay, known = self._replays[module], self._floors[module]
-        totals = np.maximum([*map(len, replay.recording.happened)], 1)
-        pairs = list(zip(platforms, shares, strict=True))
+        totals = np.maximum([*map(len, replay.history.happened)], 1)
+        pairs = zip(platforms, shares, strict=True)
         new = {p: share for p, share in pairs if known.get(p, (0,))[0] < share}
         for platform, tallies in zip(new, replay.windows([*new], [*new.values()]), strict=True):
             known[platform] = new[platform], [*map(_errors_made, tallies)] / totals
         return np.array([known[platform][1] for platform in platforms])
 
-    def _score(self, module: Module, platforms: Sequence[Subset]) -> np.ndarray:
-        rows = []
-        for platform, each in zip(platforms, self._replays[module].windows(platforms), strict=True):
-            rows.append(np.transpose([self._judge(stretches) for stretches in each]))
-            self._floors[module][platform] = 1, rows[-1][0]
-        return np.array(rows)
+    def _score(self, module: Module, platforms: Sequence[Subset]) -> list[list[Verdict]]:
+        windows = self._replays[module].windows(platforms, [1] * len(platforms))
+        verdicts = [[self._judge(stretches) for stretches in each] for each in windows]
+        for platform, row in zip(platforms, verdicts, strict=True):
+            self._floors[module][platform] = 1, np.array(row)[:, 0]
+        return verdicts
 
-    def _judge(self, stretches: Windows) -> tuple[float, float, float]:
-        """The score, its standard error and the tolerance of fewest errors."""
-        score, whole = _SCORES[self.score], _summed(stretches)
+    def _judge(self, stretches: np.ndarray) -> Verdict:
+        def score(totals: np.ndarray) -> np.ndarray:
+            windows = Windows(*totals)
+            return area_score(windows) if self.score == "area" else error_share(windows).min(-1)
+
+        whole = Windows(*stretches.sum(axis=1))
         least = (self.score == "errors" and whole.windows.any()) / max(whole.occurrences[0], 1)
-        batches = np.swapaxes(stretches, 1, 2)
-        estimate = jackknife(lambda totals: score(Windows(*totals)), batches, least)
-        return *estimate, TOLERANCES[error_share(whole).argmin()]
+        return *jackknife(score, stretches, least), TOLERANCES[error_share(whole).argmin()]
 
     def _find_modules(self) -> dict[Module, Automaton]:
         """The modules that have a special event, each with its plant."""
@@ -237,7 +228,7 @@ class CountingStudy(RememberingStudy):
             sensors = tuple(s.name for s in pool if not set(s.events).isdisjoint(plant.events))
             if targets := tuple(name for name in self.targets if name in plant.events):
                 plants[Module(sensors, targets)] = plant
-                if len(states := fates(plant)) > 1:
+                if len(states := closed_classes(plant)) > 1:
                     warnings.warn(
                         f"the plant can settle for good around {states[0]!r} or {states[1]!r}, and "
                         f"the scores of {', '.join(targets)} hold only where this history does. "
@@ -249,18 +240,15 @@ class CountingStudy(RememberingStudy):
     def _simulate(self, seed: np.random.SeedSequence) -> None:
         self._seed, self._known = seed, {}
         self._replays: dict[Module, Replay] = {}
-        self._floors: dict[Module, dict[Subset, tuple[float, np.ndarray]]] = defaultdict(dict)
+        self._floors: dict[Module, dict[Subset, tuple[float, np.ndarray]]] = {}
         occurrences: dict[str, int] = {}
         for number, (module, plant) in enumerate(self._plants.items()):
             sensors = [self.sensors[name] for name in module.sensors]
             random = np.random.default_rng(self._child(number))
-            recording = Recording(random, plant, sensors, module.targets, self.events)
-            self._replays[module] = Replay(recording)
-            occurrences |= zip(module.targets, map(len, recording.happened), strict=True)
+            history = History(random, plant, sensors, module.targets, self.events)
+            self._replays[module], self._floors[module] = Replay(history), {}
+            occurrences |= zip(module.targets, map(len, history.happened), strict=True)
         self.occurrences = tuple(occurrences[target] for target in self.targets)
-        shapes = [replay.shape for replay in self._replays.values()]
-        for replay in self._replays.values():  # modules with as many slots share compiled code
-            replay.shape = max(shape for shape in shapes if shape[1:] == replay.shape[1:])
 
     def _child(self, number: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, number))
@@ -274,10 +262,6 @@ class CountingStudy(RememberingStudy):
         raise ValueError(f"`special` must be one of {', '.join(self.targets)}, not {special!r}")
 
 
-def _errors_made(stretches: Windows) -> float:
-    windows = _summed(stretches)
+def _errors_made(stretches: np.ndarray) -> float:
+    windows = Windows(*stretches.sum(axis=1))
     return (windows.false_counts + windows.misses + np.maximum(windows.late_misses - 1, 0)).min()
-
-
-def _summed(stretches: Windows) -> Windows:
-    return Windows(*(field.sum(axis=-1) for field in stretches))

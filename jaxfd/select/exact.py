@@ -9,15 +9,15 @@ import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations, islice, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxfd.select.ledger import Ledger
-from jaxfd.select.problem import Goal, Problem
+from jaxfd.select.problem import Cost, Goal, Problem
 from jaxfd.select.study import Module, Subset, part
 
-Objective = Callable[[Goal, np.ndarray, Any], np.ndarray]
+Objective = Callable[[Goal, np.ndarray, Cost], np.ndarray]
 """A method of `Goal`. It adds up over modules, and never falls as a score or the cost rises."""
 
 _SHARES = np.arange(1, 57) / 64
@@ -65,7 +65,7 @@ def options(
 ) -> list[Option]:
     """Score these platforms of a module, and keep those whose objective is finite."""
     costs = np.array([problem.cost(platform) for platform in platforms])
-    values = objective(problem.goals[module], ledger.scores(module, platforms), costs)
+    values = objective(problem.goals[module], ledger.estimate(module, platforms).scores, costs)
     rows = zip(values.tolist(), costs.tolist(), map(len, platforms), platforms, strict=True)
     return [Option(*row) for row in rows if row[0] < math.inf]
 
@@ -86,14 +86,14 @@ def sweep(
     goal, found = problem.goals[module], []
     best, extra = Option(math.inf, math.inf, 0, ()), 0.0
 
-    def beaten(floors: np.ndarray, cost: float, aiming: bool = False) -> np.ndarray:
-        value, bar = objective(goal, floors, cost), best.value + margin + aiming * extra
+    def beaten(floors: np.ndarray, cost: float, by: float = 0) -> np.ndarray:
+        value, bar = objective(goal, floors, cost), best.value + margin + by
         return np.isinf(value) | (value > bar) | ((value == bar) & (cost > best.cost))
 
     zeros = np.zeros(len(module.targets))
     hopeful = takewhile(lambda pair: not beaten(zeros, pair[0]), by_cost(problem, module))
     while chunk := list(islice(hopeful, ledger.chunk)):
-        survivors = _screen(ledger, module, chunk, beaten)
+        survivors = _screen(ledger, module, chunk, beaten, extra)
         for option in options(problem, ledger, module, objective, survivors):
             if option.value <= best.value + margin:
                 found.append(option)
@@ -109,28 +109,27 @@ def _screen(
     ledger: Ledger,
     module: Module,
     chunk: list[tuple[float, Subset]],
-    beaten: Callable[..., np.ndarray],
+    beaten: Callable[[np.ndarray, float, float], np.ndarray],
+    extra: float,
 ) -> list[Subset]:
     """Raise the floors while that promises to save work, and give the platforms still unbeaten.
 
     A floor is expected to grow in proportion to the work, at first a little more slowly than the
-    slowest among the platforms with one sensor fewer.
+    slowest among the platforms with one sensor fewer. It aims to be beaten by `extra`.
     """
     known = ledger.entries[module]
 
     def promising_share(platform: Subset, cost: float) -> float:
-        entry, fewer = (
-            ledger.entry(module, platform),
-            combinations(platform, max(len(platform) - 1, 0)),
-        )
+        entry = ledger.entry(module, platform)
+        fewer = combinations(platform, max(len(platform) - 1, 0))
         guides = [entry] if entry.share else [known[each] for each in fewer if each in known]
         rates = [np.minimum(each.values[0] / each.share, 1) for each in guides]
         rate = 0.8 * np.min(rates or [np.full(len(module.targets), 0.4)], axis=0)
-        enough = beaten(np.outer(_SHARES, rate), cost, aiming=True) & (entry.share < _SHARES)
+        enough = beaten(np.outer(_SHARES, rate), cost, extra) & (entry.share < _SHARES)
         return float(_SHARES[enough].min(initial=1))
 
     while True:
-        chunk = [(c, p) for c, p in chunk if not beaten(ledger.entry(module, p).values[0], c)]
+        chunk = [(c, p) for c, p in chunk if not beaten(ledger.entry(module, p).values[0], c, 0)]
         shares = {p: promising_share(p, cost) for cost, p in chunk}
         shares = {platform: share for platform, share in shares.items() if share < 1}
         if not shares or not hasattr(ledger.study, "floors"):

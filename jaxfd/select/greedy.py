@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxfd.select.exact import options, undominated
 from jaxfd.select.ledger import Ledger
-from jaxfd.select.problem import Goal, Problem
+from jaxfd.select.problem import Cost, Goal, Problem
 from jaxfd.select.study import Module, Subset, columns, part
 
 Rule = Literal["myopic", "projected"]
@@ -154,10 +154,10 @@ def descend(problem: Problem, ledger: Ledger, platform: Subset) -> Subset:
         platform = best
 
 
-def spread(problem: Problem, ledger: Ledger, module: Module, most: int) -> None:
+def explore_front(problem: Problem, ledger: Ledger, module: Module, most: int) -> None:
     """Score the neighbours of a module's front until it stands still, or about `most` are."""
     seen = ledger.requested[module]
-    ledger.scores(module, [problem.required])
+    ledger.estimate(module, [part(problem.required, module)])
     expanded: set[Subset] = set()
     while len(seen) < most:
         front = undominated(options(problem, ledger, module, _performance, list(seen)))
@@ -169,6 +169,6 @@ def spread(problem: Problem, ledger: Ledger, module: Module, most: int) -> None:
         ledger.estimate(module, [part(platform, module) for platform in near])
 
 
-def _performance(goal: Goal, scores: np.ndarray, cost: float) -> np.ndarray:
+def _performance(goal: Goal, scores: np.ndarray, cost: Cost) -> np.ndarray:
     """The weighted scores, kept finite so that a search can start from a blind platform."""
     return goal.loss(np.minimum(scores, 1e9), 0)

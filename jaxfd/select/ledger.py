@@ -1,14 +1,14 @@
 """What a search has learnt about each platform, kept in memory and in the cache file."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
+from jaxfd.core.types import PathLike
 from jaxfd.select.cache import Cache
-from jaxfd.select.study import Estimates, Module, Study, Subset, across_modules, part
+from jaxfd.select.study import Estimates, Module, Study, Subset, across_modules
 
 
 class Entry(NamedTuple):
@@ -22,14 +22,17 @@ class Entry(NamedTuple):
 
 
 class Ledger:
-    """Asks the study for what is not known yet, a chunk at a time, and saves each answer."""
+    """Asks the study for what is not known yet, a chunk at a time, and saves each answer.
 
-    def __init__(self, study: Study, cache: str | os.PathLike[str] | None, progress: bool | None):
+    Attributes:
+        requested: the platforms whose scores this search has asked for, whatever the cache holds.
+    """
+
+    def __init__(self, study: Study, cache: PathLike | None, progress: bool | None):
         self.study = study
         self.chunk: int = getattr(study, "chunk", 16)
         self.entries: dict[Module, dict[Subset, Entry]] = {m: {} for m in study.modules}
         self.requested: dict[Module, dict[Subset, None]] = {m: {} for m in study.modules}
-        """The platforms whose scores this search has asked for, whatever else the cache holds."""
         self.cache = None if cache is None else Cache(cache, str(study.fingerprint))
         by_targets = {module.targets: self.entries[module] for module in study.modules}
         for (targets, platform), (share, values) in self.cache.read() if self.cache else ():
@@ -63,10 +66,6 @@ class Ledger:
         """The estimates of platforms that may span the modules, for all targets."""
         return across_modules(self.study, platforms, self.estimate)
 
-    def scores(self, module: Module, platforms: Sequence[Subset]) -> np.ndarray:
-        """The scores of the platforms' parts in one module."""
-        return self.estimate(module, [part(platform, module) for platform in platforms]).scores
-
     def _record(self, module: Module, shares: Mapping[Subset, float], values: np.ndarray) -> None:
         platforms, shape = list(shares), (3, len(shares), len(module.targets))
         if values.shape != shape:
@@ -83,6 +82,6 @@ class Ledger:
         entries = {p: Entry(shares[p], values[:, i]) for i, p in enumerate(platforms)}
         if self.cache:
             self.cache.write(
-                [((module.targets, p), (e.share, e.values.tolist())) for p, e in entries.items()]
+                ((module.targets, p), (e.share, e.values.tolist())) for p, e in entries.items()
             )
         self.entries[module].update(entries)

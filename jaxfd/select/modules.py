@@ -1,11 +1,12 @@
 """Which parts of a plant belong together, and which sensors do."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import product
 
 import numpy as np
 from scipy import sparse
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from jaxfd.events.automaton import Automaton
@@ -19,32 +20,24 @@ Reading = tuple[tuple[str, str], ...]
 """What one event set off: a pair (sensor, symbol) for each sensor that reported."""
 
 
-def linked(sets: Iterable[Iterable]) -> list[list[int]]:
+def _linked(sets: Sequence[Iterable[Hashable]]) -> list[list[int]]:
     """The indices of the sets, in groups that are connected by common members."""
-    groups: list[tuple[list[int], set]] = []
-    for index, members in enumerate(map(set, sets)):
-        met = [group for group in groups if group[1] & members]
-        groups = [group for group in groups if not group[1] & members]
-        indices = [i for earlier, _ in met for i in earlier]
-        groups.append((sorted([*indices, index]), members.union(*(each for _, each in met))))
-    return sorted(indices for indices, _ in groups)
+    groups, first_with = DisjointSet(range(len(sets))), dict[Hashable, int]()
+    for index, members in enumerate(sets):
+        for member in members:
+            groups.merge(index, first_with.setdefault(member, index))
+    return sorted(map(sorted, groups.subsets()))
 
 
 def split(plant: Automaton, sensors: Sequence[Sensor]) -> list[Automaton]:
     """The modules of section V-D: components that share an event, a sensor or a symbol are one."""
+
+    def ties(part: Automaton) -> list[Hashable]:
+        watching = [each for each in sensors if not {*part.events}.isdisjoint(each.events)]
+        return [*part.events, *(("symbol", y) for each in watching for y in each.symbols)]
+
     parts = plant.components
-    if len(parts) == 1:
-        return [plant]
-    ties = [
-        {*part.events}.union(
-            ("symbol", symbol)
-            for sensor in sensors
-            if not {*part.events}.isdisjoint(sensor.events)
-            for symbol in sensor.symbols
-        )
-        for part in parts
-    ]
-    groups = linked(ties)
+    groups = _linked([ties(part) for part in parts])
     if len(groups) == 1:
         return [plant]
     modules = []
@@ -52,29 +45,22 @@ def split(plant: Automaton, sensors: Sequence[Sensor]) -> list[Automaton]:
         if len(group) == 1:
             modules += split(parts[group[0]], sensors)
         else:
-            weights = [plant.weights[i] for i in group]
+            weights = np.array([plant.weights[i] for i in group])
             modules.append(compose(*(parts[i] for i in group), weights=weights))
     return modules
 
 
-def fates(plant: Automaton) -> list[str]:
+def closed_classes(plant: Automaton) -> list[str]:
     """One state of each class that the plant can reach and never leave."""
     live = plant.probability > 0
     source, target = plant.source[live], plant.target[live]
     graph = sparse.csr_array((np.ones(len(source)), (source, target)), (len(plant.states),) * 2)
     label = connected_components(graph, connection="strong")[1]
     reached = np.isfinite(dijkstra(graph, indices=np.flatnonzero(plant.initial), min_only=True))
-    closed = np.flatnonzero(
-        reached & ~np.isin(label, label[source[label[source] != label[target]]])
-    )
-    return [
-        plant.states[i] for i in np.sort(closed[np.unique(label[closed], return_index=True)[1]])
-    ]
-
-
-def sharing(sensors: Sequence[Sensor]) -> list[list[Sensor]]:
-    """The sensors in groups that are connected by common events."""
-    return [[sensors[i] for i in group] for group in linked(each.events for each in sensors)]
+    left = label[source[label[source] != label[target]]]
+    closed = np.flatnonzero(reached & ~np.isin(label, left))
+    _, first = np.unique(label[closed], return_index=True)
+    return [plant.states[i] for i in np.sort(closed[first])]
 
 
 def joint_symbol(reading: Reading) -> str:
@@ -84,7 +70,8 @@ def joint_symbol(reading: Reading) -> str:
 
 def installed(sensors: Sequence[Sensor]) -> list[Sensor]:
     """The sensors, with those that share events joined into one that reads them independently."""
-    return [group[0] if len(group) == 1 else _join(group) for group in sharing(sensors)]
+    groups = ([sensors[i] for i in group] for group in _linked([s.events for s in sensors]))
+    return [group[0] if len(group) == 1 else _join(group) for group in groups]
 
 
 def _join(sensors: list[Sensor]) -> Sensor:
@@ -92,7 +79,7 @@ def _join(sensors: list[Sensor]) -> Sensor:
     for sensor in sensors:
         for event, row, silence in zip(sensor.events, sensor.table, sensor.silence, strict=True):
             reports = [((sensor.name, symbol),) for symbol in sensor.symbols]
-            pairs = zip([(), *reports], [silence, *row], strict=True)
+            pairs = zip([(), *reports], map(float, [silence, *row]), strict=True)
             outputs.setdefault(event, []).append([pair for pair in pairs if pair[1] > 0])
     name = " & ".join(sensor.name for sensor in sensors)
     if sum(math.prod(map(len, each)) for each in outputs.values()) > MAX_JOINT_READINGS:

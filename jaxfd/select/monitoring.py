@@ -1,20 +1,21 @@
 """Monte Carlo scores of platforms that watch a continuous plant for a broken requirement."""
 
 import copy
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxfd.continuous.grid.filter import GridFilter
 from jaxfd.continuous.hybrid import HybridSystem
 from jaxfd.continuous.monitored import Requirement
-from jaxfd.continuous.noise import Noise
+from jaxfd.continuous.noise import Noise, Sensors
 from jaxfd.continuous.particles.filter import ParticleFilter
 from jaxfd.continuous.readings import parts
 from jaxfd.continuous.simulation import Controller, Runs, simulate
@@ -22,12 +23,14 @@ from jaxfd.continuous.system import Observation, Plant
 from jaxfd.core.arrays import digest
 from jaxfd.core.keys import key_data
 from jaxfd.core.status import StepError
+from jaxfd.core.types import Array, ByName, GivenInputs, Inputs, Numbers, PyTree
 from jaxfd.evaluate.rates import check_sweep, error_rates
 from jaxfd.select.study import (
     BATCHES,
     Module,
-    RememberingStudy,
+    SimulatedStudy,
     Subset,
+    Verdict,
     check_occurrences,
     jackknife,
 )
@@ -41,8 +44,9 @@ class Instrument:
 
     Attributes:
         name: what to call it.
-        observation: the distribution of its reading, given the state and the input. It may be of
-            any family, and a vector. Given the state, instruments are independent.
+        observation: the distribution of its reading, as a function of (x, u), or of (x, u, p) to
+            use the plant's `params`. It may be of any family, and a vector. Given the state,
+            instruments are independent.
         cost: its price.
 
     >>> fd.Instrument("probe", lambda x, u: dist.Normal(x, 0.1), cost=12).cost
@@ -50,7 +54,7 @@ class Instrument:
     """
 
     name: str
-    observation: Observation
+    observation: Observation | Callable[[Array, Inputs, PyTree], Sensors]
     cost: float = 0
 
     def __post_init__(self) -> None:
@@ -60,7 +64,7 @@ class Instrument:
             raise ValueError(f"{self.name!r} has the cost {self.cost}: give a number, 0 or more")
 
 
-class MonitoringStudy(RememberingStudy):
+class MonitoringStudy(SimulatedStudy[Instrument]):
     """Scores sets of instruments by how well a filter detects faults with them.
 
     The runs are simulated once, with every candidate's readings. A platform is judged on those
@@ -111,16 +115,16 @@ class MonitoringStudy(RememberingStudy):
         system: Plant,
         requirement: Requirement,
         sensors: Mapping[str, Instrument] | Iterable[Instrument],
-        us: Any = None,
+        us: GivenInputs | Noise | Mapping[str, Noise] | None = None,
         *,
-        bounds: Any = None,
-        points: Any = None,
+        bounds: Numbers | None = None,
+        points: int | Sequence[int] | None = None,
         particles: int | None = None,
         runs: int = 2000,
         steps: int | None = None,
         delay: int = 0,
         score: Literal["errors", "area"] = "errors",
-        thresholds: ArrayLike = THRESHOLDS,
+        thresholds: Numbers = THRESHOLDS,
     ):
         super().__init__(sensors, Instrument, score)
         if isinstance(us, Controller) or (callable(us) and not isinstance(us, Noise)):
@@ -137,21 +141,20 @@ class MonitoringStudy(RememberingStudy):
         self.modules = (Module(tuple(self.sensors), self.targets),)
         self.delay: int = int(delay)
         self.thresholds: np.ndarray = np.unique(check_sweep(thresholds, delay, 0.95)[0])
-        system = _watched_by(system, _Together(tuple(self.sensors.values())))
-        self._owners: np.ndarray = np.repeat(
-            range(len(self.sensors)), [_width(system, s) for s in self.sensors.values()]
-        )
-        self._identity: tuple = key_data(key).tolist(), points, particles
-        self._draw: Callable[[int], Runs] = lambda first: simulate(
-            key, system, requirement, us, runs=runs, steps=steps, first_run=first
+        system = _watched_by(system, [*self.sensors.values()])
+        widths = [_width(system, sensor) for sensor in self.sensors.values()]
+        self._owners: np.ndarray = np.repeat(range(len(widths)), widths)  # of a reading's columns
+        self._identity: tuple[object, ...] = key_data(key).tolist(), points, particles
+        self._draw: partial[Runs] = partial(
+            simulate, key, system, requirement, us, runs=runs, steps=steps
         )
         self._simulate(0)
         for target, times in zip(self.targets, self.occurrences, strict=True):
             check_occurrences(times, f"{times} of {runs:,} runs have a {target} to judge", "runs")
         self.detector: GridFilter | ParticleFilter
-        if particles is None:
+        if bounds is not None:
             self.detector = GridFilter(system, requirement, bounds, points=points)
-        else:
+        elif particles is not None:
             own_key = jax.random.fold_in(key, 2**31 - 1)
             self.detector = ParticleFilter(system, requirement, particles=particles, key=own_key)
 
@@ -169,24 +172,18 @@ class MonitoringStudy(RememberingStudy):
         return other
 
     def _simulate(self, first_run: int) -> None:
-        runs = self._draw(first_run)
+        runs = self._draw(first_run=first_run)
         self._first_run, self._known = first_run, {}
         self._readings, self._inputs = np.asarray(runs.observations), runs.inputs
         self._faults = self._by_target(runs.fault)
         judged = self._faults[..., : max(self._faults.shape[-1] - self.delay, 0)]
         self.occurrences = tuple(judged.any(axis=-1).sum(axis=-1).tolist())
 
-    def _by_target(self, values: Any) -> np.ndarray:
-        named = isinstance(values, Mapping)
-        return np.stack([values[target] for target in self.targets] if named else [values])
+    def _by_target(self, values: ByName[Array]) -> np.ndarray:
+        return np.stack([values[t] for t in self.targets] if isinstance(values, dict) else [values])
 
-    def _score(self, module: Module, platforms: Sequence[Subset]) -> np.ndarray:
-        return np.array(
-            [
-                np.transpose([*map(self._judge, self._filter(each), self._faults)])
-                for each in platforms
-            ]
-        )
+    def _score(self, module: Module, platforms: Sequence[Subset]) -> list[list[Verdict]]:
+        return [[*map(self._judge, self._filter(each), self._faults)] for each in platforms]
 
     def _filter(self, platform: Subset) -> np.ndarray:
         absent = np.array([name not in platform for name in self.sensors])
@@ -198,31 +195,34 @@ class MonitoringStudy(RememberingStudy):
             raise ValueError(f"with {', '.join(platform) or 'no sensor'}, {error}") from error
         return self._by_target(trace.p_fault)
 
-    def _judge(self, p_fault: np.ndarray, fault: np.ndarray) -> tuple[float, float, float]:
-        """The score, its standard error and the threshold of fewest errors."""
+    def _judge(self, p_fault: np.ndarray, fault: np.ndarray) -> Verdict:
         batches = (np.array_split(each, min(BATCHES, len(fault))) for each in (p_fault, fault))
         rates = [
             error_rates(p, truth, self.thresholds, self.delay)
             for p, truth in zip(*batches, strict=True)
         ]
         each = [np.broadcast_arrays(r.false_alarms, r.misses, r.runs, r.judged) for r in rates]
-        counts, score = np.stack(each, axis=1), {"errors": _errors, "area": _area}[self.score]
+        counts, score = np.stack(each, axis=1), _area if self.score == "area" else _errors
         false_alarms, misses, _, judged = counts.sum(axis=1)
         least = (self.score == "errors") / max(judged[0], 1)
-        estimate = jackknife(lambda totals: score(*totals), counts, least)
-        return *estimate, self.thresholds[(false_alarms + misses).argmin()]
+        return *jackknife(score, counts, least), self.thresholds[(false_alarms + misses).argmin()]
 
 
-@dataclass(frozen=True)
-class _Together:
-    sensors: tuple[Instrument, ...]
+def _read_all(sensors: Sequence[Instrument], *arguments: PyTree) -> list[Noise]:
+    """The instruments side by side. Each takes the plant's `params` only if it asks for them."""
+    noises = []
+    for sensor in sensors:
+        try:
+            given = inspect.signature(sensor.observation).bind(*arguments[:2]).args
+        except TypeError:
+            given = arguments
+        noises += parts(sensor.observation(*given))
+    return noises
 
-    def __call__(self, x: jax.Array, u: Any) -> list[Noise]:
-        return [part for sensor in self.sensors for part in parts(sensor.observation(x, u))]
 
-
-def _watched_by(system: Plant, observation: Observation) -> Plant:
+def _watched_by(system: Plant, sensors: Sequence[Instrument]) -> Plant:
     """The plant with other sensors. A hybrid plant keeps its symbolic outputs, which come last."""
+    observation = partial(_read_all, sensors)
     if not isinstance(system, HybridSystem):
         return system.replace(observation=observation)
     return system.replace(
@@ -232,15 +232,17 @@ def _watched_by(system: Plant, observation: Observation) -> Plant:
 
 
 def _width(system: Plant, sensor: Instrument) -> int:
-    return math.prod(_watched_by(system, sensor.observation).reading_shape) - bool(system.outputs)
+    return math.prod(_watched_by(system, [sensor]).reading_shape) - bool(system.outputs)
 
 
-def _errors(false_alarms: Any, misses: Any, runs: Any, judged: Any) -> np.ndarray:
+def _errors(totals: np.ndarray) -> np.ndarray:
+    false_alarms, misses, _, judged = totals
     return ((false_alarms + misses) / np.maximum(judged, 1)).min(axis=-1)
 
 
-def _area(false_alarms: Any, misses: Any, runs: Any, judged: Any) -> np.ndarray:
+def _area(totals: np.ndarray) -> np.ndarray:
     """The thresholds rise along the last axis, so the curve runs from (1, 0) to (0, 1)."""
+    false_alarms, misses, runs, judged = totals
     x = np.insert(false_alarms / runs, [0, runs.shape[-1]], [1, 0], axis=-1)
     y = np.insert(misses / np.maximum(judged, 1), [0, runs.shape[-1]], [0, 1], axis=-1)
     return np.trapezoid(y[..., ::-1], x[..., ::-1])

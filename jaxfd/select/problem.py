@@ -3,26 +3,22 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from jaxfd.select.study import Module, Study, Subset, columns, in_pool_order
 
 PerTarget = float | Sequence[float] | Mapping[str, float] | np.ndarray | None
+Cost = float | np.ndarray
 
 _UNBOUNDED_EXCESS = 1e9
 """What an infinite score adds to the excess, so that fewer of them is still nearer."""
 
 
 class InfeasibleError(ValueError):
-    """Nothing meets the constraints. `nearest` is what comes closest, where that is known.
+    """Nothing meets the constraints. `nearest` is the closest `Candidate` or tolerance, if any."""
 
-    >>> issubclass(fd.InfeasibleError, ValueError)
-    True
-    """
-
-    def __init__(self, message: str, nearest: Any = None):
+    def __init__(self, message: str, nearest: object = None):
         super().__init__(message)
         self.nearest = nearest
 
@@ -38,7 +34,11 @@ class Goal:
     limits: np.ndarray
     cost_weight: float
 
-    def loss(self, scores: np.ndarray, cost: Any) -> np.ndarray:
+    def of(self, targets: list[int]) -> "Goal":
+        """The same for some of the targets."""
+        return Goal(self.weights[targets], self.limits[targets], self.cost_weight)
+
+    def loss(self, scores: np.ndarray, cost: Cost) -> np.ndarray:
         """Equation (5). A target with no weight adds nothing, even if its score is infinite."""
         return np.where(self.weights > 0, scores, 0) @ self.weights + self.cost_weight * cost
 
@@ -50,12 +50,12 @@ class Goal:
         """Which scores break the constraints of (4), or make the loss infinite."""
         return (scores > self.limits) | self.unbounded(scores)
 
-    def excess(self, scores: np.ndarray, cost: Any = 0) -> np.ndarray:
+    def excess(self, scores: np.ndarray, cost: Cost = 0) -> np.ndarray:
         """How far the scores are over their limits, in all. It is 0 where none is broken."""
         over = np.maximum(np.where(np.isinf(scores), 0, scores) - self.limits, 0)
         return (over + _UNBOUNDED_EXCESS * self.unbounded(scores)).sum(axis=-1)
 
-    def constrained_loss(self, scores: np.ndarray, cost: Any) -> np.ndarray:
+    def constrained_loss(self, scores: np.ndarray, cost: Cost) -> np.ndarray:
         """The loss, or infinity where a limit is broken."""
         return np.where(self.broken(scores).any(axis=-1), np.inf, self.loss(scores, cost))
 
@@ -82,7 +82,7 @@ class Problem:
             weights = 2 * cost_weight * self.cost(self.costs) or 1.0
         self.goal = Goal(
             _per_target(weights, study.targets, "weights", absent=None),
-            _per_target(math.inf if limits is None else limits, study.targets, "limits", math.inf),
+            _per_target(limits, study.targets, "limits", absent=math.inf),
             cost_weight,
         )
         self.required, self.forbidden = (
@@ -99,7 +99,7 @@ class Problem:
         fixed = {*self.required, *self.forbidden}
         self.modules = [module for module in study.modules if module.targets]
         self.free = {m: [name for name in m.sensors if name not in fixed] for m in self.modules}
-        self.goals = {m: self._goal_of(columns(study, m)) for m in self.modules}
+        self.goals = {m: self.goal.of(columns(study, m)) for m in self.modules}
 
     def platform(self, names: Iterable[str]) -> Subset:
         """These sensors, in the pool's order."""
@@ -109,7 +109,7 @@ class Problem:
         """Equation (6)."""
         return math.fsum(self.costs[name] for name in platform)
 
-    def affords(self, cost: Any) -> Any:
+    def affords(self, cost: Cost) -> bool | np.ndarray:
         """Whether a cost is within the budget, where 0.1 + 0.2 is within 0.3."""
         return cost <= self.budget * (1 + 1e-12)
 
@@ -119,13 +119,10 @@ class Problem:
         parts = (self.goals[m].loss(errors[columns(self.study, m)], 0) for m in self.modules)
         return 2 * math.hypot(*parts)
 
-    def _goal_of(self, targets: list[int]) -> Goal:
-        return Goal(self.goal.weights[targets], self.goal.limits[targets], self.goal.cost_weight)
 
-
-def _amount(value: Any, name: str, finite: bool = True) -> float:
+def _amount(value: object, name: str, finite: bool = True) -> float:
     try:
-        number = float(value)
+        number = float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError):
         number = math.nan
     if not number >= 0 or (finite and math.isinf(number)):
@@ -133,24 +130,23 @@ def _amount(value: Any, name: str, finite: bool = True) -> float:
     return number
 
 
-def _per_target(values: Any, targets: Sequence[str], name: str, absent: float | None) -> np.ndarray:
+def _per_target(
+    values: PerTarget, targets: Sequence[str], name: str, absent: float | None
+) -> np.ndarray:
     """One number for each target, from one for all, a list, or a dict that may lack `absent`s."""
     if isinstance(values, Mapping):
         if unknown := [key for key in values if key not in targets]:
             raise ValueError(f"{name} names {unknown[0]!r}: choose from {', '.join(targets)}")
-        values = [values.get(target) for target in targets]
-    values = [values] * len(targets) if np.ndim(values) == 0 else list(values)
-    if len(values) != len(targets):
+        listed = [values.get(target) for target in targets]
+    else:
+        listed = [values] * len(targets) if np.ndim(values) == 0 else list(values)  # type: ignore[arg-type,list-item]
+    if len(listed) != len(targets):
         raise ValueError(
-            f"{name} has {len(values)} values: give one number, or one for each of "
+            f"{name} has {len(listed)} values: give one number, or one for each of "
             f"{', '.join(targets)}"
         )
-    return np.array(
-        [
-            _amount(absent if value is None else value, f"{name} for {target}", absent is None)
-            for target, value in zip(targets, values, strict=True)
-        ]
-    )
+    given = zip(targets, (absent if value is None else value for value in listed), strict=True)
+    return np.array([_amount(x, f"{name} for {target}", absent is None) for target, x in given])
 
 
 def _check_study(study: Study) -> None:

@@ -1,16 +1,13 @@
 """What the searches return."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxfd.core.types import Json
 from jaxfd.select.greedy import GreedyStep
-from jaxfd.select.ledger import Ledger
-from jaxfd.select.problem import Problem
 from jaxfd.select.study import Subset
 
 
@@ -52,11 +49,11 @@ class Candidate:
         scores = ", ".join(f"{target} {score:.3g}" for target, score in pairs)
         return f"{_listed(self.sensors)} (cost {self.cost:g}; scores {scores})"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Json]:
         """Plain values for strict JSON: arrays are dicts by target, and infinity is None."""
         return {name: self._plain(value) for name, value in vars(self).items()}
 
-    def _plain(self, value: Any) -> Any:
+    def _plain(self, value: object) -> Json:
         if isinstance(value, Candidate):
             return value.to_dict()
         if isinstance(value, GreedyStep):
@@ -104,7 +101,7 @@ class Selection(Candidate):
 
     def table(self) -> pd.DataFrame:
         """The winner and then the runners-up, one a row."""
-        return _table([self, *self.runners_up])
+        return pd.DataFrame(map(_row, [self, *self.runners_up]))
 
     def __str__(self) -> str:
         proof = "the best by the study's estimates" if self.proven else "not proven to be the best"
@@ -151,34 +148,21 @@ class Front:
 
     def table(self) -> pd.DataFrame:
         """One platform a row, where `score` is the weighted mean."""
-        return _table(self.platforms).rename(columns={"loss": "score"})
+        return pd.DataFrame(map(_row, self.platforms)).rename(columns={"loss": "score"})
 
     def __str__(self) -> str:
         table = self.table()[["cost", "score", "sensors"]].round(4).to_string(index=False)
         return table if self.proven else f"{table}\nnot proven to be the whole front"
 
 
-def candidates(problem: Problem, ledger: Ledger, platforms: list[Subset]) -> list[Candidate]:
-    """Describe platforms."""
-    targets, described = tuple(problem.study.targets), []
-    for platform, *estimates in zip(platforms, *ledger.estimates(platforms), strict=True):
-        cost = problem.cost(platform)
-        loss = float(problem.goal.loss(estimates[0], cost))
-        described.append(Candidate(platform, cost, loss, targets, *estimates))
-    return described
-
-
 def _listed(sensors: Subset) -> str:
     return ", ".join(sensors) or "no sensor"
 
 
-def _table(platforms: Sequence[Candidate]) -> pd.DataFrame:
-    def row(each: Candidate) -> dict[str, Any]:
-        estimates = {"score": each.scores, "error": each.errors, "threshold": each.thresholds}
-        return {"sensors": " ".join(each.sensors), "cost": each.cost, "loss": each.loss} | {
-            f"{name}_{target}": values[i]
-            for i, target in enumerate(each.targets)
-            for name, values in estimates.items()
-        }
-
-    return pd.DataFrame([row(each) for each in platforms])
+def _row(each: Candidate) -> dict[str, object]:
+    row = {"sensors": " ".join(each.sensors), "cost": each.cost, "loss": each.loss}
+    for i, target in enumerate(each.targets):
+        row[f"score_{target}"] = each.scores[i]
+        row[f"error_{target}"] = each.errors[i]
+        row[f"threshold_{target}"] = each.thresholds[i]
+    return row

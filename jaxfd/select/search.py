@@ -1,20 +1,20 @@
 """The best platform, and the front of cost against performance."""
 
 import math
-import os
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal
 
 import numpy as np
 
+from jaxfd.core.types import PathLike
 from jaxfd.select import exact
 from jaxfd.select.exact import Objective, Option
-from jaxfd.select.greedy import GreedyStep, descend, greedy, spread
+from jaxfd.select.greedy import GreedyStep, descend, explore_front, greedy
 from jaxfd.select.ledger import Ledger
 from jaxfd.select.problem import Goal, InfeasibleError, PerTarget, Problem
-from jaxfd.select.results import Candidate, Front, Selection, candidates
+from jaxfd.select.results import Candidate, Front, Selection
 from jaxfd.select.study import Module, Study, Subset, across_modules, part
 
 MAX_PLATFORMS = 2**14
@@ -32,7 +32,7 @@ def select_sensors(
     forbid: Iterable[str] = (),
     method: Literal["exact", "greedy"] = "exact",
     max_platforms: int = MAX_PLATFORMS,
-    cache: str | os.PathLike[str] | None = None,
+    cache: PathLike | None = None,
     progress: bool | None = None,
 ) -> Selection:
     """Choose the sensors of least loss that meet the limits and the budget.
@@ -79,14 +79,13 @@ def select_sensors(
         winner, *others = search.greedy() if method == "greedy" else search.exact()
         fresh = study.fresh()
         again = across_modules(fresh, [winner.sensors], fresh.estimate)
+    ane = fresh.ane(winner.sensors, winner.thresholds) if hasattr(fresh, "ane") else None
     return Selection(
         **vars(winner),
         limits=problem.goal.limits,
         fresh_scores=again.scores[0],
         fresh_errors=again.errors[0],
-        ane=np.asarray(fresh.ane(winner.sensors, winner.thresholds), float)
-        if hasattr(fresh, "ane")
-        else None,
+        ane=None if ane is None else np.asarray(ane, float),
         proven=not search.unproven,
         runners_up=tuple(others),
         steps=search.steps,
@@ -102,7 +101,7 @@ def sensor_front(
     require: Iterable[str] = (),
     forbid: Iterable[str] = (),
     max_platforms: int = MAX_PLATFORMS,
-    cache: str | os.PathLike[str] | None = None,
+    cache: PathLike | None = None,
     progress: bool | None = None,
 ) -> Front:
     """Find the best platform at every cost: the front of cost against performance.
@@ -135,7 +134,7 @@ class _Search:
     problem: Problem
     ledger: Ledger
     most: int
-    unproven: list[Module] = field(default_factory=list)
+    unproven: Sequence[Module] = ()
     steps: tuple[GreedyStep, ...] = ()
 
     def __post_init__(self) -> None:
@@ -146,7 +145,7 @@ class _Search:
         """The paper's answer, and then the platforms that it tried which are within noise of it."""
         self.unproven = self.problem.modules
         platform, self.steps = greedy(self.problem, self.ledger)
-        (winner,) = self._describe([platform])
+        winner = self._describe(platform)
         if self.problem.goal.broken(winner.scores).any():
             raise self._refusal(winner, 'no platform that method="greedy" reaches')
         return self._with_runners_up(winner)
@@ -157,17 +156,17 @@ class _Search:
         self.unproven = self._large()
         if self.unproven:
             start, self.steps = greedy(problem, ledger)
-            (local,) = self._describe([descend(problem, ledger, start)])
+            local = self._describe(descend(problem, ledger, start))
             self.unproven = [each for each in self.unproven if not self._bounded(each, local)]
         best = min(self._feasible(spare=2 * math.sqrt(len(problem.modules))))
-        return self._with_runners_up(*self._describe([best.sensors]))
+        return self._with_runners_up(self._describe(best.sensors))
 
     def front(self) -> list[Candidate]:
         """The undominated platforms, cheapest first."""
         self.unproven = self._large()
         for module in self.unproven:
-            spread(self.problem, self.ledger, module, self.most)
-        return self._describe([option.sensors for option in self._feasible()])
+            explore_front(self.problem, self.ledger, module, self.most)
+        return [self._describe(option.sensors) for option in self._feasible()]
 
     def _large(self) -> list[Module]:
         modules = self.problem.modules
@@ -176,7 +175,7 @@ class _Search:
     def _bounded(self, module: Module, known: Candidate) -> bool:
         """Whether few enough platforms are so cheap that they might beat a known one."""
         problem, platform = self.problem, part(known.sensors, module)
-        scores = self.ledger.scores(module, [platform])[0]
+        scores = self.ledger.estimate(module, [platform]).scores[0]
         loss = float(problem.goals[module].constrained_loss(scores, problem.cost(platform)))
         loss += problem.noise(known.errors)
         return exact.count(problem, module, self.most, loss) <= self.most
@@ -200,13 +199,11 @@ class _Search:
         problem, parts = self.problem, self._options(Goal.constrained_loss, spare=spare)
         if wholes := exact.combine(problem, parts):
             return wholes
-        (nearest,) = self._describe(
-            [min(exact.combine(problem, self._options(Goal.excess))).sensors]
-        )
+        nearest = self._describe(min(exact.combine(problem, self._options(Goal.excess))).sensors)
         if not all(parts):
             raise self._refusal(nearest, "no platform" + " that was tried" * bool(self.unproven))
         cheapest = [name for each in parts for name in exact.undominated(each)[0].sensors]
-        (over,) = self._describe([problem.platform([*cheapest, *problem.required])])
+        over = self._describe(problem.platform([*cheapest, *problem.required]))
         raise InfeasibleError(
             f"the budget of {problem.budget:g} is too small: the cheapest platform found that "
             f"meets the limits is {over}, and the nearest within the budget is {nearest}",
@@ -216,13 +213,10 @@ class _Search:
     def _refusal(self, nearest: Candidate, subject: str) -> InfeasibleError:
         goal, budget = self.problem.goal, self.problem.budget
         wants = " and ".join(
-            f"the limit of {limit:g} on {target}"
-            if limit < math.inf
-            else f"the need for a finite score on {target}"
-            for target, limit, broken in zip(
-                nearest.targets, goal.limits, goal.broken(nearest.scores), strict=True
-            )
-            if broken
+            f"the limit of {goal.limits[i]:g} on {nearest.targets[i]}"
+            if goal.limits[i] < math.inf
+            else f"the need for a finite score on {nearest.targets[i]}"
+            for i in np.flatnonzero(goal.broken(nearest.scores))
         )
         within = f" within the budget of {budget:g}" if budget < math.inf else ""
         return InfeasibleError(
@@ -236,8 +230,11 @@ class _Search:
         parts = self._options(Goal.constrained_loss, margin)
         ranked = sorted(exact.combine(self.problem, parts, MOST_RUNNERS_UP + 1))
         others = [each.sensors for each in ranked if each.sensors != winner.sensors]
-        near = self._describe(others[:MOST_RUNNERS_UP])
+        near = map(self._describe, others[:MOST_RUNNERS_UP])
         return [winner, *(each for each in near if abs(each.loss - winner.loss) <= margin)]
 
-    def _describe(self, platforms: list[Subset]) -> list[Candidate]:
-        return candidates(self.problem, self.ledger, platforms)
+    def _describe(self, platform: Subset) -> Candidate:
+        scores, errors, thresholds = np.array(self.ledger.estimates([platform]))[:, 0]
+        cost, targets = self.problem.cost(platform), tuple(self.problem.study.targets)
+        loss = float(self.problem.goal.loss(scores, cost))
+        return Candidate(platform, cost, loss, targets, scores, errors, thresholds)

@@ -5,12 +5,15 @@ import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 Subset = tuple[str, ...]
 """A platform as a search knows it: the names of its sensors, in the order of `costs`."""
+
+Verdict = tuple[float, float, float]
+"""A score, its standard error and the threshold of fewest errors."""
 
 BATCHES = 32
 """Standard errors come from leaving out each of this many parts of a simulation in turn."""
@@ -19,11 +22,7 @@ FEWEST_OCCURRENCES, ENOUGH_OCCURRENCES = 10, 100
 
 
 class Module(NamedTuple):
-    """Targets whose scores depend on these sensors and on no others.
-
-    >>> fd.Module(sensors=("s15", "s41"), targets=("f1",)).targets
-    ('f1',)
-    """
+    """Targets whose scores depend on these sensors and on no others."""
 
     sensors: tuple[str, ...]
     targets: tuple[str, ...]
@@ -34,9 +33,6 @@ class Estimates(NamedTuple):
 
     A score is 0 or more, may be infinite, and is better when lower. The threshold of a
     `CountingStudy` is the diagnoser's tolerance.
-
-    >>> fd.Estimates(scores=[[0.2]], errors=[[0.01]], thresholds=[[0.5]]).scores
-    [[0.2]]
     """
 
     scores: np.ndarray
@@ -94,37 +90,42 @@ class Study(Protocol):
         """The same study on other random numbers."""
 
 
-class RememberingStudy(ABC):
-    """A `Study` that scores no platform twice, and takes platforms that span its modules."""
+class _ForSale(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def cost(self) -> float: ...
+
+
+S = TypeVar("S", bound=_ForSale)
+
+
+class SimulatedStudy(ABC, Generic[S]):
+    """The base of the built-in studies. It scores no platform twice."""
 
     targets: tuple[str, ...]
     modules: tuple[Module, ...]
     _known: dict[tuple[Module, Subset], np.ndarray]
 
-    def __init__(self, sensors: Mapping[str, Any] | Iterable[Any], kind: type, score: str):
+    def __init__(self, sensors: Mapping[str, S] | Iterable[S], kind: type[S], score: str):
         if score not in ("errors", "area"):
             raise ValueError(f'score must be "errors" or "area", not {score!r}')
-        self.score: str = score
-        self.sensors: dict[str, Any] = _by_name(sensors, kind)
+        self.score, self.sensors = score, _by_name(sensors, kind)
         self.costs = {name: float(sensor.cost) for name, sensor in self.sensors.items()}
 
     @abstractmethod
-    def _score(self, module: Module, platforms: Sequence[Subset]) -> np.ndarray:
-        """Scores, errors and thresholds, as (platforms, 3, targets)."""
-
-    @abstractmethod
-    def fresh(self) -> Self:
-        """The same study on other random numbers."""
+    def _score(self, module: Module, platforms: Sequence[Subset]) -> list[list[Verdict]]:
+        """For each platform, the verdict on each of the module's targets."""
 
     def estimate(self, module: Module, platforms: Sequence[Subset]) -> Estimates:
         """Score subsets of one module's sensors on that module's targets."""
         platforms = [part(self._named(platform), module) for platform in platforms]
         new = [each for each in dict.fromkeys(platforms) if (module, each) not in self._known]
-        if new:
-            for platform, row in zip(new, self._score(module, new), strict=True):
-                self._known[module, platform] = row
+        for platform, verdicts in zip(new, self._score(module, new), strict=True):
+            self._known[module, platform] = np.array(verdicts)
         rows = np.array([self._known[module, platform] for platform in platforms])
-        return Estimates(*rows.reshape(-1, 3, len(module.targets)).swapaxes(0, 1))
+        return Estimates(*rows.reshape(-1, len(module.targets), 3).transpose(2, 0, 1))
 
     def estimates(self, platforms: Iterable[Iterable[str]]) -> Estimates:
         """Scores, standard errors and best thresholds of platforms, each a list of names."""
@@ -157,13 +158,13 @@ def part(platform: Iterable[str], module: Module) -> Subset:
     return tuple(name for name in module.sensors if name in chosen)
 
 
-def columns(study: Study, module: Module) -> list[int]:
+def columns(study: Study | SimulatedStudy[S], module: Module) -> list[int]:
     """Where a module's targets are among the study's."""
     return [list(study.targets).index(target) for target in module.targets]
 
 
 def across_modules(
-    study: Any,
+    study: Study | SimulatedStudy[S],
     platforms: Sequence[Subset],
     estimate: Callable[[Module, Sequence[Subset]], Estimates],
 ) -> Estimates:
@@ -174,10 +175,10 @@ def across_modules(
     return Estimates(*table)
 
 
-def _by_name(sensors: Mapping[str, Any] | Iterable[Any], kind: type) -> dict[str, Any]:
+def _by_name(sensors: Mapping[str, S] | Iterable[S], kind: type[S]) -> dict[str, S]:
     """A pool given as a list or as a dict, whose keys must then be the sensors' own names."""
     given = [sensors] if isinstance(sensors, kind) else sensors
-    listed: list[Any] = list(given.values() if isinstance(given, Mapping) else given)
+    listed = list(given.values() if isinstance(given, Mapping) else given)
     if wrong := [each for each in listed if not isinstance(each, kind)]:
         raise ValueError(f"{wrong[0]!r} is not a candidate sensor: give each as fd.{kind.__name__}")
     pool = {sensor.name: sensor for sensor in listed}
@@ -203,7 +204,9 @@ def check_occurrences(times: int, finding: str, size: str) -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def jackknife(score: Callable, batches: Any, least: float) -> tuple[float, float]:
+def jackknife(
+    score: Callable[[np.ndarray], np.ndarray], batches: np.ndarray, least: float
+) -> tuple[float, float]:
     """A score of totals, and its standard error from leaving out each batch in turn.
 
     Args:

@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 
 import jaxfd as fd
-from jaxfd.evaluate.counting import TOLERANCES, area_score, errors_score, normalised_error
+from jaxfd.evaluate.counting import TOLERANCES, area_score, error_share, normalised_error
 from jaxfd.select import replay
+from jaxfd.select.history import History
 from tests.compilations import count_compilations
 from tests.evaluate.references import plain_windows
+from tests.events.plants import line, pool
 from tests.select import tables
 
 KEY = jax.random.key(0)
+SCORES = {"errors": lambda windows: error_share(windows).min(), "area": area_score}
 LEAKY = fd.Automaton([("on", "work", "on", 0.9), ("on", "leak", "on", 0.1)])
 
 
@@ -42,9 +45,9 @@ def general(seed=0, states=4, events=1500, **options):
     return fd.CountingStudy(jax.random.key(seed), plant, POOL, ["f", "g"], events, **options)
 
 
-def plain_counts(recording, log, special):
+def plain_counts(history, log, special):
     """Equations (7)-(13) with dense float64 matrices, summing silent paths by doubling."""
-    plant, n = recording.plant, len(recording.plant.states)
+    plant, n = history.plant, len(history.plant.states)
 
     def doubled(weights):
         matrix, values = np.zeros((2 * n, 2 * n)), plant.probability * weights[plant.event]
@@ -68,15 +71,15 @@ def plain_counts(recording, log, special):
 
 def plain_scores(study, platform):
     ((_, engine),) = study._replays.items()
-    recording, score = engine.recording, {"errors": errors_score, "area": area_score}[study.score]
-    log = recording.log(platform)
+    history, score = engine.history, SCORES[study.score]
+    log = history.log(platform)
     return [
         score(
             plain_windows(
-                plain_counts(recording, log, special), at.searchsorted(log.times, "right"), len(at)
+                plain_counts(history, log, special), at.searchsorted(log.times, "right"), len(at)
             )
         )
-        for special, at in zip(recording.special, recording.happened, strict=True)
+        for special, at in zip(history.special, history.happened, strict=True)
     ]
 
 
@@ -85,15 +88,16 @@ def assert_plain(study, platforms):
     np.testing.assert_allclose(study.scores(platforms), expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("seed", "score"), [(0, "errors"), (1, "area")])
-def test_scores_equal_a_plain_diagnoser_on_the_same_history(precision, seed, score):
-    assert_plain(general(seed, score=score), tables.subsets(["ab", "bf", "free", "d"]))
+@pytest.mark.parametrize(("seed", "score", "x64"), [(0, "errors", False), (1, "area", True)])
+def test_scores_equal_a_plain_diagnoser_on_the_same_history(seed, score, x64):
+    with jax.enable_x64(x64):
+        assert_plain(general(seed, score=score), tables.subsets(["ab", "bf", "free", "d"]))
 
 
 def test_many_slots_and_the_sparse_diagnoser_give_the_same(monkeypatch):
     platforms = [(), ("ab", "free"), ("ab", "bf", "free", "d")]
     wide = general(states=70)
-    assert wide._replays[wide.modules[0]].shape[2] > replay._WRITTEN_OUT
+    assert wide._replays[wide.modules[0]].tabulator.shape[2] > replay.NARROW
     assert_plain(wide, platforms)
     monkeypatch.setattr(replay, "MAX_TABLE", 0)
     assert_plain(general(), platforms)
@@ -112,7 +116,7 @@ def test_a_plant_that_falls_silent_for_good():
     ]
     sensors = [fd.Sensor("a", ["a"], miss=0.1), fd.Sensor("b", ["b"], miss=0.1)]
     study = fd.CountingStudy(KEY, fd.Automaton(rows), sensors, "f", 6000)
-    assert study._replays[study.modules[0]].recording.log(["a"]).times[-1] < 5900
+    assert study._replays[study.modules[0]].history.log(["a"]).times[-1] < 5900
     assert_plain(study, tables.subsets("ab"))
 
 
@@ -213,7 +217,7 @@ def test_a_joined_module_keeps_its_components_weights():
     assert study.scores([["x"]])[0, 1] == 1  # no sensor can see the module of f2
 
 
-def test_neither_order_nor_lanes_matter_and_nothing_is_done_twice(monkeypatch):
+def test_neither_order_nor_chunks_matter_and_nothing_is_done_twice(monkeypatch):
     platforms = tables.subsets(["ab", "bf", "free", "d"])
     expected = general().estimates(platforms)
     with count_compilations() as compiled:
@@ -222,12 +226,14 @@ def test_neither_order_nor_lanes_matter_and_nothing_is_done_twice(monkeypatch):
         study.fresh().scores(platforms)
     assert not compiled
     np.testing.assert_array_equal(np.concatenate(singly[::-1], axis=1), expected)
-    monkeypatch.setattr(replay.Replay, "lanes", 8)
-    np.testing.assert_array_equal(general().estimates(platforms), expected)
-    monkeypatch.setattr(replay.Replay, "counts", None)
+    in_step = general()
+    in_step._replays[in_step.modules[0]].chunk = 8
+    np.testing.assert_array_equal(in_step.estimates(platforms), expected)
+    monkeypatch.setattr(History, "log", None)
     np.testing.assert_array_equal(study.estimates(platforms), expected)
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_same():
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, "-m", "tests.select.test_counting"]
@@ -260,12 +266,12 @@ def test_the_fingerprint_follows_everything_that_scores_depend_on():
 
 def test_the_ane_and_the_tolerance_for_wanted_rates():
     study, platform = general(), ["ab", "bf", "d"]
-    recording = study._replays[study.modules[0]].recording
+    history = study._replays[study.modules[0]].history
     log, occurred = (
-        recording.log(platform),
-        np.isin(np.arange(1500), recording.happened[0]).cumsum(),
+        history.log(platform),
+        np.isin(np.arange(1500), history.happened[0]).cumsum(),
     )
-    count = plain_counts(recording, log, recording.special[0])
+    count = plain_counts(history, log, history.special[0])
     by_event = np.append(0, count[4])[np.isin(np.arange(1500), log.times).cumsum()]
     expected = normalised_error(by_event[np.diff(occurred, prepend=0) > 0])
     assert study.ane(platform, [0.45, 0.05])[0] == pytest.approx(expected)
@@ -310,27 +316,23 @@ def test_bad_platforms_are_refused():
         general().scores(["ab"])
 
 
-@pytest.fixture(scope="module")
-def facility(example_data):
-    lines = [fd.read_automaton(example_data / f"line_{x}.csv") for x in "ab"]
-    sensors = fd.read_sensors(example_data / "sensors.csv")
-    return lines, fd.CountingStudy(KEY, fd.compose(*lines), sensors, ["f1", "f2"], events=200_000)
-
-
-def test_the_facility_gets_the_known_optimum(facility):
-    best = fd.select_sensors(facility[1], weights=50, limits=[0.13, 0.185], budget=90)
+@pytest.mark.slow
+def test_the_facility_gets_the_known_optimum():
+    facility = fd.compose(line("a"), line("b"))
+    study = fd.CountingStudy(KEY, facility, pool(), ["f1", "f2"], events=200_000)
+    best = fd.select_sensors(study, weights=50, limits=[0.13, 0.185], budget=90)
     assert (best.sensors, best.cost, best.proven) == (("s15", "s41", "s42", "s34", "s51"), 31, True)
     assert (abs(best.scores - [0.106, 0.156]) < 3 * best.errors).all()
     assert (abs(best.fresh_scores - [0.106, 0.156]) < 3 * best.fresh_errors).all()
 
 
-def test_scores_agree_with_a_window_diagnoser_on_its_own_simulation(facility):
-    (line_a, _), study = facility
-    platforms = [["s15"], ["s41", "s42"], ["s15", "s16", "s22", "s41"]]
-    runs = fd.simulate_events(KEY, line_a, study.installed({*platforms[1], *platforms[2]}), 50_000)
+def test_scores_agree_with_a_window_diagnoser_on_its_own_simulation():
+    study = general(events=12_000)
+    platforms = [["ab", "d"], ["bf", "free"], ["ab", "bf", "free", "d"]]
     for platform, score, error, _ in zip(platforms, *study.estimates(platforms), strict=True):
-        counter = fd.WindowDiagnoser(line_a, study.installed(platform), "f1", TOLERANCES)
-        assert abs(fd.counting_errors(counter, runs).score - score[0]) < 3 * error[0] * 5**0.5
+        runs = fd.simulate_events(KEY, study.plant, study.installed(platform), 12_000)
+        counter = fd.WindowDiagnoser(study.plant, runs.platform.sensors, study.targets, TOLERANCES)
+        assert (abs(fd.counting_errors(counter, runs).score - score) < 3 * error * 2**0.5).all()
 
 
 def test_the_number_of_events_may_be_a_whole_float():

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxfd.evaluate.counting import TOLERANCES, Windows, tally_windows
+from jaxfd.evaluate.counting import TOLERANCES, tally_windows
 from jaxfd.events.automaton import Automaton
 from jaxfd.events.sensor import Platform, Sensor
 from jaxfd.events.simulation import draw, plant_choices, report_choices, walk
-from jaxfd.select.modules import Reading, installed, joint_symbol, sharing
+from jaxfd.select.modules import Reading, installed, joint_symbol
 from jaxfd.select.study import BATCHES
 
 
@@ -36,13 +36,13 @@ class Reports(NamedTuple):
     events: int
 
 
-class Recording:
+class History:
     """The events of a module, and what each candidate sensor makes of each.
 
     Attributes:
         readings: the different things that one event set off in the whole pool.
         reading: for each event, an index of those.
-        special: the indices of the module's special events.
+        targets, special: the names and the indices of the module's special events.
         happened: for each of those, the indices of the events at which it happens.
     """
 
@@ -51,11 +51,11 @@ class Recording:
         random: np.random.Generator,
         plant: Automaton,
         sensors: Sequence[Sensor],
-        special: Sequence[str],
+        targets: Sequence[str],
         events: int,
     ):
         self.plant, self.sensors = plant, {sensor.name: sensor for sensor in sensors}
-        self.special = plant.event_indices(special)
+        self.targets, self.special = targets, plant.event_indices(targets)
         Platform(plant, installed(sensors))  # refuses sensors that do not fit the plant
         rows = walk(plant_choices(plant, rarest_first=False), random.random(events + 1))
         event = plant.event[rows]
@@ -64,36 +64,39 @@ class Recording:
 
     def log(self, platform: Sequence[str], share: float = 1) -> Reports:
         """The symbols that a platform reports over the first part of the history."""
-        sensors = [self.sensors[name] for name in platform]
-        placed = Platform(self.plant, installed(sensors))
-        joined = {each.name for group in sharing(sensors) if len(group) > 1 for each in group}
+        placed = Platform(self.plant, installed([self.sensors[name] for name in platform]))
         index = {symbol: i for i, symbol in enumerate(placed.symbols)}
         symbol_of, origins = np.full(len(self.readings), -1), {}
         for i, whole in enumerate(self.readings):
             if seen := tuple(report for report in whole if report[0] in platform):
                 sensor, origin = seen[0]
-                symbol_of[i] = symbol = index[joint_symbol(seen) if sensor in joined else origin]
+                alone = self.sensors[sensor] in placed.sensors
+                symbol_of[i] = symbol = index[origin if alone else joint_symbol(seen)]
                 origins[symbol] = origin
         reading = self.reading[: int(share * len(self.reading))]
         times = np.flatnonzero((symbol_of >= 0).take(reading))
         return Reports(placed, symbol_of.take(reading.take(times)), times, origins, len(reading))
 
-    def windows(self, log: Reports, counted: np.ndarray, special: int) -> Windows:
-        """The windows by stretch of the history, as (tolerances, stretches).
+    def windows(self, log: Reports, rises: np.ndarray) -> np.ndarray:
+        """The fields of `Windows` as (special events, fields, stretches, tolerances).
 
-        Bit j of `counted` says whether the count rose at a symbol, under tolerance j.
+        `rises` has the axes (special events, symbols). Its bit j says that the count rose at a
+        symbol, under tolerance j.
         """
-        happened = self.happened[special]
-        happened = happened[: np.searchsorted(happened, log.events)]
-        edges = np.searchsorted(happened, np.linspace(0, len(self.reading), BATCHES + 1))
-        return tally_windows(counts_before(log, counted, np.append(happened, log.events)), edges)
+        tallies = []
+        for bits, happened in zip(rises, self.happened, strict=True):
+            happened = happened[: np.searchsorted(happened, log.events)]
+            edges = np.searchsorted(happened, np.linspace(0, len(self.reading), BATCHES + 1))
+            counts = counts_before(log, bits, np.append(happened, log.events))
+            tallies.append(tally_windows(counts, edges))
+        return np.swapaxes(tallies, 2, 3)
 
 
-def counts_before(log: Reports, counted: np.ndarray, times: np.ndarray) -> np.ndarray:
+def counts_before(log: Reports, bits: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The count just before each of some events, as (tolerances, times)."""
-    rises = np.flatnonzero(counted != 0)
+    rises = np.flatnonzero(bits != 0)
     counts = np.zeros((len(TOLERANCES), len(rises) + 1), np.int32)
-    counts[:, 1:] = counted[rises] >> np.arange(len(TOLERANCES), dtype=counted.dtype)[:, None] & 1
+    counts[:, 1:] = bits[rises] >> np.arange(len(TOLERANCES), dtype=bits.dtype)[:, None] & 1
     return counts.cumsum(axis=1, out=counts).take(np.searchsorted(log.times[rises], times), axis=1)
 
 
