@@ -23,6 +23,8 @@ ROWS = [
     "room",
     "room_particles",
     "platforms",
+    "replay",
+    "replay_tables",
     "facility",
     "gradient",
     "live_grid",
