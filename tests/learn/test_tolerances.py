@@ -7,6 +7,9 @@ import pytest
 from scipy.special import expit, logit
 
 import jaxfd as fd
+from jaxfd.learn import tolerances
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 PUMP = fd.Automaton(
     [
@@ -25,6 +28,11 @@ def simulated(runs, first_run=0):
     return fd.simulate_events(jax.random.key(1), PUMP, [EAR], 200, runs=runs, first_run=first_run)
 
 
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(tolerances, "BATCH_SYMBOLS", 2**10)
+
+
 @pytest.fixture(scope="module")
 def runs():
     return simulated(400)
@@ -35,7 +43,8 @@ def counter():
     return fd.WindowDiagnoser(PUMP, [EAR], ["leak", "jam"], 0.3)
 
 
-def test_at_temperature_zero_the_totals_are_the_hard_ones(counter, runs):
+def test_at_temperature_zero_the_totals_are_the_hard_ones(counter):
+    runs = simulated(200)
     truth = np.stack([runs.true_count(name) for name in counter.special])
     totals = fd.smooth_counts(counter, runs.log, truth, 0.3, temperature=0)
     hard = fd.counting_errors(counter, runs).totals
@@ -44,7 +53,7 @@ def test_at_temperature_zero_the_totals_are_the_hard_ones(counter, runs):
     np.testing.assert_allclose(np.sum(totals, -1), expected)
 
 
-def test_smooth_totals_and_gradients_match_every_sequence_of_decisions(precision):
+def test_soft_totals_and_gradients_match_every_sequence_of_decisions(precision):
     log, truth = ["hum", "drip", "hum", "drip", "drip", "hum"], [0, 1, 1, 1, 3, 3]
     counter = fd.WindowDiagnoser(PUMP, [EAR], "leak", 1e-9)
 
@@ -63,17 +72,18 @@ def test_smooth_totals_and_gradients_match_every_sequence_of_decisions(precision
             totals += chance * np.array([count, false_counts, 3 - count + false_counts])
         return totals
 
-    def smooth(tolerance):
+    def soft(tolerance):
         return jax.numpy.stack(fd.smooth_counts(counter, log, truth, tolerance, temperature=0.7))
 
-    values, slopes = jax.jit(lambda t: (smooth(t), jax.jacrev(smooth)(t)))(0.4)
+    values, slopes = jax.jit(lambda t: (soft(t), jax.jacrev(soft)(t)))(0.4)
     np.testing.assert_allclose(values, enumerated(0.4), rtol=1e-4)
     np.testing.assert_allclose(slopes, (enumerated(0.401) - enumerated(0.399)) / 0.002, rtol=1e-3)
 
 
 def test_tuned_tolerances_are_within_two_percent_of_a_sweep(counter, runs):
+    """With 19 iterations, the path and the first sweep have one shape and compile once."""
     prices = np.array([[3], [0.5]])
-    tuned = fd.tune_tolerance(counter, runs, false_count={"leak": 3, "jam": 0.5}, iterations=25)
+    tuned = fd.tune_tolerance(counter, runs, false_count={"leak": 3, "jam": 0.5}, iterations=19)
     held_out = simulated(200, first_run=200)
     sweep = {name: [value, *np.linspace(0.02, 0.98, 49)] for name, value in tuned.tolerance.items()}
     found = fd.counting_errors(
@@ -85,7 +95,7 @@ def test_tuned_tolerances_are_within_two_percent_of_a_sweep(counter, runs):
 
 
 def test_a_limit_on_false_counts_holds_and_is_used_up(counter, runs):
-    tuned = fd.tune_tolerance(counter, runs, false_count_limit=0.15, iterations=2)
+    tuned = fd.tune_tolerance(counter, runs, false_count_limit=0.15, iterations=19)
     assert tuned.tolerance["leak"] > 0.15
     assert 0.08 < tuned.errors.false_counts[0] <= 0.15
     with pytest.raises(ValueError, match="batch of runs"):

@@ -140,8 +140,10 @@ def plain_greedy(study, options):
         scores = added
         for k in range(1, 1001):
             price = cost + k * study.costs[name]
+            if price > budget:
+                return
             value = loss(scores, price, **options)
-            defined = price <= budget and not any(fails(scores, **options)[i] for i in own[name])
+            defined = not any(fails(scores, **options)[i] for i in own[name])
             if defined and (not met or value < loss(now, cost, **options)):
                 yield value, pool.index(name), k
             each = zip(scores, added, now, strict=True)

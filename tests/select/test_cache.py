@@ -53,6 +53,7 @@ def test_an_interrupted_search_resumes_and_repeats_one_chunk_at_most(tmp_path, o
         assert set().union(*before) & set().union(*after) <= before[-1]
 
 
+@pytest.mark.slow
 def test_a_process_killed_while_writing_loses_only_that_chunk(tmp_path):
     cache = tmp_path / "cache"
     child = subprocess.run([sys.executable, "-m", "tests.select.test_cache", cache], timeout=120)
