@@ -9,6 +9,8 @@ import jax
 import numpy as np
 
 import jaxfd as fd
+from jaxfd.events.sensor import Platform
+from jaxfd.events.simulation import draw, plant_choices, report_choices, walk
 
 DATA = Path(__file__).parents[2] / "examples" / "data"
 
@@ -52,6 +54,15 @@ def random_problem(seed, states=4, events=4):
     return plant, [fd.Sensor.from_table("s", table)]
 
 
+def component(random, name):
+    rows = []
+    for state in range(3):
+        events = [name, *random.choice([name, "u", "v", "w"], 3)]
+        shares = random.dirichlet(np.ones(4))
+        rows += zip([state] * 4, events, random.integers(3, size=4), shares, strict=True)
+    return fd.Automaton(rows)
+
+
 def dense_matrices(plant, sensors, special):
     """Equation (9) in float64, by name, with states that are silent for good left out."""
     n, symbols = len(plant.states), dict.fromkeys(y for s in sensors for y in s.symbols)
@@ -89,8 +100,12 @@ def reference(plant, sensors, special, tolerance, log):
 
 
 def named_log(key, plant, sensors, events):
-    runs = fd.simulate_events(key, plant, sensors, events)
-    return [runs.platform.symbols[i] for i in runs.log.tolist()]
+    """The symbols of one run, drawn on the host so that nothing is compiled."""
+    uniforms = np.random.default_rng(np.asarray(jax.random.key_data(key))).random((2, events + 1))
+    platform = Platform(plant, sensors)
+    happened = plant.event[walk(plant_choices(plant, False), uniforms[0])]
+    symbols = draw(report_choices(platform, False), happened, uniforms[1, 1:])
+    return [platform.symbols[i] for i in symbols if i >= 0]
 
 
 def paths(plant, length, hidden=()):

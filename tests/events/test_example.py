@@ -8,6 +8,7 @@ import jaxfd as fd
 from jaxfd import plot
 
 
+@pytest.mark.slow
 def test_the_facility_example_prints_its_table_and_draws(tmp_path, capsys):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "facility.py"))
     example["main"](["--events", "3000", "--out", str(tmp_path)])

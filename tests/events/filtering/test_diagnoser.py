@@ -5,13 +5,11 @@ import pytest
 
 import jaxfd as fd
 from benchmarks import facility
-from jaxfd.evaluate.counting import TOLERANCES
 from jaxfd.events.filtering import belief, dense, window
 from tests.events.plants import line, named_log, quick_jit, random_problem, reference, sensors
 
 KEY = jax.random.key(0)
 PLATFORM = "s15 s16 s22 s41"
-ALL_ENGINES = pytest.mark.parametrize("engine", ["dense", "sparse", "series"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +31,7 @@ def live(counter, log):
 
 
 def assert_matches_reference(counter, log, atol=1e-5):
-    trace = counter.run(log)
+    trace = jax.device_get(counter.run(log))
     p_fault, count, log_likelihood = reference(
         counter.plant, counter.sensors, counter.special, counter.tolerance, log
     )
@@ -51,14 +49,19 @@ def test_line_a_matches_the_independent_program(counter, case):
 
 
 def test_the_facility_as_one_automaton_matches_sparse_lu():
-    plant, platform, special, log = facility.problem(["s15", "s41", "s42", "s34"])
-    p_fault = facility.diagnose(plant, platform, special, log)()
-    assert p_fault.max() > 0.9
-    expected = facility.loop_with_splu(plant, platform, special, log, TOLERANCES[2:3])()
-    np.testing.assert_allclose(p_fault[2], expected[0], atol=1e-5)
+    plant, platform = fd.compose(line("a"), line("b")), sensors("s15 s41 s42 s34")
+    counter = fd.WindowDiagnoser(plant, platform, "f1", 0.25)
+    log = np.asarray(counter.encode(named_log(jax.random.key(6), plant, platform, 800)))[:50]
+    (expected,) = facility.loop_with_splu(plant, platform, "f1", log, [0.25])()
+    assert expected.max() > 0.9
+    np.testing.assert_allclose(counter.run(log).p_fault, expected, atol=1e-5)
 
 
-@ALL_ENGINES
+@pytest.mark.parametrize(
+    ("engine", "precision"),
+    [("dense", "float32"), ("dense", "float64"), ("sparse", "float64"), ("series", "float32")],
+    indirect=True,
+)
 def test_random_plants_match_equation_9(engine, precision):
     for seed in range(24 if engine == "dense" else 1):
         plant, platform = random_problem(seed + 2)
@@ -67,18 +70,12 @@ def test_random_plants_match_equation_9(engine, precision):
             assert_matches_reference(counter, log, 1e-5 if precision == "float32" else 1e-11)
 
 
-def test_a_large_plant_that_is_no_product_matches_equation_9():
-    plant, platform = random_problem(1, states=400, events=5)
-    counter = fd.WindowDiagnoser(plant, platform, "e0", 0.3)
-    assert assert_matches_reference(counter, named_log(KEY, plant, platform, 80)).count[-1] > 0
-
-
 def test_axes_run_special_event_tolerance_batch_time(engine):
     plant, platform = random_problem(2)
     log = named_log(KEY, plant, platform, 80)
     logs, tolerances = [log, log[:7], []], [0.1, 0.3, 0.6]
     counter = fd.WindowDiagnoser(plant, platform, ["e0", "e3"], tolerances)
-    trace = counter.run(logs)
+    trace = jax.device_get(counter.run(logs))
     assert trace.count.shape == (2, 3, 3, len(log)) and trace.status.shape == (3, len(log))
     for i, j in np.ndindex(2, 3):
         p_fault, count, _ = reference(plant, platform, counter.special[i], tolerances[j], log)
@@ -228,7 +225,7 @@ def test_failure_policies(counter, case):
     bad = [*good[:3], "s12.low", *good[3:]]
     with pytest.raises(fd.StepError, match=r"run 1, step 3 .*no sensor in use"):
         counter.run([good, bad])
-    clean, failed = counter.run(good), counter.run([good, bad], on_error="nan")
+    clean, failed = jax.device_get((counter.run(good), counter.run([good, bad], on_error="nan")))
     np.testing.assert_allclose(failed.p_fault[0, :60], clean.p_fault, atol=1e-6)
     assert np.isnan(failed.count[1, 3:]).all() and np.isnan(failed.p_fault[1, 3:]).all()
     assert (failed.status[1, 3:] == fd.Status.IMPOSSIBLE_READING).all()

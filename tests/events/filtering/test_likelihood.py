@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import jaxfd as fd
+from jaxfd.events.filtering import elimination
 from tests.events.plants import paths, quick_jit, random_problem, reference
-
-pytestmark = pytest.mark.usefixtures("unoptimised")
 
 ROWS = [
     ("a", "x", "a"), ("a", "hush", "b"), ("a", "y", "c"),
@@ -39,7 +38,8 @@ def test_likelihood_and_p_fault_match_path_enumeration():
     assert counter.run(["y", "y", "x"]).p_fault[-1] == pytest.approx(chance[True] / total, abs=1e-5)
 
 
-def test_gradients_match_finite_differences_at_zero_probabilities(engine):
+def test_gradients_match_finite_differences_at_zero_probabilities(engine, monkeypatch):
+    monkeypatch.setattr(elimination, "_MAX_ROUNDS", 1)
     logs = [list("xyxxyxxxyy" * 40), list("xyy"), [], list("y" * 400)]
 
     @quick_jit
@@ -50,8 +50,8 @@ def test_gradients_match_finite_differences_at_zero_probabilities(engine):
     def plain(theta):
         return sum(reference(*problem(theta), "f", 0, log)[2] for log in logs[:3])
 
-    indices = fd.WindowDiagnoser(*problem(THETA)).encode(logs)
-    value, gradient = total(THETA, indices.at[3].set(-1))
+    indices = np.asarray(fd.WindowDiagnoser(*problem(THETA)).encode(logs))
+    value, gradient = total(THETA, np.where(np.arange(4)[:, None] == 3, -1, indices))
     differences = [(plain(THETA + 1e-7 * step) - plain(THETA)) / 1e-7 for step in np.eye(10)]
     assert value == pytest.approx(plain(THETA), rel=1e-5)
     np.testing.assert_allclose(gradient, differences, rtol=2e-3, atol=1e-3)
@@ -87,8 +87,8 @@ def test_samples_follow_the_likelihood_and_end_in_silence(engine):
     rows = [("a", "x", "a", 0.5), ("a", "y", "b", 0.3), ("a", "die", "c", 0.2)]
     plant = fd.Automaton([*rows, ("b", "x", "a", 1), ("c", "idle", "c", 1)])
     counter = fd.WindowDiagnoser(plant, [fd.Sensor("s", ["x", "y"])])
-    draw = jax.vmap(lambda key: counter.sample(key, 2))
-    logs = quick_jit(lambda: draw(jax.random.split(jax.random.key(0), 4000)))()
+    keys = np.random.default_rng(0).integers(2**32, size=(4000, 2), dtype=np.uint32)
+    logs = jax.lax.map(lambda key: counter.sample(key, 2), keys)
     shares = {log: n / 4000 for log, n in Counter(map(tuple, logs.tolist())).items()}
     expected = {(0, 0): 0.25, (0, 1): 0.15, (1, 0): 0.3, (0, -1): 0.1, (-1, -1): 0.2}
     assert shares == pytest.approx(expected, abs=0.025)
