@@ -49,7 +49,7 @@ def smooth_counts(
     counter: WindowDiagnoser,
     logs: Numbers,
     true_count: Numbers,
-    tolerance: Numbers,
+    tolerance: Scalar,
     *,
     temperature: Scalar = 0.1,
 ) -> SmoothCounts:
@@ -94,7 +94,7 @@ def smooth_counts(
 @jax.jit
 @partial(jax.vmap, in_axes=(None, 0, 1, None, None), out_axes=1)
 def _soft_runs(
-    matrices: phi.Matrices, symbols: Array, truth: Array, odds: Array, temperature: Scalar
+    matrices: phi.Matrices, symbols: jax.Array, truth: jax.Array, odds: Array, temperature: Scalar
 ) -> SmoothCounts:
     """The totals of `smooth_counts` along each run."""
 
@@ -203,7 +203,7 @@ def tune_tolerance(
     batch = min(len(logs), -(-BATCH_SYMBOLS // logs.shape[1]))
     occurrences = np.array([training.occurrences(name).mean() for name in names])
 
-    def loss(odds: jax.Array, data: PyTree, temperature: Scalar, iteration: int) -> jax.Array:
+    def loss(odds: jax.Array, data: PyTree, temperature: Array, iteration: Array) -> jax.Array:
         matrices, logs, truth = data
         rows = (iteration * batch + jnp.arange(batch)) % len(logs)
         totals = _soft_runs(matrices, logs[rows], truth[:, rows], odds, temperature)

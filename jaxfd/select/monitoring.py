@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import Literal, Self
+from typing import Literal, Self, cast
 
 import jax
 import numpy as np
@@ -24,7 +24,7 @@ from jaxfd.core.arrays import digest
 from jaxfd.core.keys import key_data
 from jaxfd.core.status import StepError
 from jaxfd.core.types import Array, ByName, GivenInputs, Inputs, Numbers, PyTree
-from jaxfd.evaluate.rates import check_sweep, error_rates
+from jaxfd.evaluate.rates import ErrorRates, check_sweep, error_rates
 from jaxfd.select.study import (
     BATCHES,
     Module,
@@ -198,7 +198,7 @@ class MonitoringStudy(SimulatedStudy[Instrument]):
     def _judge(self, p_fault: np.ndarray, fault: np.ndarray) -> Verdict:
         batches = (np.array_split(each, min(BATCHES, len(fault))) for each in (p_fault, fault))
         rates = [
-            error_rates(p, truth, self.thresholds, self.delay)
+            cast(ErrorRates, error_rates(p, truth, self.thresholds, self.delay))
             for p, truth in zip(*batches, strict=True)
         ]
         each = [np.broadcast_arrays(r.false_alarms, r.misses, r.runs, r.judged) for r in rates]
