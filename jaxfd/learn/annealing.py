@@ -7,7 +7,7 @@ import numpy as np
 import optax
 from tqdm.auto import tqdm
 
-from jaxfd.core.types import PyTree, T
+from jaxfd.core.types import PyTree, Scalar, T
 from jaxfd.evaluate.intervals import as_count, check_share
 
 COLDEST = 0.05
@@ -15,7 +15,7 @@ COLDEST = 0.05
 
 
 def anneal(
-    loss: Callable[[T, PyTree, jax.Array, jax.Array], jax.Array],
+    loss: Callable[[T, PyTree, Scalar, int], jax.Array],
     parameters: T,
     data: PyTree,
     optimizer: optax.GradientTransformation | None,

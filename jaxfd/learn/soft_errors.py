@@ -35,7 +35,7 @@ class SmoothErrors(NamedTuple):
     late_steps: jax.Array
 
 
-def log_odds(probability: Scalar) -> jax.Array:
+def log_odds(probability: Numbers) -> jax.Array:
     """The logit, kept finite at 0 and 1."""
     probability = 1.0 * jnp.asarray(probability)
     tiny = jnp.finfo(probability.dtype).eps ** 2

@@ -99,7 +99,7 @@ def tune_threshold(
         _check_split(*(truth[part, -1] for part in parts))
     training, test = (jax.tree.map(itemgetter(part), sample) for part in parts)
 
-    def loss(odds: Odds, sample: Sample, temperature: jax.Array, _: jax.Array) -> jax.Array:
+    def loss(odds: Odds, sample: Sample, temperature: Scalar, _: int) -> jax.Array:
         return _soft_cost(objective, odds, sample, temperature)
 
     def threshold_of(knots: Odds) -> ByName[Scalar]:
@@ -192,7 +192,7 @@ def tune_design(
         return p_fault, fault
 
     def loss(
-        parameters: tuple[Design, Odds], key: jax.Array, temperature: Scalar, iteration: Array
+        parameters: tuple[Design, Odds], key: jax.Array, temperature: Scalar, iteration: int
     ) -> jax.Array:
         free, odds = parameters
         key = jax.random.fold_in(key, iteration)
