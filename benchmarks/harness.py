@@ -23,8 +23,6 @@ ROWS = [
     "room",
     "room_particles",
     "platforms",
-    "replay",
-    "replay_tables",
     "facility",
     "gradient",
     "live_grid",
@@ -32,6 +30,7 @@ ROWS = [
     "live_diagnoser",
     "selection",
 ]
+SHORTCUTS = ["replay", "replay_tables", "numpy_step", "lean_likelihood"]
 SCALING = ["more_runs", "more_steps", "more_platforms", "long_log", "streaming"]
 PATIENCE = 20
 """Warm calls are repeated up to seven times, while they have taken fewer seconds than this."""
@@ -105,12 +104,13 @@ def report(name, peak):
 
 
 def main(names):
-    if unknown := set(names) - {*ROWS, *SCALING}:
-        sys.exit(f"no such row: {', '.join(unknown)}. There are: {', '.join(ROWS + SCALING)}")
+    if unknown := set(names) - {*ROWS, *SHORTCUTS, *SCALING}:
+        known = ", ".join(ROWS + SHORTCUTS + SCALING)
+        sys.exit(f"no such row: {', '.join(unknown)}. There are: {known}")
     devices, peak = apart(machine)
     print(f"{devices}, {multiprocessing.cpu_count()} cores, {platform.machine()}, ", end="")
     print(f"JAX {jax.__version__}. Matrix-product peak: {peak / 1e9:,.0f} GFLOP/s in float32.")
-    for group in (ROWS, SCALING):
+    for group in (ROWS, SHORTCUTS, SCALING):
         if chosen := [name for name in group if name in names or not names]:
             print("\n| Work | By | Units | Cold | Warm | A unit | Peak memory | Error | Gain |")
             print("|---|---|--:|--:|--:|--:|--:|--:|---|")

@@ -14,6 +14,7 @@ from jaxfd.continuous.simulation import simulate as simulate
 from jaxfd.continuous.system import System as System
 from jaxfd.core.status import Status as Status
 from jaxfd.core.status import StepError as StepError
+from jaxfd.detect.driver import Detector as Detector
 from jaxfd.detect.results import FilterState as FilterState
 from jaxfd.detect.results import Trace as Trace
 from jaxfd.evaluate.alarms import alarm as alarm

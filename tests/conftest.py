@@ -1,6 +1,5 @@
 import gc
 import importlib.util
-import os
 import shutil
 from pathlib import Path
 
@@ -11,8 +10,6 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
-# Most of the suite's time goes on compiling small programs, which these settings shorten.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 gc.set_threshold(100_000)
 
 matplotlib.use("Agg")
@@ -32,12 +29,11 @@ def precision(request):
         yield request.param
 
 
-@pytest.fixture
-def unoptimised():
-    """Compile in less time, for tests that build many programs and hardly run them."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    """Quick tests spend their time compiling. Slow ones are optimised, as users' code is."""
+    optimised = any(map(request.node.get_closest_marker, ["slow", "optimised"]))
+    jax.config.update("jax_disable_most_optimizations", not optimised)
 
 
 @pytest.fixture

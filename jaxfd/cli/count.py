@@ -12,7 +12,7 @@ from jaxfd.cli.output import plural, shortest
 from jaxfd.cli.plants import configure_plant, for_each, names, numbers, read_plant
 from jaxfd.core.names import suggest
 from jaxfd.core.status import Status
-from jaxfd.events.filtering.window import CounterTrace
+from jaxfd.detect.results import Trace
 from jaxfd.events.sensor import on_plant
 from jaxfd.io.form import LogFormat
 from jaxfd.io.logs import LogEntry, SymbolReader
@@ -54,7 +54,7 @@ class _CountTotals(Totals):
 class _Count(LogCommand):
     reader_type = SymbolReader
     totals: _CountTotals
-    trace: CounterTrace
+    trace: Trace
 
     def __init__(self, args: argparse.Namespace):
         tolerances = for_each(args.tolerance, args.special, "--tolerance")

@@ -14,11 +14,9 @@ import numpy as np
 from jaxfd.cli import output
 from jaxfd.cli.stream import StandardInput
 from jaxfd.core.status import OnError, Status
-from jaxfd.core.types import Array, Json, PyTree
-from jaxfd.detect.driver import Filter
-from jaxfd.detect.results import Trace
-from jaxfd.events.filtering.diagnoser import WindowDiagnoser
-from jaxfd.events.filtering.window import CounterTrace
+from jaxfd.core.types import Array, Json
+from jaxfd.detect.driver import Detector
+from jaxfd.detect.results import FilterState, Trace
 from jaxfd.io.checkpoint import load_state, read_notes, write_checkpoint
 from jaxfd.io.form import LogFormat
 from jaxfd.io.logs import Bookmark, LogEntry, LogReader
@@ -101,7 +99,7 @@ class LogCommand:
 
     reader_type: type[LogReader]
     totals: Totals
-    trace: Trace | CounterTrace  # of the latest batch
+    trace: Trace  # of the latest batch
 
     def __init__(
         self, args: argparse.Namespace, form: LogFormat, settings: Json, files: Collection[str]
@@ -112,15 +110,15 @@ class LogCommand:
         given = {name: getattr(args, name, None) for name in options}
         self.form = replace(form, **{name: v for name, v in given.items() if v is not None})
         self.bookmark: Json = None
-        self.detector: Filter | WindowDiagnoser | None = None
-        self.state: PyTree = None
+        self.detector: Detector | None = None
+        self.state: FilterState | None = None
 
     @property
     def policy(self) -> OnError:
         """The detector's `on_error`. Raising is left to `check`, which knows the line."""
         return "skip" if self.on_error == "skip" else "nan"
 
-    def build(self, first_batch: list[LogEntry]) -> Filter | WindowDiagnoser:
+    def build(self, first_batch: list[LogEntry]) -> Detector:
         """Make the detector. The batch is empty if the totals come from a saved state."""
         raise NotImplementedError
 
@@ -205,7 +203,7 @@ class LogCommand:
         self.state = load_state(self.args.state, self.detector)
 
     def _save(self) -> None:
-        if self.args.state and self.state is not None:
+        if self.args.state and self.detector and self.state is not None:
             notes = {"settings": self.settings, "tally": vars(self.totals), "place": self.bookmark}
             write_checkpoint(self.args.state, self.detector, self.state, notes)
 

@@ -12,9 +12,9 @@ import numpy as np
 import jaxfd as fd
 from jaxfd.cli.log_command import Columns, LogCommand, Totals, Where, configure_log, describe
 from jaxfd.cli.output import plural, shortest
+from jaxfd.continuous.filter import Filter
 from jaxfd.core.names import as_names
 from jaxfd.core.types import Array, Json
-from jaxfd.detect.driver import Filter
 from jaxfd.evaluate.alarms import as_thresholds, exceeds, for_requirement, named, unwrap
 from jaxfd.io.logs import LogEntry, StepReader
 from jaxfd.io.model import ModelFile
@@ -76,7 +76,6 @@ class _MonitorTotals(Totals):
 class _Monitor(LogCommand):
     reader_type = StepReader
     totals: _MonitorTotals
-    trace: fd.Trace
 
     def __init__(self, args: argparse.Namespace):
         self.model = model = ModelFile(args.model)
@@ -122,7 +121,9 @@ class _Monitor(LogCommand):
             suffix, threshold = "" if name is None else f"_{name}", self.thresholds[name]
             above, latched = exceeds(p, threshold), watch["alarm"] is not None
             columns[f"p_fault{suffix}"] = p
-            columns[f"alarm{suffix}"] = above if self.rearm else fd.alarm(p, threshold) | latched
+            columns[f"alarm{suffix}"] = (
+                above if self.rearm else np.logical_or.accumulate(np.asarray(above)) | latched
+            )
             self._note(watch, entries, p, above & ~np.isnan(p))
             if getattr(self.monitors[name], "assumption_broken", None) is not None:
                 broken = np.asarray(named(trace.p_assumption_broken)[name])

@@ -4,17 +4,16 @@ The model is Python code, whose text and jaxpr change with harmless edits and wi
 known by its values at fixed states and inputs.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous import noise as shapes
-from jaxfd.continuous.grid.switches import arbitrary
+from jaxfd.continuous.dependence import arbitrary
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.readings import parts
-from jaxfd.core.arrays import digest, is_traced, transforming
+from jaxfd.core.arrays import digest, transforming
+from jaxfd.core.types import Inputs, PyTree
 
 PROBES = 512
 DIGITS = 18
@@ -28,18 +27,18 @@ def _outline(noise: shapes.Noise) -> list[jax.Array]:
     return [shapes.centre(noise), shapes.spread(noise), *densities]
 
 
-def fingerprint(monitored: MonitoredPlant, settings: Any) -> str:
+def fingerprint(monitored: MonitoredPlant, settings: object) -> str:
     """A hash of a plant, its requirements and a filter's settings."""
-    plant, monitors = monitored.plant, [block.monitor for block in monitored.blocks]
-    constants = monitored.noise_program.constants, monitored.gate_program.constants
-    if transforming() or is_traced(constants, plant.initial):
+    plant, monitors = monitored.plant, monitored.monitors
+    if transforming():
         raise ValueError("a filter has no fingerprint inside a JAX transformation")
 
-    def behaviour(offset: jax.Array, u: Any) -> list:
+    def behaviour(offset: jax.Array, u: Inputs) -> PyTree:
         x = shapes.centre(plant.initial) + offset
-        noises = [branch.transition(x, u) for branch in plant.branches]
-        noises += [part for branch in plant.branches for part in parts(branch.observation(x, u))]
-        noises += [plant.initial, *([plant.after_fault(x, u)] if plant.after_fault else [])]
+        noises = [plant.transitions[branch.transition](x, u) for branch in plant.branches]
+        for branch in plant.branches:
+            noises += parts(plant.observations[branch.observation](x, u))
+        noises += [plant.initial, *([plant.transitions[-1](x, u)] if plant.after_fault else [])]
         margins = [m.margins(plant.signals_at(x, u)) for m in monitors if m is not None]
         return [list(map(_outline, noises)), plant.guards(x, u), margins]
 

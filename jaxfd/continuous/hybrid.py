@@ -1,15 +1,19 @@
 """The input-output stochastic hybrid automaton: Definition 2 of Chen and Kumar."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.system import Branch, Observation, Plant, Signals, Transition
-from jaxfd.core.arrays import default_float, is_traced
+from jaxfd.continuous.functions import Function
+from jaxfd.continuous.noise import Noise
+from jaxfd.continuous.system import Plant
+from jaxfd.core.arrays import as_numbers, default_float, violated
+from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, Scalar
 
 COMMAND = "command"
 """The key of the symbolic input, in a dict of inputs."""
@@ -18,8 +22,8 @@ COMMAND = "command"
 class Mode(NamedTuple):
     """A location of a hybrid plant, with its own dynamics f_l and sensors h_l, as in `System`."""
 
-    transition: Transition
-    observation: Observation
+    transition: Function
+    observation: Function
 
 
 class Edge(NamedTuple):
@@ -39,15 +43,20 @@ class Edge(NamedTuple):
 
     source: str
     target: str
-    guard: Any = 1.0
-    reset: Transition | None = None
-    observation: Observation | None = None
+    guard: Scalar | Function = 1.0
+    reset: Function | None = None
+    observation: Function | None = None
     on: str | None = None
     emit: str | None = None
 
 
-@jax.tree_util.register_static
-@dataclass(eq=False)
+jax.tree_util.register_pytree_node(
+    Edge,
+    lambda e: ((e.guard, e.reset, e.observation), (e.source, e.target, e.on, e.emit)),
+    lambda names, parts: Edge._make((*names[:2], *parts, *names[2:])),
+)
+
+
 class HybridSystem(Plant):
     """A plant that switches between modes. It goes wherever a `System` does.
 
@@ -64,6 +73,7 @@ class HybridSystem(Plant):
         signals: as in `System`.
         example_input: as in `System`. With symbolic inputs it is a dict with the key "command".
         after_fault: as in `System`, for every mode.
+        params: as in `System`. Guards that are functions take them too.
 
     Attributes:
         commands: the symbolic inputs, which `encode_commands` turns into numbers.
@@ -87,60 +97,72 @@ class HybridSystem(Plant):
         Chen and Kumar (2015), Definition 2 and Remarks 6 and 7.
     """
 
-    initial: Any
     modes: Mapping[str, Mode]
-    edges: Sequence[Edge] = ()
-    initial_mode: str | Mapping[str, Any] | None = None
-    faults: Sequence[str] = ()
-    signals: Signals | None = None
-    example_input: Any = 0.0
-    after_fault: Transition | None = None
+    edges: list[Edge]
+    initial_mode: dict[str, Scalar]
+    commands: tuple[str, ...] = eqx.field(static=True, default=())
 
-    def __post_init__(self) -> None:
-        if not self.modes or not all(isinstance(mode, Mode) for mode in self.modes.values()):
+    def __init__(
+        self,
+        initial: Noise | Numbers,
+        modes: Mapping[str, Mode],
+        edges: Sequence[Edge] = (),
+        initial_mode: str | Mapping[str, Scalar] | None = None,
+        faults: Sequence[str] = (),
+        signals: Function | None = None,
+        example_input: GivenInputs | None = 0.0,
+        after_fault: Function | None = None,
+        params: Mapping[str, Numbers] | None = None,
+    ) -> None:
+        if not modes or not all(isinstance(mode, Mode) for mode in modes.values()):
             raise ValueError("`modes` must map each name to fd.Mode(transition, observation)")
-        self.edges = [Edge(*edge) for edge in self.edges]
-        self.mode_names = tuple(self.modes)
-        faults = [self.faults] if isinstance(self.faults, str) else self.faults
-        self.fault_modes = tuple(map(self._index, faults))
-        self.commands = tuple(dict.fromkeys(e.on for e in self.edges if e.on is not None))
-        self.outputs = tuple(dict.fromkeys(e.emit for e in self.edges if e.emit is not None))
-        if self.commands and not (
-            isinstance(self.example_input, Mapping) and COMMAND in self.example_input
-        ):
+        self.mode_names = tuple(modes)
+        self.fault_modes = tuple(map(self._index, [faults] if isinstance(faults, str) else faults))
+        self.initial_mode = self._read_start(initial_mode)
+        edges = [_read_edge(Edge(*edge)) for edge in edges]
+        self.commands = tuple(dict.fromkeys(e.on for e in edges if e.on is not None))
+        self.outputs = tuple(dict.fromkeys(e.emit for e in edges if e.emit is not None))
+        if self.commands and not (isinstance(example_input, Mapping) and COMMAND in example_input):
             raise ValueError(f'edges with `on` need example_input={{"{COMMAND}": 0, ...}}')
-        self.mode_probabilities = self._initial_modes()
-        stays = [Branch(i, i, *mode) for i, mode in enumerate(self.modes.values())]
-        self.branches = (*stays, *map(self._branch, self.edges))
-        self._inspect()
+        moves = [(i, i, 0) for i in range(len(modes))] + [
+            (self._index(e.source), self._index(e.target), (None, *self.outputs).index(e.emit))
+            for e in edges
+        ]
+        given = OrderedDict(modes), edges, signals, after_fault  # JAX would sort a plain dict.
+        self.modes, self.edges, self.signals, self.after_fault = given
+        record = self._build(initial, moves, example_input, params)
+        self.modes, self.edges, self.signals, self.after_fault = record(given)
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        """The modes that count as a fault."""
+        return tuple(self.mode_names[i] for i in self.fault_modes)
+
+    @property
+    def mode_probabilities(self) -> tuple[Scalar, ...]:
+        """The probability of starting in each mode."""
+        return tuple(self.initial_mode.get(name, 0.0) for name in self.mode_names)
+
+    def _by_branch(self) -> list[tuple[Function, Function]]:
+        modes = self.modes
+        return [*modes.values()] + [
+            (e.reset or modes[e.target].transition, e.observation or modes[e.source].observation)
+            for e in self.edges
+        ]
 
     def _index(self, name: str) -> int:
-        if name not in self.modes:
-            raise ValueError(f"{name!r} is not among the modes {list(self.modes)}")
+        if name not in self.mode_names:
+            raise ValueError(f"{name!r} is not among the modes {list(self.mode_names)}")
         return self.mode_names.index(name)
 
-    def _initial_modes(self) -> tuple[Any, ...]:
-        start = self.mode_names[0] if self.initial_mode is None else self.initial_mode
-        named = {start: 1.0} if isinstance(start, str) else start
-        given = {self._index(name): probability for name, probability in named.items()}
-        shares = tuple(given.get(i, 0.0) for i in range(len(self.modes)))
-        if not is_traced(shares) and not (np.min(shares) >= 0 and abs(np.sum(shares) - 1) < 1e-5):
+    def _read_start(self, start: str | Mapping[str, Scalar] | None) -> dict[str, Scalar]:
+        named = start if isinstance(start, Mapping) else {start or self.mode_names[0]: 1.0}
+        shares = as_numbers(list(named.values()), "`initial_mode`")
+        if violated((shares >= 0) & (abs(shares.sum() - 1) < 1e-5)):
             raise ValueError(f"the probabilities in `initial_mode` must sum to 1, not {start}")
-        return shares
+        return {self.mode_names[self._index(name)]: shares[i] for i, name in enumerate(named)}
 
-    def _branch(self, edge: Edge) -> Branch:
-        source, target = self._index(edge.source), self._index(edge.target)
-        if not (callable(edge.guard) or is_traced(edge.guard) or 0 <= edge.guard <= 1):
-            raise ValueError(f"the guard from {edge.source!r} to {edge.target!r} is not in [0, 1]")
-        return Branch(
-            source,
-            target,
-            edge.reset or self.modes[edge.target].transition,
-            edge.observation or self.modes[edge.source].observation,
-            0 if edge.emit is None else 1 + self.outputs.index(edge.emit),
-        )
-
-    def guards(self, x: jax.Array, u: Any) -> jax.Array:
+    def guards(self, x: Array, u: Inputs) -> jax.Array:
         """G_l for each mode, then G_e for each edge: NaN for a mode that breaks Remark 3."""
         chances = [self._chance(edge, x, u) for edge in self.edges]
         stays = []
@@ -160,25 +182,35 @@ class HybridSystem(Plant):
             stays.append(left)
         return jnp.stack(stays + chances)
 
-    def _chance(self, edge: Edge, x: jax.Array, u: Any) -> jax.Array:
-        guard: Callable = edge.guard if callable(edge.guard) else lambda x, u: edge.guard
-        chance = jnp.asarray(guard(x, u), default_float())
+    def _chance(self, edge: Edge, x: Array, u: Inputs) -> jax.Array:
+        guard = self.call(edge.guard, x, u) if callable(edge.guard) else edge.guard
+        chance = jnp.asarray(guard, default_float())
         if chance.shape != ():
             raise ValueError(f"the guard from {edge.source!r} to {edge.target!r} is not one number")
         if edge.on is None:
             return chance
+        assert isinstance(u, dict)
         return jnp.where(u[COMMAND] == 1 + self.commands.index(edge.on), chance, 0.0)
 
     def encode_commands(self, commands: Iterable[str | None]) -> np.ndarray:
         """Symbolic inputs as the numbers for `us["command"]`. None or "" is no command."""
         return _encode(commands, self.commands)
 
-    def encode_readings(self, readings: Any, outputs: Iterable[str | None]) -> np.ndarray:
+    def encode_readings(self, readings: Numbers, outputs: Iterable[str | None]) -> np.ndarray:
         """One log's readings with its symbolic outputs as a last column. None or "" is silence.
 
         Set that column to NaN where the output was not watched.
         """
         return np.column_stack([np.asarray(readings, float), _encode(outputs, self.outputs)])
+
+
+def _read_edge(edge: Edge) -> Edge:
+    if callable(edge.guard):
+        return edge
+    guard = as_numbers(edge.guard, "a guard").astype(float)
+    if violated((guard >= 0) & (guard <= 1)):
+        raise ValueError(f"the guard from {edge.source!r} to {edge.target!r} is not in [0, 1]")
+    return edge._replace(guard=guard[()])
 
 
 @jax.custom_jvp

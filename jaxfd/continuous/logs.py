@@ -1,170 +1,134 @@
-"""Users' readings and inputs, checked and brought to the axes (runs, time, ...)."""
+"""The form of a continuous plant's readings and inputs, and users' data brought to it."""
 
 import math
-import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
-from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import default_float, is_traced
+from jaxfd.core.arrays import as_numbers, default_float, namespace, violated
+from jaxfd.core.pytrees import Structure
+from jaxfd.core.types import Array, GivenInputs, Inputs, Shape
+
+_REMEDY = (
+    "Use NaN for a missing reading, and pad logs of different lengths to one, giving `lengths`"
+)
 
 
-class Batch(NamedTuple):
-    """A batch of logs.
+@dataclass(frozen=True, eq=False)
+class InputForm(Structure):
+    """The shapes and types of one input.
 
     Attributes:
-        batch: the batch axes as they were given.
-        readings: of shape (runs, time, components).
-        inputs: with leaves of shape (runs, time, ...), or (1, time, ...) if the runs share them.
-        active: of shape (runs, time), false after a log's end. None if all run to the end.
+        example: one input, as NumPy arrays.
+        whole: the kinds of number in it that the model needs as integers: "", "i" or "if".
     """
 
-    batch: tuple[int, ...]
-    readings: Any
-    inputs: Any
-    active: Any
+    example: Inputs
+    whole: str
+
+    @property
+    def template(self) -> Inputs:
+        """The example, in the types that the model is given."""
+        return self._templates[default_float()]
+
+    @cached_property
+    def _templates(self) -> dict[np.dtype, Inputs]:
+        def convert(real: np.dtype, leaf: np.ndarray) -> np.ndarray:
+            integer = leaf.dtype.kind.replace("u", "i") in self.whole
+            return leaf if leaf.dtype == bool else leaf.astype(np.int32 if integer else real)
+
+        reals = map(np.dtype, "fd")
+        return {real: jax.tree.map(partial(convert, real), self.example) for real in reals}
+
+    def read(self, us: GivenInputs) -> tuple[Inputs, Shape]:
+        """The inputs in the model's own types, and the shape of their leading axes."""
+        template = self.template
+        if not isinstance(template, dict):
+            if isinstance(us, Mapping):
+                raise ValueError(
+                    "the inputs are a dict, so the System needs a dict as `example_input`"
+                )
+            return _read_input(us, template, "the inputs")
+        if not isinstance(us, Mapping | pd.DataFrame | pd.Series):
+            raise ValueError(f"the inputs must be a dict or a data frame with {list(template)}")
+        if absent := [name for name in template if name not in us]:
+            raise ValueError(f"the inputs lack {absent}")
+        named = {name: _read_input(us[name], x, f"input {name!r}") for name, x in template.items()}
+        leads = {name: lead for name, (_, lead) in named.items()}
+        try:
+            lead = np.broadcast_shapes(*leads.values())
+        except ValueError:
+            raise ValueError(f"the inputs differ in their runs or steps: {leads}") from None
+        return {
+            name: namespace(leaf).broadcast_to(leaf, lead + template[name].shape)
+            for name, (leaf, _) in named.items()
+        }, lead
 
 
-def library(*trees: Any) -> Any:
-    """NumPy where it can serve, since each JAX operation on a new shape is a compilation."""
-    return jnp if is_traced(trees) else np
+def as_example(example: GivenInputs | None) -> Inputs:
+    """A user's `example_input` as NumPy arrays. Of a traced one only the shape is kept."""
+
+    def convert(leaf: object) -> np.ndarray:
+        if isinstance(leaf, jax.core.Tracer):
+            leaf = np.zeros(leaf.shape, leaf.dtype)
+        array = np.array(leaf)
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"`example_input` must hold numbers, not {example!r}")
+        return array
+
+    if isinstance(example, Mapping):
+        return {name: convert(leaf) for name, leaf in example.items()}
+    return convert(0.0 if example is None else example)
 
 
-def reshape_leading(tree: Any, old: tuple[int, ...], new: tuple[int, ...]) -> Any:
-    """Reshape the leading axes of every leaf."""
-    return jax.tree.map(lambda leaf: leaf.reshape(new + leaf.shape[len(old) :]), tree)
-
-
-def as_numbers(values: Any, what: str) -> Any:
-    """An array from an array, a list or a pandas column or frame, with NaN for what is missing."""
-    if isinstance(values, float | int | np.number):
-        return np.asarray(values, float)
-    if isinstance(values, jax.Array | list | tuple) and is_traced(values):
-        return jnp.asarray(values)
-    try:
-        if isinstance(values, np.ma.MaskedArray):
-            return values.astype(float).filled(np.nan)
-        if hasattr(values, "to_numpy") and hasattr(values, "isna"):
-            if np.asarray(values).dtype.kind in "mM":
-                raise TypeError("times are not numbers")
-            return values.astype("Float64").to_numpy(float, na_value=np.nan)
-        return np.asarray(values, float)
-    except (TypeError, ValueError) as error:
+def _read_input(values: object, like: Array, what: str) -> tuple[Array, Shape]:
+    array = as_numbers(values, what, _REMEDY)
+    lead = array.shape[: array.ndim - like.ndim]
+    if array.shape != lead + like.shape:
         raise ValueError(
-            f"{what} must be an array of numbers ({error}). Use NaN for a missing reading, and "
-            "pad logs of different lengths to one, giving `lengths`"
-        ) from None
-
-
-def as_inputs(plant: Plant, us: Any) -> tuple[Any, tuple[int, ...]]:
-    """The inputs in the model's own types, and the shape of their leading axes."""
-    template = plant.input_template
-    if not isinstance(template, dict):
-        if isinstance(us, Mapping):
-            raise ValueError("the inputs are a dict, so the System needs a dict as `example_input`")
-        leaf, lead = _as_input(us, template, "the inputs")
-        return leaf, lead
-    pandas = sys.modules.get("pandas")
-    if not (
-        isinstance(us, Mapping) or (pandas and isinstance(us, pandas.DataFrame | pandas.Series))
-    ):
-        raise ValueError(f"the inputs must be a dict or a data frame with {list(template)}")
-    if absent := [name for name in template if name not in us]:
-        raise ValueError(f"the inputs lack {absent}")
-    named = {name: _as_input(us[name], like, f"input {name!r}") for name, like in template.items()}
-    try:
-        lead = np.broadcast_shapes(*(own for _, own in named.values()))
-    except ValueError:
-        found = {name: own for name, (_, own) in named.items()}
-        raise ValueError(f"the inputs differ in their runs or steps: {found}") from None
-    return {
-        name: library(leaf).broadcast_to(leaf, lead + template[name].shape)
-        for name, (leaf, _) in named.items()
-    }, lead
-
-
-def _as_input(values: Any, like: np.ndarray, what: str) -> tuple[Any, tuple[int, ...]]:
-    values = as_numbers(values, what)
-    lead = values.shape[: values.ndim - like.ndim]
-    if values.shape != lead + like.shape:
-        raise ValueError(
-            f"{what} of shape {values.shape} must end in {like.shape}, as `example_input` does"
+            f"{what} of shape {array.shape} must end in {like.shape}, as `example_input` does"
         )
     if like.dtype.kind == "f":
-        return values.astype(default_float()), lead
-    if (
-        not is_traced(values)
-        and (np.nan_to_num(values, nan=0.5).astype(like.dtype) != values).any()
-    ):
+        return array.astype(like.dtype), lead
+    converted = namespace(array).nan_to_num(array, nan=0.5).astype(like.dtype)
+    if violated(converted == array):
         kind = "true or false" if like.dtype == bool else "whole numbers"
         raise ValueError(f"{what} must be {kind}, since the model uses them so")
-    return values.astype(like.dtype), lead
+    return converted, lead
 
 
-def no_inputs(plant: Plant, lead: tuple[int, ...]) -> Any:
-    """What stands in for the inputs of a plant that has none."""
-    return jax.tree.map(lambda like: np.broadcast_to(like, lead + like.shape), plant.input_template)
+@dataclass(frozen=True, eq=False)
+class ReadingForm(Structure):
+    """The shape of one reading, and the groups of its components that can only be missing whole."""
 
+    shape: Shape
+    inseparable: list[np.ndarray]
 
-def as_readings(plant: Plant, observations: Any) -> tuple[Any, tuple[int, ...]]:
-    """The readings with one flat last axis, and the shape of their leading axes."""
-    readings, shape = as_numbers(observations, "the readings"), plant.reading_shape
-    if shape == () and getattr(observations, "columns", None) is not None:
-        if readings.shape[1] != 1:
-            raise ValueError(
-                f"the model has one reading, and the frame {readings.shape[1]} columns"
-            )
-        readings = readings[:, 0]
-    if shape == (1,) and readings.shape[-1:] != (1,):
-        readings = readings[..., None]
-    lead = readings.shape[: readings.ndim - len(shape)]
-    if readings.shape != lead + shape:
-        raise ValueError(f"readings of shape {readings.shape} must end in the model's {shape}")
-    with np.errstate(over="ignore"):
-        readings = readings.reshape(*lead, math.prod(shape)).astype(default_float())
-    for group in () if is_traced(readings) else plant.inseparable:
-        missing = np.isnan(readings[..., group])
-        if (partial := missing.any(-1) & ~missing.all(-1)).any():
-            raise ValueError(
-                f"the reading at {np.argwhere(partial)[0].tolist()} is partly missing, which needs "
-                "components that are independent or jointly normal: set all of it to NaN"
-            )
-    return readings, lead
-
-
-def read_log(plant: Plant, observations: Any, us: Any, lengths: Any) -> Batch:
-    """Check that readings, inputs and lengths belong together."""
-    readings, lead = as_readings(plant, observations)
-    if not lead:
-        raise ValueError("the readings need a time axis: for one reading, use `step`")
-    batch, steps, runs = lead[:-1], lead[-1], math.prod(lead[:-1])
-    inputs, given = (no_inputs(plant, (steps,)), (steps,)) if us is None else as_inputs(plant, us)
-    if given not in ((steps,), lead):
-        raise ValueError(
-            f"the readings have the axes {lead}, read as (runs, time) or (time,), and the inputs "
-            f"{given}: give one input for each step, shared by the runs or for each of them"
-        )
-    copies = math.prod(given[:-1])
-    inputs = jax.tree.map(lambda u: u.reshape(copies, steps, *u.shape[len(given) :]), inputs)
-    if (
-        copies > 1
-        and not is_traced(inputs)
-        and all((u == u[:1]).all() for u in jax.tree.leaves(inputs))
-    ):
-        inputs = jax.tree.map(lambda u: u[:1], inputs)
-    readings = readings.reshape(runs, steps, readings.shape[-1])
-    if lengths is None:
-        return Batch(batch, readings, inputs, None)
-
-    lengths = as_numbers(lengths, "`lengths`")
-    if lengths.shape != batch or not (
-        is_traced(lengths) or np.isin(lengths, np.arange(steps + 1)).all()
-    ):
-        raise ValueError(f"`lengths` must have shape {batch}, and be whole numbers up to {steps}")
-    active = library(lengths).arange(steps) < lengths.reshape(runs, 1)
-    readings = library(readings, active).where(active[..., None], readings, np.nan)
-    return Batch(batch, readings, inputs, active)
+    def read(self, observations: object) -> tuple[Array, Shape]:
+        """The readings with one flat last axis, and the shape of their leading axes."""
+        readings, shape = as_numbers(observations, "the readings", _REMEDY), self.shape
+        if shape == () and hasattr(observations, "columns"):
+            if readings.shape[1] != 1:
+                raise ValueError(
+                    f"the model has one reading, and the frame {readings.shape[1]} columns"
+                )
+            readings = readings[:, 0]
+        if shape == (1,) and readings.shape[-1:] != (1,):
+            readings = readings[..., None]
+        lead = readings.shape[: readings.ndim - len(shape)]
+        if readings.shape != lead + shape:
+            raise ValueError(f"readings of shape {readings.shape} must end in the model's {shape}")
+        with np.errstate(over="ignore"):
+            readings = readings.reshape(*lead, math.prod(shape)).astype(default_float())
+        for group in self.inseparable:
+            missing = namespace(readings).isnan(readings[..., group])
+            if violated(whole := missing.all(-1) | ~missing.any(-1)):
+                raise ValueError(
+                    f"the reading at {np.argwhere(~whole)[0].tolist()} is partly missing, which "
+                    "needs components that are independent or jointly normal: set all of it to NaN"
+                )
+        return readings, lead

@@ -1,18 +1,23 @@
-"""A plant's monitors, side by side: the refinement G^R of Chen and Kumar, section IV-B."""
+"""A plant with its monitors, side by side: G^R of Chen and Kumar, section IV-B."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Self, cast
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.grid.switches import INPUT, Program
+from jaxfd.continuous.dependence import Depends, Program
+from jaxfd.continuous.noise import Sensors
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import default_float
+from jaxfd.core.pytrees import Frozen, derived
+from jaxfd.core.types import Array, ByName, GivenInputs, Inputs, PyTree, Shape, T
 from jaxfd.logic.monitor import Monitor
 
 Requirement = Monitor | Mapping[str, Monitor] | None
+ModelView = Callable[["MonitoredPlant", jax.Array, Inputs], PyTree]
+"""Something worked out from a model, at one state and input."""
 
 
 class Block(NamedTuple):
@@ -33,55 +38,115 @@ class Block(NamedTuple):
     broken: int | None
 
 
-class MonitoredPlant:
-    """The locations of each requirement on a plant.
+class MonitoredPlant(Frozen):
+    """A plant with its requirements: the model that an engine for continuous plants filters.
 
     Monitors do not disturb the plant, so several are stacked rather than multiplied: each has
-    its own copy of the belief, and the cost is the sum of their sizes.
+    its own copy of the belief, and the cost is the sum of their sizes. A *row* is one location of
+    one monitor, numbered through all of them.
+
+    Attributes:
+        monitors: one for each requirement. None is for a plant's fault modes alone.
+        names: those of the requirements, if they were given as a dict.
+        watching: false if the monitors are switched off, since only a likelihood is wanted.
     """
 
-    def __init__(self, plant: Plant, requirement: Requirement, *, faults: bool = True) -> None:
+    plant: Plant
+    monitors: tuple[Monitor | None, ...]
+    names: tuple[str, ...] | None = eqx.field(static=True)
+    watching: bool = eqx.field(static=True)
+    _plant_reads_input: bool = eqx.field(static=True)
+    _monitors_read_input: bool = eqx.field(static=True)
+
+    def __init__(self, plant: Plant, requirement: Requirement) -> None:
         if not isinstance(plant, Plant):
             raise ValueError(f"the system must be an fd.System or fd.HybridSystem, not {plant!r}")
-        self.plant = plant
-        self.names = tuple(requirement) if isinstance(requirement, Mapping) else None
         monitors = list(requirement.values()) if isinstance(requirement, Mapping) else [requirement]
         if not monitors or not all(m is None or isinstance(m, Monitor) for m in monitors):
             raise ValueError(
                 "the requirement must be a monitor, such as fd.ltl(formula) gives, a dict of them "
                 f"by name, or None, not {requirement!r}"
             )
-        fault_modes = plant.fault_modes if faults else ()
-        self.blocks: list[Block] = []
-        self.rows = 0
-        for monitor in monitors:
-            self.blocks.append(
-                _block(monitor, self.rows, len(plant.mode_probabilities), fault_modes)
-            )
-            self.rows = self.blocks[-1].rows.stop
-        if plant.after_fault is not None and (len(monitors) > 1 or self.blocks[0].fault is None):
+        if plant.after_fault and (len(monitors) > 1 or not (monitors[0] or plant.fault_modes)):
             raise ValueError("a plant with `after_fault` needs exactly one requirement")
-        example = np.zeros(plant.state_shape, default_float()), plant.input_template
-        models = [*plant.transitions, *plant.observations]
-        self.noise_program = Program(lambda x, u: [model(x, u) for model in models], *example)
-        self.guard_program = Program(plant.guards, *example)
-        self.gate_program = Program(self._gates, *example)
+        # Built anew, since a variable that the plant's functions read may have been changed.
+        self.plant, self.watching = plant.replace(), True
+        self.monitors = tuple(monitor and monitor.fixed() for monitor in monitors)
+        self.names = tuple(requirement) if isinstance(requirement, Mapping) else None
+        self._plant_reads_input = Depends.INPUT in self.program(behaviour).depends
+        self._monitors_read_input = Depends.INPUT in self.program(conditions).depends
 
-    def _gates(self, x: jax.Array, u: Any) -> list[jax.Array]:
-        """The guards and the truth of each predicate, having checked that its signals exist."""
-        gates, signals = [self.plant.guards(x, u)], self.plant.signals_at(x, u)
-        for block in self.blocks:
-            if block.monitor is not None:
-                block.monitor.check(signals)
-                gates.append(block.monitor.truth(signals))
-        return gates
+    def program(self, function: ModelView) -> Program:
+        """A function of (this, x, u), traced so that it can be read."""
+        parts = self.plant, self.monitors
 
-    def check_no_inputs(self) -> None:
-        """Refuse to go without inputs if the plant or a requirement reads them."""
-        if INPUT in self.noise_program.tags | self.gate_program.tags:
+        def whole(parts: PyTree, x: jax.Array, u: Inputs) -> PyTree:
+            return function(self._with(plant=parts[0], monitors=parts[1]), x, u)
+
+        return Program(whole, parts, self.plant.state_shape, self.plant.input_template)
+
+    def unwatched(self) -> Self:
+        """The same with the monitors switched off, unless the dynamics depend on them."""
+        return self if self.plant.after_fault else self._with(watching=False, names=None)
+
+    @derived
+    def blocks(self) -> list[Block]:
+        """Each requirement's rows."""
+        blocks: list[Block] = []
+        faults = self.plant.fault_modes if self.watching else ()
+        for monitor in self.monitors if self.watching else (None,):
+            start = blocks[-1].rows.stop if blocks else 0
+            blocks.append(_block(monitor, start, len(self.plant.mode_probabilities), faults))
+        return blocks
+
+    def monitor(self, index: int) -> Monitor:
+        """The monitor of a requirement that has one."""
+        return cast(Monitor, self.monitors[index])
+
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        return self.blocks[-1].rows.stop
+
+    @property
+    def initial_rows(self) -> np.ndarray:
+        """Each monitor's first row."""
+        return np.array([block.rows.start for block in self.blocks], np.int32)
+
+    @property
+    def reading_shape(self) -> Shape:
+        """The shape of one reading."""
+        return self.plant.reading_shape
+
+    @property
+    def input_template(self) -> Inputs:
+        """One input."""
+        return self.plant.input_template
+
+    def read_readings(self, observations: object, strict: bool = True) -> tuple[Array, Shape]:
+        """The readings with one flat last axis, and the shape of their leading axes."""
+        return self.plant.reading_form.read(observations)
+
+    def read_inputs(self, us: GivenInputs | None) -> tuple[Inputs, Shape]:
+        """The inputs and their leading axes. They may be left out if nothing reads them."""
+        if us is not None:
+            return self.plant.input_form.read(us)
+        if self._plant_reads_input or (self.watching and self._monitors_read_input):
             raise ValueError("the model or the requirement depends on the input, and none is given")
+        return self.input_template, ()
 
-    def letters(self, x: jax.Array, u: Any, mode: Any) -> tuple[list[jax.Array], jax.Array]:
+    def check_detects(self) -> None:
+        """Refuse a model that has no fault to detect."""
+        if self.by_name(self.monitors) is None and not self.plant.fault_modes:
+            raise ValueError(
+                "there is no fault to detect: give the filter a requirement, or its plant `faults`"
+            )
+
+    def describe(self, reading: Array) -> str:
+        """Nothing: the step's number is enough to find a reading by."""
+        return ""
+
+    def letters(self, x: Array, u: Inputs, mode: int | Array) -> tuple[list[jax.Array], jax.Array]:
         """What each monitor reads in one state, and whether all of that is defined."""
         letters, defined = [], jnp.array(True)
         for monitor, *_ in self.blocks:
@@ -93,7 +158,9 @@ class MonitoredPlant:
                 defined &= monitor.defined(signals) & monitor.valid
         return letters, defined
 
-    def move(self, rows: jax.Array, x: jax.Array, u: Any, mode: Any) -> tuple[jax.Array, jax.Array]:
+    def move(
+        self, rows: Array, x: Array, u: Inputs, mode: int | Array
+    ) -> tuple[jax.Array, jax.Array]:
         """Each monitor's next row along one path, and whether its signals were defined."""
         letters, defined = self.letters(x, u, mode)
         moved = [
@@ -102,26 +169,54 @@ class MonitoredPlant:
         ]
         return jnp.stack(moved), defined
 
-    def sample_next(
-        self, key: jax.Array, x: jax.Array, u: Any, branch: jax.Array, rows: jax.Array
-    ) -> jax.Array:
+    def sample_next(self, key: Array, x: Array, u: Inputs, branch: Array, rows: Array) -> jax.Array:
         """The next state along one path, which took this branch and reached these rows."""
         plant = self.plant
         draws = jnp.stack([jnp.asarray(f(x, u).sample(key), x.dtype) for f in plant.transitions])
-        chosen = jnp.array([plant.transitions.index(b.transition) for b in plant.branches])[branch]
+        chosen = jnp.array([each.transition for each in plant.branches])[branch]
         if plant.after_fault is not None:
-            faulty = rows[0] == self.blocks[0].fault
-            chosen = jnp.where(faulty, plant.transitions.index(plant.after_fault), chosen)
+            chosen = jnp.where(rows[0] == self.blocks[0].fault, len(draws) - 1, chosen)
         return draws[0] if len(draws) == 1 else draws[chosen]
 
-    @property
-    def initial_rows(self) -> np.ndarray:
-        """Each monitor's first row."""
-        return np.array([block.rows.start for block in self.blocks], np.int32)
+    def results(self, rows: jax.Array) -> dict[str, ByName[Array]]:
+        """Equation (10) and the trace's other fields about the monitors, from ([runs,] rows)."""
+        # Into [0, 1], leaving the gradient alone at the ends.
+        rows = jnp.where(rows < 0, 0.0, jnp.where(rows > 1, 1.0, rows))
 
-    def by_name(self, values: list[Any]) -> Any:
+        def of(places: Sequence[int | slice | None]) -> ByName[Array]:
+            never = jnp.zeros(rows.shape[:-1], rows.dtype)
+            return self.by_name([never if at is None else rows[..., at] for at in places])
+
+        results = {
+            "p_fault": of([block.fault for block in self.blocks]),
+            "p_location": of([slice(block.rows.start, block.rows.stop) for block in self.blocks]),
+        }
+        if any(block.broken is not None for block in self.blocks):
+            results["p_assumption_broken"] = of([block.broken for block in self.blocks])
+        return results
+
+    def by_name(self, values: Sequence[T]) -> ByName[T]:
         """One value for each requirement: a dict if they were named, or else the only one."""
         return values[0] if self.names is None else dict(zip(self.names, values, strict=True))
+
+
+def noises(model: MonitoredPlant, x: jax.Array, u: Inputs) -> list[Sensors]:
+    """The distributions of the next state and of the reading."""
+    return [each(x, u) for each in (*model.plant.transitions, *model.plant.observations)]
+
+
+def behaviour(model: MonitoredPlant, x: jax.Array, u: Inputs) -> PyTree:
+    """All that the plant does by itself: its noises and its guards."""
+    return noises(model, x, u), model.plant.guards(x, u)
+
+
+def conditions(model: MonitoredPlant, x: jax.Array, u: Inputs) -> list[jax.Array]:
+    """The guards and the truth of each predicate, having checked that its signals exist."""
+    found, signals = [model.plant.guards(x, u)], model.plant.signals_at(x, u)
+    for monitor in filter(None, model.monitors):
+        monitor.check(signals)
+        found.append(monitor.truth(signals))
+    return found
 
 
 def _block(monitor: Monitor | None, start: int, modes: int, fault_modes: tuple[int, ...]) -> Block:

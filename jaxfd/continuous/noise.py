@@ -1,8 +1,8 @@
 """What the filters need to know about a NumPyro distribution, whatever its family."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,13 @@ import numpyro.distributions as dist
 from numpyro.distributions import Distribution as Noise
 from numpyro.distributions import constraints
 
+from jaxfd.continuous.functions import Function
 from jaxfd.core.arrays import default_float
+from jaxfd.core.types import Scalar
 
 Sensors: TypeAlias = Noise | Sequence[Noise]
+Mixture: TypeAlias = dist.MixtureSameFamily | dist.MixtureGeneral
 
-_MIXTURES = (dist.MixtureSameFamily, dist.MixtureGeneral)
 _GAUSSIAN = (dist.Normal, dist.MultivariateNormal)
 _REGULAR = (
     *_GAUSSIAN,
@@ -76,7 +78,7 @@ def is_regular(noise: Noise) -> bool:
 def is_regular_inside(noise: Noise) -> bool:
     """Whether the density is known to have no edge or kink between its `ends`."""
     sources = _sources(noise)
-    if len(sources) > 1 or isinstance(bare(noise), _MIXTURES):
+    if len(sources) > 1 or isinstance(bare(noise), Mixture):
         return is_regular(noise)
     return type(sources[0]).__module__.startswith("numpyro.") and not isinstance(
         sources[0], _KINKED
@@ -84,7 +86,7 @@ def is_regular_inside(noise: Noise) -> bool:
 
 
 def is_regular_in_parameters(noise: Noise) -> bool:
-    """Whether the density of a fixed value is known to change smoothly with the parameters."""
+    """Whether the density of a fixed value is known to have no edge or kink in the parameters."""
     noise = bare(noise)
     if all(type(source) in _REGULAR for source in _sources(noise)):
         return True
@@ -115,9 +117,7 @@ def has_known_density(noise: Noise, example: jax.Array) -> bool:
     return not has_atom(noise)
 
 
-def _by_component(
-    function: Callable[..., jax.Array], mixture: Any, *value: jax.Array, axis: int
-) -> jax.Array:
+def _by_component(function: Function, mixture: Mixture, *value: jax.Array, axis: int) -> jax.Array:
     """`function` of each component of a mixture, stacked on `axis`."""
     if isinstance(mixture, dist.MixtureSameFamily):
         spread_out = [jnp.expand_dims(v, mixture.mixture_dim) for v in value]
@@ -138,7 +138,7 @@ def spread(noise: Noise) -> jax.Array:
 
 def _summary(noise: Noise) -> jax.Array:
     plain = bare(noise)
-    if isinstance(plain, _MIXTURES):
+    if isinstance(plain, Mixture):
         axis = plain.mixture_dim
         middles, widths = _by_component(_summary, plain, axis=axis)
         weights = jnp.expand_dims(plain.mixing_distribution.probs, tuple(range(axis + 1, 0)))
@@ -181,7 +181,9 @@ def _widen(found: jax.Array, noise: Noise) -> jax.Array:
     return jax.vmap(jax.vmap(lambda one: jnp.broadcast_to(one, noise.shape())))(found)
 
 
-def _carried(transformed: Any, middle: jax.Array, width: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _carried(
+    transformed: dist.TransformedDistribution, middle: jax.Array, width: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     forward = dist.transforms.ComposeTransform(transformed.transforms)
     return forward(middle), jnp.abs(forward(middle + width / 2) - forward(middle - width / 2))
 
@@ -191,7 +193,7 @@ def _sampled_summary(noise: Noise) -> tuple[jax.Array, jax.Array]:
     return draws.mean(0), draws.std(0)
 
 
-def typical(noise: Noise, offset: Any = 0.0) -> jax.Array:
+def typical(noise: Noise, offset: Scalar = 0.0) -> jax.Array:
     """A value that could be drawn, `offset` widths from the centre, and constant to `grad`."""
     middle, width = jax.lax.stop_gradient(_summary(noise))
     value = middle + offset * width
@@ -208,7 +210,7 @@ def log_density(noise: Noise, value: jax.Array) -> jax.Array:
         return jnp.where(value == noise.v, 0.0, -jnp.inf)
     if isinstance(noise, dist.MultivariateNormal):
         return _normal_log_density(value - noise.loc, noise.scale_tril)
-    if isinstance(noise, _MIXTURES) and noise.event_shape == ():
+    if isinstance(noise, Mixture) and noise.event_shape == ():
         logs = _by_component(log_density, noise, value, axis=-1)
         possible = (logs != -jnp.inf).any(-1)
         logs = jnp.where(possible[..., None], logs, 0.0)
@@ -241,7 +243,7 @@ def _normal_log_density(offset: jax.Array, scale_tril: jax.Array) -> jax.Array:
 def cdf(noise: Noise, value: jax.Array) -> jax.Array:
     """Each component's distribution function on the whole line, or `NotImplementedError`."""
     noise = bare(noise)
-    if isinstance(noise, _MIXTURES):
+    if isinstance(noise, Mixture):
         return (_by_component(cdf, noise, value, axis=-1) * noise.mixing_distribution.probs).sum(-1)
     middle = typical(noise)
     inside = noise.support(value)
@@ -255,7 +257,7 @@ def cdf(noise: Noise, value: jax.Array) -> jax.Array:
     return jnp.where(inside, jnp.clip(below, 0, 1), value > middle)
 
 
-def ends(noise: Noise) -> tuple[Any, Any]:
+def ends(noise: Noise) -> tuple[Scalar, Scalar]:
     """The least and the greatest value of each component, infinite where unknown."""
     noise = bare(noise)
     if _is_transformed(noise) and all(
@@ -263,5 +265,5 @@ def ends(noise: Noise) -> tuple[Any, Any]:
     ):
         first, last = map(dist.transforms.ComposeTransform(noise.transforms), ends(noise.base_dist))
         return jnp.minimum(first, last), jnp.maximum(first, last)
-    support = constraints.real if isinstance(noise, _MIXTURES) else noise.support
+    support = constraints.real if isinstance(noise, Mixture) else noise.support
     return getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf)

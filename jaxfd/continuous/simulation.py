@@ -2,23 +2,31 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous import logs
+from jaxfd.continuous.functions import Function, ModelFunction
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
 from jaxfd.continuous.noise import Noise
 from jaxfd.continuous.readings import sample_reading
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import default_float, full_precision, on_device, transforming
+from jaxfd.core.arrays import (
+    default_float,
+    full_precision,
+    namespace,
+    on_device,
+    repeat_leading,
+    reshape_leading,
+)
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.keys import key_data, run_keys
 from jaxfd.core.scan import scan_runs
 from jaxfd.core.status import Status, raise_first_failure
+from jaxfd.core.types import Array, ByName, GivenInputs, Inputs, PyTree
 
 
 class Controller(NamedTuple):
@@ -36,8 +44,11 @@ class Controller(NamedTuple):
         >>> controller = fd.Controller(thermostat, memory=False)
     """
 
-    policy: Callable[[Any, jax.Array], tuple[Any, Any]]
-    memory: Any = ()
+    policy: Callable[[PyTree, jax.Array], tuple[PyTree, PyTree]]
+    memory: PyTree = ()
+
+
+InputSource: TypeAlias = GivenInputs | Noise | Mapping[str, Noise] | Function | Controller | None
 
 
 class Runs(NamedTuple):
@@ -53,18 +64,18 @@ class Runs(NamedTuple):
     """
 
     states: jax.Array
-    inputs: Any
+    inputs: Inputs | None
     observations: jax.Array
-    fault: Any
-    locations: Any
-    modes: Any
+    fault: ByName[jax.Array]
+    locations: ByName[jax.Array]
+    modes: jax.Array | None
 
 
 def simulate(
     key: jax.Array,
     system: Plant,
     requirement: Requirement,
-    us: Any = None,
+    us: InputSource = None,
     *,
     runs: int | None = None,
     steps: int | None = None,
@@ -91,21 +102,21 @@ def simulate(
         >>> runs.states.shape
         (3, 10)
     """
-    monitored = MonitoredPlant(system, requirement)
-    drawn = isinstance(us, Mapping) and any(isinstance(value, Noise) for value in us.values())
-    policy, memory, inputs = None, (), None
-    lead: tuple[Any, ...] = (steps,)
-    if isinstance(us, Controller):
-        policy, memory = us.policy, jax.tree.map(jnp.asarray, us.memory)
-    elif drawn or isinstance(us, Noise):
-        policy = _Constant(us)
-    elif callable(us):
-        policy = _Memoryless(us)
-    elif us is None:
-        monitored.check_no_inputs()
-        policy = _Constant(system.input_template)
-    else:
-        inputs, lead = logs.as_inputs(system, us)
+    return simulate_model(key, MonitoredPlant(system, requirement), us, runs, steps, first_run)
+
+
+def simulate_model(
+    key: jax.Array,
+    model: MonitoredPlant,
+    us: InputSource,
+    runs: int | None,
+    steps: int | None,
+    first_run: int = 0,
+) -> Runs:
+    """`simulate`, for a plant that already has its monitors."""
+    plant, controller = model.plant, as_controller(us)
+    inputs, lead = (None, (steps,)) if controller else model.read_inputs(cast(GivenInputs, us))
+    lead = (steps,) if us is None else lead
     if (
         len(lead) not in (1, 2)
         or steps not in (None, lead[-1])
@@ -118,126 +129,105 @@ def simulate(
             f"`runs` and `steps` must be whole numbers from 1 up, not {runs} and {lead[-1]}"
         )
 
-    count = math.prod(batch)
-    one = (
-        np.zeros(system.state_shape, default_float()),
-        np.int32(0),
-        monitored.initial_rows,
-        np.full(system.reading_shape, np.nan, default_float()),
-        memory,
-    )
-    start = jax.tree.map(lambda x: logs.library(x).broadcast_to(x, (count, *np.shape(x))), one)
-    per_run = len(lead) == 2
-    monitors = tuple(block.monitor for block in monitored.blocks)
+    length = cast(int, lead[-1])
+    count, per_run = math.prod(batch), len(lead) == 2
+    no_reading = np.full(plant.reading_shape, np.nan, default_float())
+    memory = controller and jax.tree.map(jnp.asarray, controller.memory)
+    policy = controller and ModelFunction(controller.policy, memory, no_reading)
+    x = np.zeros(plant.state_shape, default_float())
+    start = repeat_leading(_Path(x, np.int32(0), model.initial_rows, no_reading, memory), (count,))
     _, (states, used, readings, rows, modes, valid) = scan_runs(
-        _Step(system, monitors, policy, monitored),
-        (),
+        _step,
+        (model, policy),
         (run_keys(key_data(key), first_run + np.arange(count)), start),
-        (np.arange(lead[-1], dtype=np.int32), None if per_run else inputs),
+        (np.arange(length, dtype=np.int32), None if per_run or us is None else inputs),
         inputs if per_run else None,
-        chunk=chunk_size(count, 512 * system.dimensions),
+        chunk=chunk_size(count, 512 * plant.dimensions),
     )
-    if not transforming():
-        raise_first_failure(np.where(valid, 0, Status.INVALID_MODEL).reshape(*batch, -1))
+    status = namespace(valid).where(valid, 0, int(Status.INVALID_MODEL))
+    raise_first_failure(status.reshape(*batch, -1))
 
-    blocks = monitored.blocks
+    own = [(rows[..., i], block) for i, block in enumerate(model.blocks)]
     result = Runs(
         states,
-        used if inputs is None and us is not None else None,
+        used if controller else None,
         readings,
-        monitored.by_name(
-            [rows[..., i] == (-1 if b.fault is None else b.fault) for i, b in enumerate(blocks)]
-        ),
-        monitored.by_name([rows[..., i] - block.rows.start for i, block in enumerate(blocks)]),
-        modes if system.mode_names else None,
+        model.by_name([row == (-1 if block.fault is None else block.fault) for row, block in own]),
+        model.by_name([row - block.rows.start for row, block in own]),
+        modes if plant.mode_names else None,
     )
-    result = jax.tree.map(lambda leaf: leaf.reshape(batch + leaf.shape[1:]), result)
-    return on_device(result if inputs is None else result._replace(inputs=inputs))
+    result = reshape_leading(result, (count,), batch)
+    return on_device(result if controller or us is None else result._replace(inputs=inputs))
 
 
-@dataclass(frozen=True)
-class _Memoryless:
-    function: Callable
-
-    def __call__(self, memory: Any, reading: jax.Array) -> tuple[Any, Any]:
-        return memory, self.function(reading)
-
-
-class _Constant:
-    """The same input, or the same distribution of inputs, at every step."""
-
-    def __init__(self, source: Any) -> None:
-        self.source = source
-
-    def __call__(self, memory: Any, reading: jax.Array) -> tuple[Any, Any]:
-        return memory, self.source
-
-    def __hash__(self) -> int:
-        return id(self.source)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Constant) and other.source is self.source
+def as_controller(us: InputSource) -> Controller | None:
+    """Any source of inputs as a controller, or None if they are given as numbers or not at all."""
+    if isinstance(us, Controller):
+        return us
+    named = us.values() if isinstance(us, Mapping) else [us]
+    if any(isinstance(value, Noise) for value in named):
+        return Controller(lambda memory, reading: (memory, us))
+    return Controller(lambda memory, reading: (memory, us(reading))) if callable(us) else None
 
 
-@dataclass(frozen=True)
-class _Step:
-    """One step of a chunk of runs. Equal steps share a compilation."""
+class _Path(NamedTuple):
+    """Where one run stands: its next state, and what its last step ended with."""
 
-    plant: Plant
-    monitors: tuple
-    policy: Any
-    monitored: MonitoredPlant = field(compare=False)
+    x: Array
+    mode: Array | np.int32
+    rows: Array
+    reading: Array
+    memory: PyTree
 
-    @full_precision
-    def __call__(self, shared: Any, state: Any, common: Any, each: Any) -> Any:
-        time, u = common
-        return jax.vmap(self._advance, (None, 0, None if each is None else 0))(
-            time, state, u if each is None else each
-        )
 
-    def _draw_input(self, key: jax.Array, source: Any) -> Any:
-        leaves, structure = jax.tree.flatten(source, is_leaf=lambda leaf: isinstance(leaf, Noise))
-        keys = jax.random.split(key, len(leaves))
-        draws = [
-            x.sample(k) if isinstance(x, Noise) else x for x, k in zip(leaves, keys, strict=True)
-        ]
-        u, lead = logs.as_inputs(self.plant, jax.tree.unflatten(structure, draws))
-        if lead:
-            raise ValueError(f"each input drawn has the extra axes {lead}: see `example_input`")
-        return u
+@full_precision
+def _step(shared: PyTree, state: PyTree, common: PyTree, each: Inputs | None) -> PyTree:
+    """One step of a chunk of runs, as `scan_runs` takes it."""
+    (model, policy), (time, u), (keys, paths) = shared, common, state
+    advance = jax.vmap(partial(_advance, model, policy, time), (0, 0, None if each is None else 0))
+    return advance(keys, paths, u if each is None else each)
 
-    def _advance(self, time: jax.Array, state: Any, u: Any) -> Any:
-        plant, dtype = self.plant, default_float()
-        key, (x, mode, rows, reading, memory) = state
-        keys = jax.random.split(jax.random.fold_in(jax.random.wrap_key_data(key), time), 6)
-        x = jnp.where(time == 0, jnp.asarray(plant.initial.sample(keys[0]), dtype), x)
-        if self.policy is not None:
-            kept, source = self.policy(memory, reading)
-            memory = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), kept, memory)
-            u = self._draw_input(keys[1], source)
 
-        branch, guards = jnp.int32(0), plant.guards(x, u)
-        sources, targets, outputs, sensors = jnp.array(
-            [
-                (b.source, b.target, b.output, plant.observations.index(b.observation))
-                for b in plant.branches
-            ],
-            jnp.int32,
-        ).T
-        if plant.mode_names:
-            first = jax.random.categorical(keys[2], jnp.log(jnp.asarray(plant.mode_probabilities)))
-            mode = jnp.where(time == 0, first, mode)
-            guards = jnp.where(sources == mode, guards, 0.0)
-            branch = jax.random.categorical(keys[3], jnp.log(jnp.maximum(guards, 0)))
-        reading = jnp.stack([sample_reading(keys[4], h(x, u)) for h in plant.observations])[
-            sensors[branch]
-        ]
-        if plant.outputs:
-            reading = jnp.append(reading, outputs[branch].astype(dtype))
-        reading, mode = reading.reshape(plant.reading_shape), targets[branch]
-        rows, defined = self.monitored.move(rows, x, u, mode)
-        valid = (
-            defined & ~jnp.isnan(guards).any() & jnp.isfinite(x).all() & ~jnp.isnan(reading).any()
-        )
-        following = self.monitored.sample_next(keys[5], x, u, branch, rows)
-        return (key, (following, mode, rows, reading, memory)), (x, u, reading, rows, mode, valid)
+def _draw_input(key: jax.Array, model: MonitoredPlant, source: PyTree) -> Inputs:
+    leaves, structure = jax.tree.flatten(source, is_leaf=lambda leaf: isinstance(leaf, Noise))
+    keys = jax.random.split(key, len(leaves))
+    draws = [x.sample(k) if isinstance(x, Noise) else x for x, k in zip(leaves, keys, strict=True)]
+    u, lead = model.read_inputs(jax.tree.unflatten(structure, draws))
+    if lead:
+        raise ValueError(f"each input drawn has the extra axes {lead}: see `example_input`")
+    return u
+
+
+def _advance(
+    model: MonitoredPlant,
+    policy: ModelFunction | None,
+    time: jax.Array,
+    key: jax.Array,
+    path: _Path,
+    u: Inputs | None,
+) -> PyTree:
+    """One step of one run: the key and the new path, and what is recorded."""
+    plant, dtype, mode, memory = model.plant, default_float(), path.mode, path.memory
+    keys = jax.random.split(jax.random.fold_in(jax.random.wrap_key_data(key), time), 6)
+    x = jnp.where(time == 0, jnp.asarray(plant.initial.sample(keys[0]), dtype), path.x)
+    if policy is not None:
+        kept, source = policy(memory, path.reading)
+        memory = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), kept, memory)
+        u = _draw_input(keys[1], model, source)
+    u = plant.input_template if u is None else u
+
+    branch, guards = jnp.int32(0), plant.guards(x, u)
+    sources, targets, _, sensors, outputs = jnp.array(plant.branches, jnp.int32).T
+    if plant.mode_names:
+        first = jax.random.categorical(keys[2], jnp.log(jnp.asarray(plant.mode_probabilities)))
+        guards = jnp.where(sources == jnp.where(time == 0, first, mode), guards, 0.0)
+        branch = jax.random.categorical(keys[3], jnp.log(jnp.maximum(guards, 0)))
+    readings = jnp.stack([sample_reading(keys[4], h(x, u)) for h in plant.observations])
+    reading = readings[sensors[branch]]
+    if plant.outputs:
+        reading = jnp.append(reading, outputs[branch].astype(dtype))
+    reading, mode = reading.reshape(plant.reading_shape), targets[branch]
+    rows, defined = model.move(path.rows, x, u, mode)
+    valid = defined & ~jnp.isnan(guards).any() & jnp.isfinite(x).all() & ~jnp.isnan(reading).any()
+    following = model.sample_next(keys[5], x, u, branch, rows)
+    return (key, _Path(following, mode, rows, reading, memory)), (x, u, reading, rows, mode, valid)

@@ -1,61 +1,109 @@
 """Continuous plants: equations (1)-(3) of Chen and Kumar."""
 
+import inspect
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from functools import cache, partial
+from typing import NamedTuple, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as dist
 
+from jaxfd.continuous.functions import Function, ModelFunction, classes_in, is_standard, original
+from jaxfd.continuous.logs import InputForm, ReadingForm, as_example
 from jaxfd.continuous.noise import Noise, Sensors
 from jaxfd.continuous.readings import inseparable, parts, reading_shape
-from jaxfd.core.arrays import default_float, is_traced
+from jaxfd.core.arrays import as_numbers, default_float
+from jaxfd.core.names import suggest
+from jaxfd.core.pytrees import Frozen
+from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, PyTree, Scalar, Shape, T
 
-Transition = Callable[[jax.Array, Any], Noise]
-Observation = Callable[[jax.Array, Any], Sensors]
-Signals = Callable[[jax.Array, Any], Mapping[str, Any]]
+Transition = Callable[[Array, Inputs], Noise]
+Observation = Callable[[Array, Inputs], Sensors]
 
 
 class Branch(NamedTuple):
-    """One thing that a plant can do in a step: stay in its mode, or take an edge."""
+    """One thing that a plant can do in a step: stay in its mode, or take an edge.
+
+    The fields are indices: of the plant's modes, `transitions`, `observations` and `outputs`, where
+    output 0 is silence.
+    """
 
     source: int
     target: int
-    transition: Transition
-    observation: Observation
+    transition: int
+    observation: int
     output: int = 0
 
 
-class Plant:
+class Plant(Frozen):
     """What the filters and the simulation know of a plant. A `System` has one mode.
+
+    Its leaves are its `params`, the numbers in `initial`, in guards and in `initial_mode`, and any
+    traced values that its functions close over.
 
     Attributes:
         state_shape: `()` or `(dimensions,)`.
-        reading_shape: the shape of one reading.
+        branches: what it can do in a step, staying in each mode first.
     """
 
-    initial: Any
-    signals: Signals | None
-    example_input: Any
-    after_fault: Transition | None
+    params: dict[str, PyTree] | None
+    signals: Function | None
+    after_fault: Function | None
+    _initial: Noise | ModelFunction
+    state_shape: Shape = eqx.field(static=True)
+    branches: tuple[Branch, ...] = eqx.field(static=True)
+    input_form: InputForm = eqx.field(static=True)
+    reading_form: ReadingForm = eqx.field(static=True)
+    mode_names: tuple[str, ...] = eqx.field(static=True, default=(), kw_only=True)
+    fault_modes: tuple[int, ...] = eqx.field(static=True, default=(), kw_only=True)
+    outputs: tuple[str, ...] = eqx.field(static=True, default=(), kw_only=True)
 
-    mode_names: tuple[str, ...] = ()
-    mode_probabilities: Any = (1.0,)
-    fault_modes: tuple[int, ...] = ()
-    outputs: tuple[str, ...] = ()
-    branches: tuple[Branch, ...]
+    @abstractmethod
+    def _by_branch(self) -> list[tuple[Function, Function]]:
+        """The transition and the observation of each branch."""
 
-    def guards(self, x: jax.Array, u: Any) -> jax.Array:
+    @property
+    def initial(self) -> Noise:
+        """The distribution of the first state."""
+        if isinstance(self._initial, Noise):  # A copy, since NumPyro keeps what it works out.
+            return jax.tree.map(_itself, self._initial)
+        return self._initial()
+
+    @property
+    def mode_probabilities(self) -> tuple[Scalar, ...]:
+        """The probability of starting in each mode."""
+        return (1.0,)
+
+    @property
+    def transitions(self) -> list[Transition]:
+        """Each distinct transition as a function of (x, u), and last any `after_fault`."""
+        pairs = zip(self.branches, self._by_branch(), strict=True)
+        distinct = [*{branch.transition: own[0] for branch, own in pairs}.values()]
+        return [partial(self.call, each) for each in (*distinct, self.after_fault) if each]
+
+    @property
+    def observations(self) -> list[Observation]:
+        """Each distinct sensor model as a function of (x, u)."""
+        pairs = zip(self.branches, self._by_branch(), strict=True)
+        distinct = {branch.observation: own[1] for branch, own in pairs}
+        return [partial(self.call, each) for each in distinct.values()]
+
+    def call(self, function: Function, x: Array, u: Inputs) -> PyTree:
+        """One of its functions at a state and an input, with the parameters if there are any."""
+        return function(x, u) if self.params is None else function(x, u, self.params)
+
+    def guards(self, x: Array, u: Inputs) -> jax.Array:
         """The probability of each branch, given its source mode."""
         return jnp.ones(1, default_float())
 
-    def signals_at(self, x: jax.Array, u: Any, mode: Any = 0) -> dict[str, Any]:
+    def signals_at(self, x: Array, u: Inputs, mode: int | Array = 0) -> dict[str, Array]:
         """The requirement variables r = g(x, u) of equation (2), and each mode as a Boolean."""
         if self.signals is not None:
-            signals = self.signals(x, u)
+            signals = self.call(self.signals, x, u)
         else:
             signals = {"x": x, **(u if isinstance(u, Mapping) else {"u": u})}
         if not isinstance(signals, Mapping):
@@ -64,70 +112,110 @@ class Plant:
             raise ValueError(f"{sorted(shared)} names both a mode and a signal: rename one")
         return {**signals, **{name: mode == i for i, name in enumerate(self.mode_names)}}
 
-    def replace(self, **fields: Any) -> Self:
-        """A copy with some fields changed, such as another `observation`."""
-        return replace(self, **fields)  # type: ignore[type-var]
+    def replace(self, **fields: PyTree) -> Self:
+        """A copy with some of its arguments changed, such as another `observation`."""
+        given = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        return type(self)(**given | fields)
+
+    def with_params(self, **values: Numbers) -> Self:
+        """A copy with other values, which may be traced, for some of its `params`."""
+        params = self.params or {}
+        for name, value in _as_params(values).items():
+            if name not in params:
+                hint = suggest(name, list(params)) if params else "Give the system `params=`"
+                raise ValueError(f"{name!r} is not among the parameters. {hint}")
+            new, old = (jax.tree.map(jnp.shape, each) for each in (value, params[name]))
+            if new != old:
+                raise ValueError(
+                    f"the parameter {name!r} has the shape {old}, not {new}: for many values, "
+                    "use jax.vmap"
+                )
+            params = params | {name: value}
+        return self._with(params=params) if values else self
 
     @property
-    def input_template(self) -> Any:
+    def example_input(self) -> Inputs:
+        """One input, as it was given."""
+        return self.input_form.example
+
+    @property
+    def input_template(self) -> Inputs:
         """One input, with the shapes and types that the model is given."""
-        return self._templates[default_float()]
+        return self.input_form.template
+
+    @property
+    def reading_shape(self) -> Shape:
+        """The shape of one reading."""
+        return self.reading_form.shape
 
     @property
     def dimensions(self) -> int:
         """The number of state variables."""
         return math.prod(self.state_shape)
 
-    @property
-    def transitions(self) -> list[Transition]:
-        """Each distinct transition, with the one after a fault."""
-        used = [branch.transition for branch in self.branches] + [self.after_fault]
-        return [transition for transition in dict.fromkeys(used) if transition is not None]
+    def _build(
+        self,
+        initial: Noise | Numbers,
+        moves: list[tuple[int, int, int]],
+        example_input: GivenInputs | None,
+        params: Mapping[str, Numbers] | None,
+    ) -> Callable[[PyTree], PyTree]:
+        """Set all that follows from the user's functions, and refuse those that do not fit.
 
-    @property
-    def observations(self) -> list[Observation]:
-        """Each distinct sensor model."""
-        return list(dict.fromkeys(branch.observation for branch in self.branches))
+        Args:
+            initial, example_input, params: as in `System`.
+            moves: the source, the target and the output of each branch.
 
-    def _inspect(self) -> None:
-        """Find the shapes and types, and refuse a model whose parts do not fit together."""
-        if not isinstance(self.initial, Noise):
-            if callable(self.initial):
-                raise ValueError("`initial` must be a NumPyro distribution or a point")
-            self.initial = dist.Delta(
-                (jnp if is_traced(self.initial) else np).asarray(self.initial, float)
-            )
-        self.state_shape: tuple[int, ...] = self.initial.shape()
+        Returns:
+            What turns each function in a pytree into a `ModelFunction`.
+        """
+        self.params = None if params is None else _as_params(params)
+        self._initial = _as_initial(initial)
+        self.state_shape = self.initial.shape()
         if len(self.state_shape) > 1:
             raise ValueError(f"the state must be a number or a vector, not {self.state_shape}")
-        state = jax.ShapeDtypeStruct(self.state_shape, default_float())
+        transitions, observations = map(_numbered, zip(*self._by_branch(), strict=True))
+        self.branches = tuple(
+            Branch(source, target, transitions[i], observations[i], output)
+            for i, (source, target, output) in enumerate(moves)
+        )
+        x = jax.ShapeDtypeStruct(self.state_shape, default_float())
+        self._find_forms(x, example_input)
+        example = (x, self.input_template) + (() if params is None else (self.params,))
+        record = cache(lambda function: ModelFunction(function, *example))
+        return lambda tree: jax.tree.map(
+            lambda leaf: record(original(leaf)) if callable(leaf) else leaf, tree, is_leaf=callable
+        )
 
-        # An input is a float, whatever its example is, unless the model needs an integer.
+    def _find_forms(self, x: jax.ShapeDtypeStruct, example_input: GivenInputs | None) -> None:
+        """An input is a float, whatever its example is, unless the model needs an integer."""
         failures = []
-        for whole in (None, "i", "if"):
-            self._templates = {
-                real: _template(self.example_input, whole, real) for real in map(np.dtype, "fd")
-            }
+        for whole in ("", "i", "if"):
+            self.input_form = InputForm(as_example(example_input), whole)
             try:
-                jax.eval_shape(self._check, state, self.input_template)
+                jax.eval_shape(self._check, x, self.input_template, self.params)
                 return
             except (TypeError, IndexError, KeyError) as error:
                 failures.append(error)
         first = failures[0]
-        remedy = (
-            "Use jnp.where in place of `if`, and jax.numpy in place of math or NumPy"
-            if isinstance(first, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
-            else "Check `initial`, and give the shape of one input as `example_input`"
-        )
+        remedy = "Check `initial`, and give the shape of one input as `example_input`"
+        if isinstance(first, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+            remedy = "Use jnp.where in place of `if`, and jax.numpy in place of math or NumPy"
+        elif "positional argument" in str(first) or (self.params and isinstance(first, KeyError)):
+            remedy = "Each function takes (x, u) or, with `params`, (x, u, params)"
         raise ValueError(
             f"the model fails on a state of shape {self.state_shape} and the input "
-            f"{self.example_input!r}, with {type(first).__name__}: {str(first).splitlines()[0]}. "
+            f"{example_input!r}, with {type(first).__name__}: {str(first).splitlines()[0]}. "
             f"{remedy}"
         ) from first
 
-    def _check(self, x: jax.Array, u: Any) -> None:
-        for transition in self.transitions:
-            noise = transition(x, u)
+    def _check(self, x: jax.Array, u: Inputs, params: PyTree) -> None:
+        plant = self._with(params=params)  # The functions must take them traced.
+        noises = [transition(x, u) for transition in plant.transitions]
+        sensors = [observation(x, u) for observation in plant.observations]
+        plant.signals_at(x, u)
+        plant.guards(x, u)
+        for noise in noises:
             if not isinstance(noise, Noise):
                 raise ValueError(f"a transition must return a NumPyro distribution, not {noise!r}")
             if noise.shape() != self.state_shape:
@@ -135,38 +223,49 @@ class Plant:
                     f"a transition gives a state of shape {noise.shape()}, and `initial` one of "
                     f"shape {self.state_shape}: they must be the same"
                 )
-        sensors = [observation(x, u) for observation in self.observations]
         if not all(parts(s) and all(isinstance(p, Noise) for p in parts(s)) for s in sensors):
             raise ValueError("an observation must return a NumPyro distribution, or a list of them")
         shapes = {reading_shape(sensor) for sensor in sensors}
         if len(shapes) > 1:
             raise ValueError(f"all observations must have one shape, not {sorted(shapes)}")
-        shape = shapes.pop()
-        self.reading_shape: tuple[int, ...] = (math.prod(shape) + 1,) if self.outputs else shape
-        self.inseparable = [group for sensor in sensors for group in inseparable(sensor)]
-        self.signals_at(x, u)
-        self.guards(x, u)
+        shape = (math.prod(*shapes) + 1,) if self.outputs else shapes.pop()
+        self.reading_form = ReadingForm(shape, [g for each in sensors for g in inseparable(each)])
 
 
-def _template(example: Any, whole: str | None, real: np.dtype) -> Any:
-    """The example as NumPy arrays, where the kinds of number in `whole` are integers."""
-
-    def convert(leaf: Any) -> np.ndarray:
-        if isinstance(leaf, jax.core.Tracer):
-            leaf = np.zeros(leaf.shape, leaf.dtype)
-        leaf = np.asarray(leaf)
-        if leaf.dtype.kind not in "biuf":
-            raise ValueError(f"`example_input` must hold numbers, not {example!r}")
-        integer = whole is not None and leaf.dtype.kind.replace("u", "i") in whole
-        return leaf if leaf.dtype == bool else leaf.astype(np.int32 if integer else real)
-
-    if isinstance(example, Mapping):
-        return {name: convert(leaf) for name, leaf in example.items()}
-    return convert(0.0 if example is None else example)
+def _numbered(functions: tuple[Function, ...]) -> list[int]:
+    """For each function, its place among the distinct ones."""
+    distinct = list(dict.fromkeys(map(original, functions)))
+    return [distinct.index(original(function)) for function in functions]
 
 
-@jax.tree_util.register_static
-@dataclass(eq=False)
+def _as_params(params: Mapping[str, Numbers]) -> dict[str, PyTree]:
+    """Floats of their own, by name. A dict among them stays one."""
+    if not isinstance(params, Mapping):
+        raise ValueError(f'`params` must be a dict, such as {{"leak": 0.1}}, not {params!r}')
+    return {
+        name: _as_params(value)
+        if isinstance(value, Mapping)
+        else as_numbers(value, f"the parameter {name!r}").astype(float)
+        for name, value in params.items()
+    }
+
+
+def _as_initial(initial: Noise | Numbers) -> Noise | ModelFunction:
+    """Its numbers become leaves, unless they are a transform's, whose sign sets the support."""
+    if not isinstance(initial, Noise):
+        if callable(initial):
+            raise ValueError("`initial` must be a NumPyro distribution or a point")
+        return dist.Delta(as_numbers(initial, "`initial`").astype(float))
+    kinds = list(classes_in(jax.tree.structure(initial)))
+    if all(is_standard(kind) and not issubclass(kind, dist.transforms.Transform) for kind in kinds):
+        return jax.tree.map(_itself if initial.is_discrete else as_numbers, initial)
+    return ModelFunction(partial(_itself, initial))
+
+
+def _itself(value: T) -> T:
+    return value
+
+
 class System(Plant):
     """A plant with a continuous state, driven by inputs and seen through noisy sensors.
 
@@ -182,6 +281,8 @@ class System(Plant):
         signals: the named quantities that requirements speak of. By default `x` and `u`.
         example_input: one input, an array or a dict of them, to give its shape.
         after_fault: the transition once the requirement is violated, if that changes the plant.
+        params: numbers or arrays by name. Each function then takes them as a third argument, and
+            `with_params` changes them with nothing to compile.
 
     Example:
         >>> tank = fd.System(
@@ -197,16 +298,26 @@ class System(Plant):
         Chen and Kumar (2015), equations (1)-(3) and Remark 7.
     """
 
-    initial: Any
-    transition: Transition
-    observation: Observation
-    signals: Signals | None = None
-    example_input: Any = 0.0
-    after_fault: Transition | None = None
+    transition: Function
+    observation: Function
 
-    def __post_init__(self) -> None:
-        for name in ("transition", "observation"):
-            if isinstance(getattr(self, name), Noise) or not callable(getattr(self, name)):
+    def __init__(
+        self,
+        initial: Noise | Numbers,
+        transition: Function,
+        observation: Function,
+        signals: Function | None = None,
+        example_input: GivenInputs | None = 0.0,
+        after_fault: Function | None = None,
+        params: Mapping[str, Numbers] | None = None,
+    ) -> None:
+        for name, function in ("transition", transition), ("observation", observation):
+            if isinstance(function, Noise) or not callable(function):
                 raise ValueError(f"`{name}` must be a function of (x, u) that gives a distribution")
-        self.branches = (Branch(0, 0, self.transition, self.observation),)
-        self._inspect()
+        given = transition, observation, signals, after_fault
+        self.transition, self.observation, self.signals, self.after_fault = given
+        record = self._build(initial, [(0, 0, 0)], example_input, params)
+        self.transition, self.observation, self.signals, self.after_fault = record(given)
+
+    def _by_branch(self) -> list[tuple[Function, Function]]:
+        return [(self.transition, self.observation)]

@@ -5,8 +5,8 @@ Known numbers are worked on in NumPy, since each JAX operation on a new shape is
 """
 
 import hashlib
-from collections.abc import Callable
-from functools import cache, partial, wraps
+from collections.abc import Callable, Iterable
+from functools import cache, partial, reduce, wraps
 from types import ModuleType
 from typing import ParamSpec
 
@@ -108,6 +108,11 @@ def reshape_leading(tree: T, old: Shape, new: Shape) -> T:
 def repeat_leading(tree: T, leading: Shape) -> T:
     """Copies of every leaf along new leading axes."""
     return jax.tree.map(lambda x: namespace(x).broadcast_to(x, leading + np.shape(x)), tree)
+
+
+def total(arrays: Iterable[jax.Array]) -> jax.Array:
+    """The sum of one or more arrays."""
+    return reduce(jnp.add, arrays)
 
 
 def default_float() -> np.dtype:

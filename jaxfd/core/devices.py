@@ -4,21 +4,22 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxfd.core.arrays import transforming
+from jaxfd.core.types import Array, PyTree
 
 CPU_CHUNK_BYTES = 2**19
 """On a CPU, a chunk's working set should stay in one core's cache."""
 
 ACCELERATOR_SHARE = 1 / 32
 """On an accelerator a scan pays a launch per step, so a chunk takes this share of its memory."""
+
+Chunked = Callable[[PyTree, PyTree], PyTree]
 
 _ALL, _SPLIT = PartitionSpec(), PartitionSpec("batch")
 
@@ -35,7 +36,7 @@ def chunk_size(items: int, bytes_per_item: float) -> int:
     return min(1 << (fitting.bit_length() - 1), 1 << (share - 1).bit_length())
 
 
-def map_chunks(function: Callable[[Any, Any], Any], shared: Any, batched: Any, chunk: int) -> Any:
+def map_chunks(function: Chunked, shared: PyTree, batched: PyTree, chunk: int) -> PyTree:
     """Evaluate `function(shared, batched)` in chunks of the leading axis, on all devices.
 
     Args:
@@ -65,7 +66,7 @@ def map_chunks(function: Callable[[Any, Any], Any], shared: Any, batched: Any, c
         call = partial(_compiled, function, jax.device_put(shared))
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
-    def evaluate(start: int) -> Any:
+    def evaluate(start: int) -> PyTree:
         rows = np.minimum(np.arange(start, start + width), items - 1)
         with jax.enable_x64(x64):  # the setting belongs to a thread
             result = call(jax.tree.map(lambda leaf: leaf[rows], batched))
@@ -94,37 +95,42 @@ def _threads() -> int:
 
 
 @partial(jax.jit, static_argnums=0)
-def _compiled(function: Callable, shared: Any, batched: Any) -> Any:
+def _compiled(function: Chunked, shared: PyTree, batched: PyTree) -> PyTree:
     return function(shared, batched)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _sharded(function: Callable, mesh: Mesh, shared: Any, batched: Any) -> Any:
-    specs: dict[str, Any] = {"in_specs": (_ALL, _SPLIT), "out_specs": _SPLIT}
-    return jax.shard_map(function, mesh=mesh, check_vma=False, **specs)(shared, batched)
+def _sharded(function: Chunked, mesh: Mesh, shared: PyTree, batched: PyTree) -> PyTree:
+    split = jax.shard_map(
+        function, mesh=mesh, in_specs=(_ALL, _SPLIT), out_specs=_SPLIT, check_vma=False
+    )
+    return split(shared, batched)
 
 
-def _place(tree: Any, mesh: Mesh, spec: PartitionSpec) -> Any:
-    def place(leaf: Any) -> jax.Array:
+def _place(tree: PyTree, mesh: Mesh, spec: PartitionSpec) -> PyTree:
+    def place(leaf: Array) -> jax.Array:
         host, sharding = np.asarray(leaf), NamedSharding(mesh, spec)
         return jax.make_array_from_callback(host.shape, sharding, lambda index: host[index])
 
     return jax.tree.map(place, tree)
 
 
-def _call_sharded(function: Callable, mesh: Mesh, shared: Any, batched: Any) -> Any:
+def _call_sharded(function: Chunked, mesh: Mesh, shared: PyTree, batched: PyTree) -> PyTree:
     result = _sharded(function, mesh, shared, _place(batched, mesh, _SPLIT))
     if jax.process_count() > 1:
         return multihost_utils.process_allgather(result, tiled=True)
     return result
 
 
-def _map_traced(function: Callable, shared: Any, batched: Any, items: int, chunk: int) -> Any:
+@partial(jax.jit, static_argnums=(0, 3, 4))
+def _map_traced(
+    function: Chunked, shared: PyTree, batched: PyTree, items: int, chunk: int
+) -> PyTree:
     """One program cannot use threads, so its chunks are wider and XLA splits each operation."""
     count = -(-items // (4 * chunk * jax.device_count()))
     if count == 1:
         return function(shared, batched)
     rows = np.minimum(np.arange(count * -(-items // count)), items - 1).reshape(count, -1)
-    chunks = jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], batched)
+    chunks = jax.tree.map(lambda leaf: leaf[rows], batched)
     result = jax.lax.map(partial(function, shared), chunks)
     return jax.tree.map(lambda leaf: leaf.reshape(rows.size, *leaf.shape[2:])[:items], result)

@@ -1,15 +1,14 @@
 """Random keys as plain arrays, one for each run, so that results do not depend on chunks."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.core.arrays import transforming
+from jaxfd.core.types import Array
 
 
-def key_data(key: Any) -> jax.Array:
+def key_data(key: jax.Array) -> jax.Array:
     """The numbers in a key of either of JAX's two styles."""
     typed = hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     if not (typed and key.shape == ()) and (typed or np.ndim(key) != 1):
@@ -23,7 +22,7 @@ def _fold(key: jax.Array, runs: jax.Array) -> jax.Array:
     return jax.random.key_data(fold(jax.random.wrap_key_data(key), runs))
 
 
-def run_keys(key: jax.Array, runs: np.ndarray) -> Any:
+def run_keys(key: Array, runs: np.ndarray) -> Array:
     """The key data of each numbered run. Batches of many sizes share a few compilations."""
     padded = np.resize(runs, max(1 << (len(runs) - 1).bit_length(), 1024)).astype(np.uint32)
     keys = _fold(key, padded)

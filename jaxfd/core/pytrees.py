@@ -1,15 +1,15 @@
 """The base of every model and detector: frozen, with its numbers as leaves."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Generic, Self, cast
 
 import equinox as eqx
 import numpy as np
 
 from jaxfd.core.arrays import is_traced
-from jaxfd.core.types import T
+from jaxfd.core.types import PyTree, T
 
 
 class Frozen(eqx.Module):
@@ -17,17 +17,25 @@ class Frozen(eqx.Module):
 
     It differs from a plain Equinox module in being equal only to itself, and in having ordinary
     methods. So it can be a key of a dict, and `jax.jit(detector.run)` works.
+
+    To Equinox, anything but the fields in an instance's `__dict__` makes another structure, and so
+    another compilation. Use `derived` in place of `cached_property`.
     """
+
+    __slots__ = ("_derived",)
 
     if not TYPE_CHECKING:
         __eq__, __hash__, __getattribute__ = object.__eq__, object.__hash__, object.__getattribute__
+
+    def __check_init__(self) -> None:
+        vars(self).update(self._fields())  # those left at their defaults too
 
     def _with(self, **changes: object) -> Self:
         """A copy with some fields changed. Nothing is checked, and nothing cached is kept."""
         return _assemble(type(self), self._fields() | changes)
 
     def _fields(self) -> dict[str, object]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {f.name: getattr(self, f.name) for f in fields(self) if hasattr(self, f.name)}
 
     def __reduce__(self) -> tuple[object, ...]:
         return _assemble, (type(self), self._fields())
@@ -51,7 +59,7 @@ class Structure:
         return _hashable(self)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Structure) and self._value == other._value)
+        return self is other or (isinstance(other, type(self)) and self._value == other._value)
 
     def __hash__(self) -> int:
         return hash(self._value)
@@ -59,7 +67,7 @@ class Structure:
 
 def _hashable(value: object) -> Hashable:
     if is_dataclass(value):
-        return type(value), *(_hashable(getattr(value, f.name)) for f in fields(value) if f.compare)
+        return _hashable([getattr(value, f.name) for f in fields(value) if f.compare])
     if isinstance(value, np.ndarray):
         return value.dtype.str, value.shape, value.tobytes()
     if isinstance(value, Mapping):
@@ -67,15 +75,19 @@ def _hashable(value: object) -> Hashable:
     return tuple(map(_hashable, value)) if isinstance(value, tuple | list) else value
 
 
-if TYPE_CHECKING:
-    derived = cached_property
-else:
+class derived(Generic[T]):
+    """A property of a `Frozen` that is worked out once, unless it is traced and would leak."""
 
-    class derived(cached_property):
-        """A property that is worked out once. A traced value is not kept, since it would leak."""
+    def __init__(self, function: Callable[[PyTree], T]) -> None:
+        self._function, self.__doc__ = function, function.__doc__
 
-        def __get__(self, instance: object, owner: type | None = None) -> object:
-            value = self if instance is None else self.func(instance)
-            if instance is not None and not is_traced(value):
-                vars(instance)[self.attrname] = value
-            return value
+    def __get__(self, instance: Frozen | None, owner: type | None = None) -> T:
+        if instance is None:
+            return cast(T, self)
+        if not hasattr(instance, "_derived"):
+            object.__setattr__(instance, "_derived", {})
+        kept: dict[derived[T], T] = instance._derived  # type: ignore[attr-defined]
+        if self in kept:
+            return kept[self]
+        value = self._function(instance)
+        return value if is_traced(value) else kept.setdefault(self, value)

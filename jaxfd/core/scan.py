@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +9,21 @@ import numpy as np
 
 from jaxfd.core.arrays import transforming
 from jaxfd.core.devices import map_chunks
+from jaxfd.core.types import PyTree, T
 
-Step = Callable[[Any, Any, Any, Any], tuple[Any, Any]]
+Step = Callable[[PyTree, PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
 
 
 def scan_runs(
-    step: Step, shared: Any, state: Any, common: Any, each: Any, *, chunk: int, block: int = 256
-) -> tuple[Any, Any]:
+    step: Step,
+    shared: PyTree,
+    state: PyTree,
+    common: PyTree,
+    each: PyTree,
+    *,
+    chunk: int,
+    block: int = 256,
+) -> tuple[PyTree, PyTree]:
     """Scan `step(shared, state, common_t, each_t) -> (state, out)` over time.
 
     Time is cut into blocks of one size, and the loop over the last block stops early. Under a
@@ -52,7 +59,7 @@ def scan_runs(
     return state, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *outs)
 
 
-def _cut(tree: Any, axis: int, start: int, block: int) -> Any:
+def _cut(tree: T, axis: int, start: int, block: int) -> T:
     def cut(leaf: np.ndarray) -> np.ndarray:
         part = np.moveaxis(leaf, axis, 0)[start : start + block]
         padded = np.zeros((*leaf.shape[:axis], block, *leaf.shape[axis + 1 :]), leaf.dtype)
@@ -62,7 +69,7 @@ def _cut(tree: Any, axis: int, start: int, block: int) -> Any:
     return jax.tree.map(cut, tree)
 
 
-def _swap(tree: Any) -> Any:
+def _swap(tree: T) -> T:
     return jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), tree)
 
 
@@ -70,7 +77,7 @@ def _swap(tree: Any) -> Any:
 class _WholeScan:
     step: Step
 
-    def __call__(self, fixed: Any, batched: Any) -> tuple[Any, Any]:
+    def __call__(self, fixed: PyTree, batched: PyTree) -> tuple[PyTree, PyTree]:
         (shared, common), (state, each) = fixed, batched
         state, out = jax.lax.scan(
             lambda state, now: self.step(shared, state, *now), state, (common, _swap(each))
@@ -83,15 +90,15 @@ class _BlockScan:
     step: Step
     block: int
 
-    def __call__(self, fixed: Any, batched: Any) -> tuple[Any, Any]:
+    def __call__(self, fixed: PyTree, batched: PyTree) -> tuple[PyTree, PyTree]:
         (shared, common, count), (state, each) = fixed, batched
         series = (common, _swap(each))
 
         @jax.jit  # so that the step is traced once, for its shapes and for the loop
-        def advance(state: Any, time: jax.Array) -> tuple[Any, Any]:
+        def advance(state: PyTree, time: jax.Array) -> tuple[PyTree, PyTree]:
             return self.step(shared, state, *jax.tree.map(lambda leaf: leaf[time], series))
 
-        def body(time: jax.Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        def body(time: jax.Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
             state, out = advance(carry[0], time)
             store = jax.lax.dynamic_update_index_in_dim
             return state, jax.tree.map(lambda old, new: store(old, new, time, 0), carry[1], out)

@@ -1,5 +1,6 @@
 """Why a step could not be computed, and what each `on_error` policy does about it."""
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Literal, get_args
 
@@ -7,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import is_traced
+from jaxfd.core.arrays import transforming
+from jaxfd.core.types import Array
 
 OnError = Literal["raise", "nan", "skip"]
 
@@ -76,50 +78,36 @@ class StepError(ValueError):
         place = f"step {step}" if run is None else f"run {run}, step {step}"
         super().__init__(f"{place}{f' ({detail})' if detail else ''}: {status.message}")
 
-    def __reduce__(self) -> tuple:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.status, self.step, self.run, self.detail)
 
 
-def check_on_error(on_error: str) -> None:
-    """Refuse an unknown policy."""
+def check_on_error(on_error: OnError) -> OnError:
+    """The policy, unless it is unknown."""
     if on_error not in get_args(OnError):
         raise ValueError(f'on_error must be "raise", "nan" or "skip", not {on_error!r}')
+    return on_error
 
 
-def track_failures(
-    status: jax.Array,
-    missing: jax.Array,
-    streak: jax.Array,
-    failure: jax.Array,
-    skip: bool | jax.Array,
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Apply the failure policy to one step, elementwise.
-
-    Args:
-        status: what went wrong with this step's reading, if anything.
-        missing: whether there was no reading, which neither lengthens nor ends a streak.
-        streak: the unusable readings in a row so far.
-        failure: the status that ended the run, or 0 while it goes on.
-        skip: whether an unusable reading counts as missing. Otherwise it ends the run.
-
-    Returns:
-        The status to report, and the new `streak` and `failure`. Results are NaN wherever
-        `failure` is not 0.
-    """
-    streak = jnp.where(status != 0, streak + 1, jnp.where(missing, streak, 0))
-    ending = jnp.where(skip, jnp.where(streak > PATIENCE, int(Status.LOST), 0), status)
-    failure = jnp.where(failure != 0, failure, ending).astype(failure.dtype)
-    return jnp.where(failure != 0, failure, status).astype(status.dtype), streak, failure
+def first_of(*cases: tuple[bool | Array, int | Array]) -> jax.Array:
+    """The status of the first condition that holds, or 0."""
+    status = jnp.zeros((), jnp.int32)
+    for holds, code in reversed(cases):
+        status = jnp.where(holds, jnp.int32(code), status)
+    return status
 
 
-def raise_first_failure(status: jax.Array | np.ndarray) -> None:
+def raise_first_failure(
+    status: Array, describe: Callable[[tuple[int, int]], str] | None = None
+) -> None:
     """Raise `StepError` for the first failed step in `status`, of shape ([runs,] time).
 
-    Under a JAX transformation nothing can be raised, and the NaN results stand.
+    `describe((run, step))` adds to its message. Under a JAX transformation nothing can be raised,
+    and the NaN results stand.
     """
-    if is_traced(status):
+    if transforming() or not np.any(codes := np.asarray(status)):
         return
-    codes = np.asarray(status)
-    if codes.any():
-        *run, step = np.unravel_index(np.argmax(codes != 0), codes.shape)
-        raise StepError(Status(int(codes[(*run, step)])), int(step), int(run[-1]) if run else None)
+    run, step = divmod(int(np.argmax(codes != 0)), codes.shape[-1])
+    failure = Status(int(codes.reshape(-1, codes.shape[-1])[run, step]))
+    detail = describe((run, step)) if describe else ""
+    raise StepError(failure, step, run if codes.ndim > 1 else None, detail)

@@ -1,7 +1,7 @@
 """Names for the kinds of value that pass between the layers."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -18,6 +18,9 @@ Scalar: TypeAlias = float | Array
 
 Numbers: TypeAlias = numpy.typing.ArrayLike | jax.Array
 """Numbers as users pass them: one, a list, an array, or a pandas column or frame."""
+
+Readings: TypeAlias = Numbers | Iterable[str | None] | Iterable[Iterable[str | None]] | None
+"""One reading, a log or a batch of logs, as users pass them. An event plant's are symbols."""
 
 Inputs: TypeAlias = Array | dict[str, Array]
 """A plant's inputs, in the form of its `example_input`."""

@@ -1,179 +1,129 @@
-"""What the grid and the particle filter share: logs, live steps, failures and the alarm's reset."""
+"""The driver: logs, batches, live steps, resets, forecasts and likelihoods, for any engine."""
 
-import copy
 import math
-import weakref
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Any, Self
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
+import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous import logs
-from jaxfd.continuous.fingerprint import fingerprint
-from jaxfd.continuous.logs import reshape_leading
-from jaxfd.continuous.monitored import MonitoredPlant, Requirement
-from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import default_float, full_precision, is_traced, on_device, transforming
+from jaxfd.core.arrays import (
+    as_numbers,
+    default_float,
+    namespace,
+    on_device,
+    on_host,
+    repeat_leading,
+    reshape_leading,
+    transforming,
+    violated,
+)
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.packing import packed
+from jaxfd.core.pytrees import Frozen, derived
 from jaxfd.core.scan import scan_runs
 from jaxfd.core.status import OnError, check_on_error, raise_first_failure
-from jaxfd.detect.inputs import StepInputs, cues
-from jaxfd.detect.results import FilterState, Trace, Update
-from jaxfd.detect.step import RECORD, Step
+from jaxfd.core.types import Array, GivenInputs, Numbers, PyTree, Readings, Scalar, Shape
+from jaxfd.detect.engine import Engine
+from jaxfd.detect.inputs import along_log
+from jaxfd.detect.logs import Batch, Model, first_if_equal, read_batch
+from jaxfd.detect.results import RECORD, FilterState, Trace
+from jaxfd.detect.step import Moment, Settings, Step, live_step, next_inputs
+
+Thresholds = Scalar | Mapping[str, Scalar]
+
+_live_step = jax.jit(live_step)
+_restart = jax.jit(lambda engine, belief, which: engine.restart(belief, which))
 
 
-class Filter(ABC):
-    """The exact recursion behind equations (5)-(10), whatever holds the belief.
+class Detector(Frozen):
+    """What `GridFilter`, `ParticleFilter` and `WindowDiagnoser` have in common.
 
-    Each step moves the state by the last input, weights it by the reading, normalises over
-    locations and states together, and moves the monitor.
+    A detector is a frozen pytree, so it can be an argument of `jit`, `vmap` and `grad`.
+
+    Attributes:
+        on_error: what a step that cannot be computed does: "raise", "nan" or "skip".
     """
 
-    def __init__(self, system: Plant, requirement: Requirement, on_error: OnError) -> None:
-        check_on_error(on_error)
-        self.system, self.requirement, self.on_error = system, requirement, on_error
-        self._monitored, self._float = MonitoredPlant(system, requirement), default_float()
+    on_error: OnError = eqx.field(static=True)
 
-    def _check_precision(self) -> None:
-        if default_float() != self._float:
-            raise ValueError(
-                f"this filter was built in {self._float}: build one for {default_float()}"
-            )
-
+    @property
     @abstractmethod
-    def _start(self, runs: np.ndarray) -> Any:
-        """The belief before the first step, for the runs with these numbers."""
+    def model(self) -> Model:
+        """The plant and its requirements, as far as reading their logs needs them."""
 
+    @property
     @abstractmethod
-    def _update(self, table: Any, belief: Any, readings: jax.Array, differentiable: bool) -> Update:
-        """One step for runs that share their inputs."""
-
-    @abstractmethod
-    def _restart(self, belief: Any, which: jax.Array) -> Any:
-        """Send some monitors, of shape (runs, requirements), back to their initial location."""
-
-    @abstractmethod
-    def _bytes_per_run(self, shared_inputs: bool) -> float:
-        """The working memory of one run in a chunk."""
-
-    @abstractmethod
-    def _settings(self) -> Any:
-        """What a live state depends on, beside the model and the requirement."""
-
-    def _table(self, cue: StepInputs) -> Any:
-        """Whatever a step needs that does not depend on the readings."""
-        return cue
-
-    def _tabulate(self, cue: StepInputs) -> tuple[Any, np.ndarray] | None:
-        """The tables of the distinct cues and each step's index among them, if that saves work."""
-        return None
-
-    def _kept_table(self, cue: StepInputs) -> Any:
-        """The table of a cue that is not traced, if keeping it saves work."""
-        return None
-
-    def _abandon(self, belief: Any, failed: jax.Array) -> Any:
-        """The belief, changed for the runs that have failed if that saves work on them."""
-        return belief
-
-    def _map_runs(self, function: Any, *batched: Any) -> Any:
-        return jax.vmap(function)(*batched)
-
-    @cached_property
     def fingerprint(self) -> str:
-        """A hash of the model's behaviour, the requirement and the filter's settings."""
-        return fingerprint(self._monitored, self._settings())
+        """A hash of all that a live state depends on. A saved state opens only under the same."""
+
+    @abstractmethod
+    def _engine(self, monitored: bool = True) -> Engine[PyTree]:
+        """The engine to use now. One that is not `monitored` need only give likelihoods."""
+
+    @abstractmethod
+    def sample_logs(self, keys: jax.Array, us: GivenInputs | None, steps: int) -> jax.Array:
+        """One log for each key, drawn from the model."""
 
     def init(self) -> FilterState:
         """The live state before the first reading."""
-        return on_device(reshape_leading(self._initial(np.arange(1)), (1,), ()))
+        engine = self._engine()
+        with _precision_of(engine):
+            return reshape_leading(self._start(engine, np.arange(1)), (1,), ())
 
-    def _initial(self, runs: np.ndarray) -> FilterState:
-        self._check_precision()
-        counts: list[Any] = [np.zeros(len(runs), np.int32)] * 3
-        return FilterState(self._start(runs), logs.no_inputs(self.system, runs.shape), *counts)
-
-    def step(self, state: FilterState, y: Any, u: Any = None) -> tuple[FilterState, Trace]:
+    def step(
+        self, state: FilterState, y: Readings, u: GivenInputs | None = None
+    ) -> tuple[FilterState, Trace]:
         """Take one reading `y` and its input `u`.
 
         A reading that cannot be used is skipped, and `status` says why. Nothing is raised for it.
         """
-        self._check_precision()
-        reading, lead = logs.as_readings(self.system, y)
-        if u is None:
-            self._monitored.check_no_inputs()
-        u, given = (self.system.input_template, ()) if u is None else logs.as_inputs(self.system, u)
-        if lead or given or state.time.shape:
+        engine = self._engine()
+        reading, lead = self.model.read_readings(y, self.on_error == "raise")
+        inputs, given = self.model.read_inputs(u)
+        if lead or given or state.failure.shape:
             raise ValueError("step takes one state, one reading and one input: for more, use `run`")
-        if transforming():
-            return self._step(None, state, reading, u, True)
-        table = self._kept_table(StepInputs(state.input, u, np.int32(min(int(state.time), 2))))
-        if table is None:
-            return self._compiled_step(None, state, reading, u)
-        return self._packed_step(table, (state, reading, u))
+        if inputs is not None and not transforming() and engine.cache:
+            prepared = engine.cache.for_step(next_inputs(state, inputs))
+            return self._packed_step(prepared, (state, reading, inputs))
+        with _precision_of(engine):
+            return _live_step(engine, None, (_in_default_float(state), reading, inputs))
 
-    @full_precision
-    def _step(
-        self, table: Any, state: FilterState, reading: Any, u: Any, differentiable: bool = False
-    ) -> Any:
-        if table is None:
-            table = self._table(StepInputs(state.input, u, jnp.minimum(state.time, 2)))
-        state, reading = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (state, reading))
-        result = Step(weakref.ref(self), RECORD, differentiable).advance(
-            table, True, None, state, reading, u
-        )
-        return jax.tree.map(lambda leaf: leaf[0], result)
-
-    @cached_property
-    def _compiled_step(self) -> Any:
-        return jax.jit(self._step)
-
-    @cached_property
-    def _packed_step(self) -> Any:
-        u, (reading, _) = (
-            self.system.input_template,
-            logs.as_readings(self.system, np.zeros(self.system.reading_shape)),
-        )
-        table = self._kept_table(StepInputs(u, u, np.int32(0)))
-        return packed(
-            lambda table, rest: self._step(table, *rest), table, (self.init(), reading, u)
-        )
-
-    @cached_property
-    def _compiled_restart(self) -> Any:
-        return jax.jit(self._restart)
+    @derived
+    def _packed_step(self) -> Callable[[PyTree, PyTree], tuple[FilterState, Trace]]:
+        """With all else prepared, a step's time goes on passing arrays. This passes the fewest."""
+        reading, _ = self.model.read_readings(np.zeros(self.model.reading_shape))
+        return packed(live_step, self._engine(), (self.init(), reading, self.model.input_template))
 
     def reset(
         self, state: FilterState, requirements: Sequence[str] | str | None = None
     ) -> FilterState:
         """Restart the monitor, or only some named ones, and keep the belief about the plant.
 
-        A run that has failed stays failed: start it again from `init`.
+        A window diagnoser counts from 0 again. A run that has failed stays failed: start it again
+        from `init`.
         """
-        names = self._monitored.names or ("",)
+        engine, names = self._engine(), self.model.names or ("",)
         chosen = [requirements] if isinstance(requirements, str) else requirements
         if unknown := set(chosen or ()) - set(names):
             raise ValueError(f"{sorted(unknown)} is not among the named requirements")
-        batch = state.time.shape
-        which = np.tile([chosen is None or name in chosen for name in names], (math.prod(batch), 1))
-        belief = self._compiled_restart(
-            reshape_leading(_on_host(state.belief), batch, (len(which),)), which
-        )
-        return state._replace(belief=reshape_leading(_on_host(belief), (len(which),), batch))
+        shape, runs = state.failure.shape, state.failure.size
+        which = np.tile([chosen is None or name in chosen for name in names], (runs, 1))
+        with _precision_of(engine):
+            belief = reshape_leading(on_host(_in_default_float(state).belief), shape, (runs,))
+            belief = on_host(_restart(engine, belief, which))
+        return state._replace(belief=reshape_leading(belief, (runs,), shape))
 
     def run(
         self,
-        observations: Any,
-        us: Any = None,
+        observations: Readings,
+        us: GivenInputs | None = None,
         *,
-        lengths: Any = None,
+        lengths: Numbers | None = None,
         on_error: OnError | None = None,
-        rearm: Any = None,
+        rearm: Thresholds | None = None,
         record: Sequence[str] = RECORD,
         state: FilterState | None = None,
         first_run: int = 0,
@@ -185,140 +135,167 @@ class Filter(ABC):
             us: one input for each step, shared by the runs or given for each.
             lengths: the number of steps in each log, if they are padded to one length. Past its
                 end, a log's results stay as they were.
-            on_error: the policy for this call, in place of the filter's own.
+            on_error: the policy for this call, in place of the detector's own.
             rearm: a threshold, or one for each named requirement. A monitor is reset after each
                 step at which its P(fault) is above it.
             record: which of "p_location", "p_mode", "mean" and "std" to keep.
             state: the live state to go on from.
             first_run: the number of the first run, which picks a particle filter's random numbers.
         """
-        on_error = self.on_error if on_error is None else on_error
-        check_on_error(on_error)
+        policy = check_on_error(self.on_error if on_error is None else on_error)
         if unknown := set(record) - set(RECORD):
             raise ValueError(f"`record` takes some of {RECORD}, not {sorted(unknown)}")
-        log = self._read(observations, us, lengths)
-        return self._run(log, on_error, record, rearm, state, first_run)
+        settings = Settings(self._engine(), np.bool_(policy == "skip"), self._thresholds(rearm))
+        batch = read_batch(self.model, observations, us, lengths, strict=policy == "raise")
+        trace = self._scan(settings, batch, record, state, first_run)
+        if policy == "raise":
+            raise_first_failure(trace.status, lambda at: self.model.describe(batch.readings[at]))
+        shown = on_device(self._present(trace._replace(state=None), policy))
+        return shown._replace(state=trace.state)
 
-    def _read(self, observations: Any, us: Any, lengths: Any) -> logs.Batch:
-        self._check_precision()
-        if us is None:
-            self._monitored.check_no_inputs()
-        return logs.read_log(self.system, observations, us, lengths)
-
-    def _run(
-        self,
-        log: logs.Batch,
-        on_error: OnError,
-        record: Sequence[str],
-        rearm: Any = None,
-        state: FilterState | None = None,
-        first_run: int = 0,
-    ) -> Trace:
-        runs = len(log.readings)
-        if state is None:
-            start = self._initial(first_run + np.arange(runs))
-        else:
-            start = _batched(state, log.batch)
-        distinct = runs if state is not None and state.time.shape else 1
-        before = jax.tree.map(lambda leaf: leaf[:distinct], (start.input, start.time))
-        cue = cues(log.inputs, *before)
-        tables, index = self._tabulate(cue) or (None, None)
-
-        series, shared_inputs = (cue, index), len(cue.phase) == 1
-        end, trace = scan_runs(
-            Step(
-                weakref.ref(self), tuple(name for name in RECORD if name in record), transforming()
-            ),
-            (tables, np.bool_(on_error == "skip"), self._thresholds(rearm)),
-            start,
-            jax.tree.map(lambda leaf: leaf[0], series) if shared_inputs else None,
-            (log.readings, log.active, None if shared_inputs else series),
-            chunk=chunk_size(runs, self._bytes_per_run(shared_inputs)),
-        )
-        trace = _finish(trace, log.active)._replace(state=end)
-        trace = on_device(reshape_leading(trace, (runs,), log.batch))
-        if on_error == "raise" and not transforming():
-            status = np.asarray(trace.status)
-            raise_first_failure(status.reshape(runs, -1) if log.batch and status.size else status)
+    def _present(self, trace: Trace, policy: OnError) -> Trace:
+        """A last chance to rearrange a trace, while it is still on the host."""
         return trace
 
-    def _thresholds(self, rearm: Any) -> Any:
-        if rearm is None:
-            return None
-        names = self._monitored.names or ("",)
-        if isinstance(rearm, Mapping) and set(rearm) != set(names):
-            raise ValueError(f"`rearm` must be one threshold, or one for each of {names}")
-        values = [rearm[name] if isinstance(rearm, Mapping) else rearm for name in names]
-        if not is_traced(values) and not all(np.ndim(v) == 0 and 0 < v < 1 for v in values):
-            raise ValueError(f"`rearm` is the alarm's threshold, between 0 and 1, not {rearm}")
-        return logs.library(values).asarray(values, default_float())
-
     def likelihood(
-        self, observations: Any, us: Any = None, *, lengths: Any = None
-    ) -> tuple[jax.Array, jax.Array]:
+        self,
+        observations: Readings,
+        us: GivenInputs | None = None,
+        *,
+        lengths: Numbers | None = None,
+    ) -> tuple[Array, Array]:
         """The log-likelihood of each run, and each step's status.
 
         No monitor is run unless the dynamics depend on it. Nothing is raised for a failed step:
-        its run's log-likelihood is NaN, unless the filter skips such readings.
+        its run's log-likelihood is NaN, unless the detector skips such readings.
         """
-        plain = self._unmonitored
-        log = plain._read(observations, us, lengths)
-        if transforming() and (quick := plain._likelihood(log)):
-            return reshape_leading(quick, (len(log.readings),), log.batch)
-        trace = plain._run(log, "skip" if self.on_error == "skip" else "nan", record=())
+        return on_device(self._likelihood(observations, us, lengths, self.on_error == "skip"))
+
+    def _likelihood(
+        self, observations: Readings, us: GivenInputs | None, lengths: Numbers | None, skip: bool
+    ) -> tuple[Array, Array]:
+        engine = self._engine(monitored=False)
+        batch = read_batch(self._unmonitored_model(), observations, us, lengths)
+        if transforming() and not skip and (quick := engine.quick_likelihood(batch)):
+            return reshape_leading(quick, (len(batch.readings),), batch.shape)
+        trace = self._scan(Settings(engine, np.bool_(skip)), batch, record=())
         return trace.log_likelihood, trace.status
 
-    def _likelihood(self, log: logs.Batch) -> tuple[jax.Array, jax.Array] | None:
-        """The same under a transformation, where there is a quicker way to it."""
-        return None
+    def _unmonitored_model(self) -> Model:
+        return self.model
 
-    @cached_property
-    def _unmonitored(self) -> Self:
-        if self.system.after_fault is not None:
-            return self
-        plain = copy.copy(self)
-        for name in list(vars(plain)):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                delattr(plain, name)
-        plain._monitored = MonitoredPlant(self.system, None, faults=False)
-        return plain
-
-    def forecast(self, state: FilterState, us: Any = None, *, steps: int | None = None) -> Trace:
+    def forecast(
+        self, state: FilterState, us: GivenInputs | None = None, *, steps: int | None = None
+    ) -> Trace:
         """Look ahead from a live state, with planned inputs and no readings.
 
         `p_fault[n]` is the probability of a violation by n + 1 steps from now, one in the past
         included. Inputs with a leading axis of plans give a forecast for each plan.
         """
+        if self.model.input_template is None:
+            raise ValueError("this detector moves on only by reports, so it cannot look ahead")
         if us is None and steps is None:
             raise ValueError("give the planned inputs `us` or, for a plant with none, `steps`")
-        lead = (steps,) if us is None else logs.as_inputs(self.system, us)[1]
+        lead = (steps or 0,) if us is None else self.model.read_inputs(us)[1]
         if steps is not None and lead[-1:] != (steps,):
             raise ValueError(f"there are planned inputs of shape {lead} for {steps} steps")
-        batch = np.broadcast_shapes(state.time.shape, lead[:-1])  # type: ignore[arg-type]
-        nothing = np.full((*batch, *lead[-1:], *self.system.reading_shape), np.nan)
+        shape = np.broadcast_shapes(state.failure.shape, lead[:-1])
+        nothing = np.full((*shape, *lead[-1:], *self.model.reading_shape), np.nan)
         return self.run(nothing, us, state=state)
 
+    def _start(self, engine: Engine[PyTree], runs: np.ndarray) -> FilterState:
+        zeros, inputs = np.zeros(len(runs), np.int32), self.model.input_template
+        time = None if inputs is None else zeros
+        belief = on_host(engine.start(runs))
+        return FilterState(belief, repeat_leading(inputs, runs.shape), time, zeros, zeros)
 
-def _on_host(tree: Any) -> Any:
-    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+    def _resume(self, engine: Engine[PyTree], state: FilterState, shape: Shape) -> FilterState:
+        """A user's state, checked, and with one leading axis of runs."""
+        state, runs = on_host(_in_default_float(state)), math.prod(shape)
+        own = state.failure.shape
+        expected = jax.tree.leaves(self._start(engine, np.arange(1)))
+        if [x.shape[len(own) :] for x in jax.tree.leaves(state)] != [x.shape[1:] for x in expected]:
+            raise ValueError("this state is from another detector. Start from init()")
+        if own not in ((), shape):
+            raise ValueError(f"the state is for runs of shape {own}, not {shape}")
+        return reshape_leading(state, own, (runs,)) if own else repeat_leading(state, (runs,))
+
+    def _scan(
+        self,
+        settings: Settings,
+        batch: Batch,
+        record: Sequence[str],
+        state: FilterState | None = None,
+        first_run: int = 0,
+    ) -> Trace:
+        """Step through a batch, on all devices."""
+        engine, runs = settings.engine, len(batch.readings)
+        with _precision_of(engine):
+            if state is None:
+                start = self._start(engine, first_run + np.arange(runs))
+            else:
+                start = self._resume(engine, state, batch.shape)
+            moments, shared = Moment(None), True
+            if batch.inputs is not None:
+                before = start if state is None or state.failure.shape else _alone(state)
+                previous, time = first_if_equal((before.input, before.time))
+                assert previous is not None and time is not None
+                inputs = along_log(batch.inputs, previous, time)
+                prepared, index = (engine.cache and engine.cache.for_log(inputs)) or (None, None)
+                settings = settings._replace(prepared=prepared)
+                moments, shared = Moment(inputs, index), len(inputs.phase) == 1
+            batching = engine.batching(runs, shared)
+            kept = tuple(name for name in RECORD if name in record)
+            end, trace = scan_runs(
+                Step(kept, self.model.names, batching.vectorise, transforming()),
+                settings,
+                start,
+                reshape_leading(moments, (1,), ()) if shared else None,
+                (batch.readings, batch.active, None if shared else moments),
+                chunk=chunk_size(runs, batching.bytes_per_run),
+                block=batching.steps,
+            )
+        return reshape_leading(_finish(trace, batch.active, end), (runs,), batch.shape)
+
+    def _thresholds(self, rearm: Thresholds | None) -> Array | None:
+        if rearm is None:
+            return None
+        names = self.model.names or ("",)
+        if isinstance(rearm, Mapping) and set(rearm) != set(names):
+            raise ValueError(f"`rearm` must be one threshold, or one for each of {names}")
+        values = as_numbers(
+            [rearm[name] if isinstance(rearm, Mapping) else rearm for name in names]
+        )
+        if values.ndim > 1 or violated((values > 0) & (values < 1)):
+            raise ValueError(f"`rearm` is the alarm's threshold, between 0 and 1, not {rearm}")
+        return values.astype(default_float())
 
 
-def _batched(state: FilterState, batch: tuple[int, ...]) -> FilterState:
-    """A state with one leading axis of runs."""
-    state, runs = _on_host(state), math.prod(batch)
-    if state.time.shape == ():
-        return jax.tree.map(lambda x: logs.library(x).broadcast_to(x, (runs, *x.shape)), state)
-    if state.time.shape != batch:
-        raise ValueError(f"the state is for runs of shape {state.time.shape}, not {batch}")
-    return reshape_leading(state, batch, (runs,))
+def _precision_of(engine: Engine[PyTree]) -> AbstractContextManager[object]:
+    """JAX set to the engine's floats. A user's transformation leaves no choice."""
+    return nullcontext() if transforming() else jax.enable_x64(engine.precision == np.float64)
 
 
-def _finish(trace: Trace, active: Any) -> Trace:
+def _in_default_float(state: FilterState) -> FilterState:
+    """A state may pass between plain calls and transformed ones, whose floats can differ."""
+
+    def convert(leaf: Array) -> Array:
+        other = leaf.dtype.kind == "f" and leaf.dtype != default_float()
+        return on_host(leaf).astype(default_float()) if other else leaf
+
+    return jax.tree.map(convert, state)
+
+
+def _alone(state: FilterState) -> FilterState:
+    return repeat_leading(on_host(state._replace(belief=None)), (1,))
+
+
+def _finish(trace: Trace, active: Array | None, end: FilterState) -> Trace:
     """Sum the log-likelihood, and hold each log's last results past its end."""
-    xp, terms = logs.library(trace, active), trace.log_likelihood
+    xp, terms = namespace(trace, active), trace.log_likelihood
     if active is not None:
         terms = xp.where(active, terms, 0)
         last = xp.maximum(xp.cumsum(active, 1) - 1, 0)
         held = jax.tree.map(lambda leaf: leaf[np.arange(len(last))[:, None], last], trace)
         trace = held._replace(status=xp.where(active, trace.status, 0))
-    return trace._replace(log_likelihood=terms.sum(1, dtype=float).astype(terms.dtype))
+    return trace._replace(log_likelihood=terms.sum(1, dtype=float), state=end)

@@ -1,36 +1,38 @@
-"""What the filters carry and return."""
+"""What detectors carry and return."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
+from jaxfd.core.types import Array, ByName, Inputs, PyTree
 
 
 class FilterState(NamedTuple):
-    """Everything that a live filter carries from one step to the next.
+    """Everything that a live detector carries from one step to the next.
 
     Attributes:
-        belief: the joint distribution of the state, the mode and the monitors' locations.
+        belief: what its engine knows of the plant and the requirements.
         input: the last input, which moves the state when the next reading comes.
-        time: the number of steps taken.
+        time: the number of steps taken. An event plant has neither this nor an input.
         streak: the unusable readings in a row.
         failure: the `Status` that ended the run, or 0.
     """
 
-    belief: Any
-    input: Any
-    time: jax.Array
-    streak: jax.Array
-    failure: jax.Array
+    belief: PyTree
+    input: Inputs | None
+    time: Array | None
+    streak: Array
+    failure: Array
 
 
 class Trace(NamedTuple):
-    """The results of a filter, with axes (runs, time, ...), or of one live step.
+    """The results of a detector, with axes ([runs,] time, ...), or those of one live step.
 
     With named requirements, the fields about a monitor are dicts by name. A field that was not
     recorded, or that does not apply, is None.
 
     Attributes:
-        p_fault: the probability that the requirement has been violated, equation (10).
+        p_fault: the probability that the requirement has been violated. For a window diagnoser,
+            that the special event has happened since the count last rose, before any reset. Its
+            axes are then ([special event,] [tolerance,] [runs,] time).
         log_likelihood: the log density of the readings that were used, one for each run.
         status: a `Status` for each step, 0 where all is well.
         p_assumption_broken: the probability that the assumption was broken first.
@@ -40,35 +42,22 @@ class Trace(NamedTuple):
         std: its standard deviation.
         effective_sample_size: that of a particle filter's weights.
         state: the live state after the last step of `run`.
+        count: a window diagnoser's count, with the axes of `p_fault`. These are integers, or
+            floats if traced, under on_error="nan", or once a run is lost.
     """
 
-    p_fault: Any
-    log_likelihood: jax.Array
-    status: jax.Array
-    p_assumption_broken: Any = None
-    p_location: Any = None
-    p_mode: Any = None
-    mean: Any = None
-    std: Any = None
-    effective_sample_size: Any = None
-    state: Any = None
+    p_fault: ByName[Array]
+    log_likelihood: Array
+    status: Array
+    p_assumption_broken: ByName[Array] | None = None
+    p_location: ByName[Array] | None = None
+    p_mode: Array | None = None
+    mean: Array | None = None
+    std: Array | None = None
+    effective_sample_size: Array | None = None
+    state: FilterState | None = None
+    count: Array | None = None  # type: ignore[assignment]
 
 
-class Update(NamedTuple):
-    """One step of a filter for a chunk of runs, before the failure policy is applied.
-
-    Attributes:
-        belief: the new belief, which ignores a reading that is unusable.
-        unusable: the status of the reading.
-        fatal: the status of what would have failed with no reading too.
-        log_likelihood: that of the reading, or 0.
-        rows: the probability of each monitor's locations, side by side.
-        summaries: the other fields of a `Trace`, by name.
-    """
-
-    belief: Any
-    unusable: jax.Array
-    fatal: jax.Array
-    log_likelihood: jax.Array
-    rows: jax.Array
-    summaries: dict[str, jax.Array]
+RECORD = ("p_location", "p_mode", "mean", "std")
+"""The fields of a `Trace` that `record=` may leave out."""

@@ -1,123 +1,164 @@
-"""A filter's step with the failure policy applied, and its results by name."""
+"""An engine's step with the failure policy applied, live or along a log. It is all pure JAX."""
 
-import weakref
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.logs import reshape_leading
-from jaxfd.core.arrays import full_precision
-from jaxfd.core.status import Status, track_failures
+from jaxfd.core.arrays import full_precision, namespace, reshape_leading
+from jaxfd.core.status import PATIENCE, Status, first_of
+from jaxfd.core.types import Array, Inputs, PyTree
+from jaxfd.detect.engine import Engine, Update
 from jaxfd.detect.inputs import StepInputs
-from jaxfd.detect.results import FilterState, Trace
+from jaxfd.detect.logs import is_missing
+from jaxfd.detect.results import RECORD, FilterState, Trace
 
-if TYPE_CHECKING:
-    from jaxfd.detect.driver import Filter
+_LAST_TIME = np.iinfo(np.int32).max - 2**24
+"""Where the count of steps stops, so that a log added to it cannot overflow."""
 
-RECORD = ("p_location", "p_mode", "mean", "std")
+
+class Settings(NamedTuple):
+    """What all the steps of one call share.
+
+    Attributes:
+        engine: the engine.
+        skip: whether an unusable reading counts as missing. Otherwise it ends the run.
+        rearm: for each requirement, the P(fault) above which its monitor is restarted.
+        prepared: the stack that `PreparedCache.for_log` gave, if any.
+    """
+
+    engine: Engine[PyTree]
+    skip: bool | np.bool_
+    rearm: Array | None = None
+    prepared: PyTree = None
+
+
+class Moment(NamedTuple):
+    """A step's inputs, and their index in `Settings.prepared` if there is such a stack."""
+
+    inputs: StepInputs | None
+    index: Array | None = None  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
 class Step:
-    """A filter's step in the form that `scan_runs` takes."""
+    """One step of a chunk of runs. Equal steps share a compilation.
 
-    owner: "weakref.ref[Filter]"  # weak, or JAX's caches would keep every filter alive
-    record: tuple[str, ...]
+    Attributes:
+        record: the optional fields of the trace to keep.
+        names: those of the requirements, in order.
+        vectorise: as in `Batching`.
+        differentiable: whether `grad` may be at work, which must not keep every step's kernel.
+    """
+
+    record: tuple[str, ...] = RECORD
+    names: tuple[str, ...] | None = None
+    vectorise: bool = True
     differentiable: bool = False
 
-    @property
-    def filter(self) -> "Filter":
-        """The filter whose step this is."""
-        return cast("Filter", self.owner())
-
     @full_precision
-    def __call__(self, shared: Any, state: FilterState, common: Any, each: Any) -> Any:
-        """One step of a chunk, whose inputs are either in `common` or in `each`."""
-        tables, skip, thresholds = shared
+    def __call__(
+        self,
+        settings: Settings,
+        state: FilterState,
+        shared: Moment | None,
+        each: tuple[jax.Array, jax.Array | None, Moment | None],
+    ) -> tuple[FilterState, Trace]:
+        """The step as `scan_runs` takes it. The inputs are either `shared` or the runs' own."""
         readings, active, own = each
 
-        def advance(state: FilterState, readings: jax.Array, cue: StepInputs, index: Any) -> Any:
-            if index is None:
-                table = self.filter._table(cue)
+        def together(state: FilterState, readings: jax.Array, now: Moment) -> PyTree:
+            if now.index is not None:
+                prepared = jax.tree.map(lambda leaf: leaf[now.index], settings.prepared)
             else:
-                table = jax.tree.map(lambda leaf: leaf[index], tables)
-            # Fused into the loops over nodes, the lookups would stop XLA from vectorising them.
-            table, readings = jax.lax.optimization_barrier((table, readings))
-            return self.advance(table, skip, thresholds, state, readings, cue.input)
+                prepared = now.inputs and settings.engine.prepare(now.inputs)
+            u = now.inputs and now.inputs.current
+            return self.advance(settings, prepared, state, readings, u)
 
-        def alone(state: FilterState, reading: jax.Array, series: Any) -> Any:
-            result = advance(*reshape_leading((state, reading), (), (1,)), *series)
-            return reshape_leading(result, (1,), ())
+        def alone(run: PyTree) -> PyTree:
+            state, reading = reshape_leading(run[:2], (), (1,))
+            return reshape_leading(together(state, reading, run[2]), (1,), ())
 
-        if own is None:
-            whole = partial(advance, state, readings, *common)
+        if shared is not None:
+            work = partial(together, state, readings, shared)
         else:
-            whole = partial(self.filter._map_runs, alone, state, readings, own)
-        # Without this, `grad` would keep a kernel for each step.
-        new, trace = jax.checkpoint(whole, prevent_cse=False)() if self.differentiable else whole()
+            over_runs = jax.vmap(alone) if self.vectorise else partial(jax.lax.map, alone)
+            work = partial(over_runs, (state, readings, own))
+        new, trace = jax.checkpoint(work, prevent_cse=False)() if self.differentiable else work()
         if active is not None:
             new = jax.tree.map(lambda a, b: jnp.where(_column(active, a), a, b), new, state)
         return new, trace
 
     def advance(
         self,
-        table: Any,
-        skip: Any,
-        thresholds: Any,
+        settings: Settings,
+        prepared: PyTree,
         state: FilterState,
         readings: jax.Array,
-        u: Any,
+        u: Inputs | None,
     ) -> tuple[FilterState, Trace]:
-        """One step for runs that share their inputs, with the failure policy applied."""
-        monitored = self.filter._monitored
-        update = self.filter._update(table, state.belief, readings, self.differentiable)
-        finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(u)]).all()
-        fatal = jnp.where(finite, update.fatal, int(Status.INVALID_MODEL))
-        # With no reading to blame, or none that may be skipped, the first cause is the one to name.
-        cause = jnp.where(skip | (update.unusable == 0) | (fatal == Status.INVALID_MODEL), fatal, 0)
-        failure = jnp.where(state.failure != 0, state.failure, cause).astype(jnp.int32)
-        status, streak, failure = track_failures(
-            update.unusable.astype(jnp.int32),
-            jnp.isnan(readings).all(-1),
-            state.streak,
-            failure,
-            skip,
+        """One step for runs that share their inputs."""
+        update = settings.engine.update(prepared, state.belief, readings)
+        status, streak, failure = _apply_policy(update, settings.skip, state, readings, u)
+        fields = {k: v for k, v in update.results.items() if k in self.record or k not in RECORD}
+        shown = jax.tree.map(
+            lambda leaf: jnp.where(_column(failure, leaf), jnp.nan, leaf),
+            fields | {"log_likelihood": update.log_likelihood},
         )
 
-        def probability(rows: Any) -> jax.Array:
-            if rows is None:
-                return jnp.zeros(len(readings), update.rows.dtype)
-            return _clip(update.rows[:, rows])
-
-        blocks = monitored.blocks
-        p_fault = [probability(block.fault) for block in blocks]
-        fields = {"p_fault": monitored.by_name(p_fault), "log_likelihood": update.log_likelihood}
-        if any(block.broken is not None for block in blocks):
-            fields["p_assumption_broken"] = monitored.by_name(
-                [probability(b.broken) for b in blocks]
-            )
-        if "p_location" in self.record:
-            located = [probability(slice(b.rows.start, b.rows.stop)) for b in blocks]
-            fields["p_location"] = monitored.by_name(located)
-        fields |= {k: v for k, v in update.summaries.items() if k in self.record or k not in RECORD}
-        fields = jax.tree.map(lambda leaf: jnp.where(_column(failure, leaf), jnp.nan, leaf), fields)
-
-        belief = self.filter._abandon(update.belief, failure != 0)
-        if thresholds is not None:
-            belief = self.filter._restart(belief, jnp.stack(p_fault, -1) > thresholds)
+        belief = settings.engine.abandon(update.belief, failure != 0)
+        if settings.rearm is not None:
+            p_fault = shown["p_fault"]
+            columns = [p_fault[name] for name in self.names] if self.names else [p_fault]
+            belief = settings.engine.restart(belief, jnp.stack(columns, -1) > settings.rearm)
         inputs = jax.tree.map(lambda new, old: jnp.broadcast_to(new, old.shape), u, state.input)
-        time = jnp.minimum(state.time, np.iinfo(np.int32).max - 2**24) + 1
-        return FilterState(belief, inputs, time, streak, failure), Trace(status=status, **fields)
+        time = None if state.time is None else jnp.minimum(state.time, _LAST_TIME) + 1
+        return FilterState(belief, inputs, time, streak, failure), Trace(status=status, **shown)
+
+
+def _apply_policy(
+    update: Update[PyTree],
+    skip: bool | np.bool_,
+    state: FilterState,
+    readings: jax.Array,
+    u: Inputs | None,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The status to report, and the state's new `streak` and `failure`."""
+    unusable, fatal = update.unusable, update.fatal
+    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(u)], bool).all()
+    streak = jnp.where(is_missing(readings), state.streak, 0)
+    streak = jnp.where(unusable != 0, state.streak + 1, streak)
+    failure = first_of(
+        (state.failure != 0, state.failure),
+        (~finite | (fatal == Status.INVALID_MODEL), Status.INVALID_MODEL),
+        (jnp.logical_not(skip) & (unusable != 0), unusable),
+        (fatal != 0, fatal),
+        (streak > PATIENCE, Status.LOST),
+    )
+    return first_of((failure != 0, failure), (True, unusable)), streak, failure
+
+
+@full_precision
+def live_step(
+    engine: Engine[PyTree], prepared: PyTree, given: tuple[FilterState, Array, Inputs | None]
+) -> tuple[FilterState, Trace]:
+    """One step of one run, from its state, reading and input. An unusable reading is skipped."""
+    state, reading, u = given
+    if prepared is None and u is not None:
+        prepared = engine.prepare(next_inputs(state, u))
+    state, readings = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (state, reading))
+    result = Step().advance(Settings(engine, skip=True), prepared, state, readings, u)
+    return reshape_leading(result, (1,), ())
+
+
+def next_inputs(state: FilterState, u: Inputs) -> StepInputs:
+    """The inputs of the step that follows a live state."""
+    assert state.input is not None and state.time is not None
+    return StepInputs(state.input, u, namespace(state.time).minimum(state.time, 2))
 
 
 def _column(values: jax.Array, like: jax.Array) -> jax.Array:
     return values.reshape(-1, *[1] * (like.ndim - 1))
-
-
-def _clip(probability: jax.Array) -> jax.Array:
-    """Into [0, 1], leaving the gradient alone at the ends."""
-    return jnp.where(probability < 0, 0.0, jnp.where(probability > 1, 1.0, probability))

@@ -7,12 +7,13 @@ import jax
 import numpy as np
 from scipy.special import expit
 
-from jaxfd.continuous.simulation import Controller
+from jaxfd.continuous.filter import Filter
+from jaxfd.continuous.simulation import InputSource
 from jaxfd.continuous.system import Plant
-from jaxfd.core.types import ByName, GivenInputs, Numbers
+from jaxfd.core.types import ByName, Numbers
 from jaxfd.evaluate.alarms import Name, unwrap
 from jaxfd.evaluate.intervals import Interval, check_share, proportion, ratio
-from jaxfd.evaluate.montecarlo import Filter, Labelled, add_up, simulated_runs
+from jaxfd.evaluate.montecarlo import Labelled, add_up, simulated_runs
 from jaxfd.evaluate.rates import ErrorRates, Tally, check_sweep, summarise, tally
 
 NEAR_ZERO = 0.05
@@ -65,7 +66,7 @@ def _failures(rates: ErrorRates) -> str:
 def diagnosability(
     key: jax.Array,
     detector: Filter,
-    us: GivenInputs | Controller | None = None,
+    us: InputSource = None,
     *,
     runs: int = 5000,
     steps: int | None = None,
@@ -170,7 +171,7 @@ class DetectorDesign:
 def design_detector(
     key: jax.Array,
     detector: Filter,
-    us: GivenInputs | Controller | None = None,
+    us: InputSource = None,
     *,
     false_alarm_rate: float,
     miss_rate: float,

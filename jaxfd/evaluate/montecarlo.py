@@ -3,20 +3,23 @@
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from operator import itemgetter
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
-from jaxfd.continuous.logs import as_inputs
-from jaxfd.continuous.simulation import simulate
+from jaxfd.continuous.filter import Filter
+from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.simulation import InputSource, as_controller, simulate_model
+from jaxfd.continuous.system import Plant
 from jaxfd.core.status import StepError
-from jaxfd.detect.driver import Filter
-from jaxfd.evaluate.alarms import for_requirement, named, unwrap
+from jaxfd.core.types import ByName, GivenInputs
+from jaxfd.detect.driver import Detector
+from jaxfd.evaluate.alarms import Name, for_requirement, named, unwrap
 from jaxfd.evaluate.intervals import as_count
-from jaxfd.evaluate.rates import Tally, check_sweep, labelled_runs, summarise, tally
+from jaxfd.evaluate.rates import ErrorRates, Tally, check_sweep, labelled_runs, summarise, tally
 
 Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -26,8 +29,8 @@ CHUNK_RUNS, CHUNK_STEPS, CHUNK_BYTES = 5000, 2**20, 2**28
 
 def simulate_error_rates(
     key: jax.Array,
-    detector: Any,
-    us: Any = None,
+    detector: Filter,
+    us: InputSource = None,
     *,
     runs: int,
     steps: int | None = None,
@@ -35,9 +38,9 @@ def simulate_error_rates(
     delays: ArrayLike | Mapping[str, ArrayLike] = 0,
     confidence: float = 0.95,
     last_step: bool = False,
-    system: Any = None,
+    system: Plant | None = None,
     chunk: int | None = None,
-) -> Any:
+) -> ByName[ErrorRates]:
     """Simulate, filter and judge runs in chunks, so that memory does not grow with their number.
 
     The result is that of `simulate`, `detector.run` and `error_rates` on all the runs at once.
@@ -76,21 +79,20 @@ def simulate_error_rates(
     return unwrap({name: summarise(totals[name], *sweeps[name], confidence) for name in totals})
 
 
-def check_detects(detector: Any) -> None:
+def check_detects(detector: Detector) -> None:
     """Refuse anything but a filter that gives P(fault)."""
     if not isinstance(detector, Filter):
         raise ValueError(
             f"the detector must be a GridFilter or a ParticleFilter, not {type(detector).__name__}"
         )
-    if detector.requirement is None and not detector.system.fault_modes:
-        raise ValueError(
-            "there is no fault to detect: give the filter a requirement, or its plant `faults`"
-        )
+    detector.model.check_detects()
 
 
-def add_up(chunks: Iterator[dict], count: Callable[[Any, Labelled], Tally]) -> dict[Any, Tally]:
+def add_up(
+    chunks: Iterator[dict[Name, Labelled]], count: Callable[[Name, Labelled], Tally]
+) -> dict[Name, Tally]:
     """Sum `count(requirement, runs)` over chunks, for each requirement."""
-    totals: dict[Any, Tally] = {}
+    totals: dict[Name, Tally] = {}
     for parts in chunks:
         for name, part in parts.items():
             counts = count(name, part)
@@ -100,22 +102,22 @@ def add_up(chunks: Iterator[dict], count: Callable[[Any, Labelled], Tally]) -> d
 
 def simulated_runs(
     key: jax.Array,
-    detector: Any,
-    us: Any,
+    detector: Filter,
+    us: InputSource,
     runs: int,
     steps: int | None,
-    system: Any = None,
+    system: Plant | None = None,
     chunk: int | None = None,
-) -> Iterator[dict[Any, Labelled]]:
+) -> Iterator[dict[Name, Labelled]]:
     """Chunks of simulated and filtered runs, by requirement."""
     check_detects(detector)
     if us is None and steps is None:
         raise ValueError("give the inputs `us` or, for a plant with none, `steps`")
     runs, chunk = as_count("runs", runs), None if chunk is None else as_count("chunk", chunk)
-    system = detector.system if system is None else system
-    lead: tuple = (steps or 1,)
-    if us is not None and not any(map(callable, jax.tree.leaves(us, is_leaf=callable))):
-        us, lead = as_inputs(system, us)
+    model = detector.model if system is None else MonitoredPlant(system, detector.requirement)
+    lead: tuple[int, ...] = (steps or 1,)
+    if us is not None and not as_controller(us):
+        us, lead = model.read_inputs(cast(GivenInputs, us))
     if lead[:-1] not in ((), (runs,)) or not lead:
         raise ValueError(f"inputs with the axes {lead} do not fit {runs} runs")
     belief = sum(leaf.nbytes for leaf in jax.tree.leaves(detector.init()))
@@ -127,8 +129,7 @@ def simulated_runs(
         for first, end in pairwise(edges):
             own = jax.tree.map(itemgetter(slice(first, end)), us) if lead[:-1] else us
             try:
-                size: dict = dict(runs=end - first, steps=steps, first_run=first)
-                batch = simulate(key, system, detector.requirement, own, **size)
+                batch = simulate_model(key, model, own, end - first, steps, first)
                 trace = detector.run(batch.observations, batch.inputs, record=(), first_run=first)
             except StepError as error:
                 run = first + (error.run or 0)

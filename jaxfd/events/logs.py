@@ -8,40 +8,57 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxfd.core.arrays import is_traced, namespace, violated
+from jaxfd.core.arrays import is_traced, namespace
 from jaxfd.core.names import suggest
-from jaxfd.core.types import Array, Numbers
-
-NOTHING = -1
-"""The index that stands for no report, and pads a log."""
+from jaxfd.core.types import Array, GivenInputs, Shape
+from jaxfd.detect.logs import NO_REPORT
 
 
-class Alphabet:
-    """The symbols of the sensors in use.
+class SymbolLogs:
+    """An event plant as the driver's `Model`: its logs are the sensors' symbols, with no inputs.
 
     An event of the plant that none of them reports has the index `len(symbols)`, which the model
     rules out. So has any other name, unless `strict` refuses it as a mistake in the log.
     """
+
+    names = input_template = None
+    reading_shape = ()
 
     def __init__(self, symbols: tuple[str, ...], events: tuple[str, ...]):
         self.symbols = symbols
         self.index = dict.fromkeys(events, len(symbols)) | {y: i for i, y in enumerate(symbols)}
         self.numbered = any(name.lstrip("-").isdigit() for name in self.index)
 
-    def encode(self, logs: object, lengths: Numbers | None = None, strict: bool = True) -> Array:
-        """Indices of shape ([runs,] time), with `NOTHING` past each log's length."""
+    def read_readings(self, observations: object, strict: bool = True) -> tuple[Array, Shape]:
+        """The indices of one symbol, a log or a batch of logs."""
+        if isinstance(observations, str) or not np.iterable(observations):
+            index = self.encode_one(observations, strict)
+            return namespace(index).asarray(index, np.int32), ()
+        indices = self.encode(observations, strict=strict)
+        return indices, indices.shape
+
+    def read_inputs(self, us: GivenInputs | None) -> tuple[None, Shape]:
+        """Refuse any."""
+        if us is not None:
+            raise ValueError("an event plant has no inputs. Give a log's length as `steps`")
+        return None, ()
+
+    def check_detects(self) -> None:
+        """Nothing: a diagnoser with no special event refuses to run."""
+
+    def describe(self, reading: Array) -> str:
+        """The symbol's name."""
+        names = [*map(repr, self.symbols), "an event that no sensor in use reports", ""]
+        return names[int(reading)]
+
+    def encode(self, logs: object, strict: bool = True) -> Array:
+        """Indices of shape ([runs,] time), with `NO_REPORT` past the end of a shorter log."""
         indices = self._indices(logs, strict)
         if indices.ndim not in (1, 2):
             raise ValueError("give a log of symbols or a batch of logs. For one symbol, use step")
         if indices.ndim == 2 and not len(indices):
             raise ValueError("the batch is empty: give at least one log")
-        if lengths is None:
-            return indices
-        ends, time = namespace(lengths).asarray(lengths), indices.shape[-1]
-        fits = namespace(ends).isin(ends, np.arange(time + 1))
-        if ends.shape != indices.shape[:-1] or violated(fits):
-            raise ValueError(f"give each log one length, a whole number from 0 to {time}")
-        return namespace(indices, ends).where(np.arange(time) < ends[..., None], indices, NOTHING)
+        return indices
 
     def encode_one(self, symbol: object, strict: bool) -> int | Array:
         """The index of one symbol."""
@@ -59,9 +76,9 @@ class Alphabet:
     def _indices(self, logs: object, strict: bool, run: int | None = None) -> Array:
         logs = list(logs) if isinstance(logs, Iterator) else logs
         if is_traced(logs):
-            indices = jnp.nan_to_num(jnp.asarray(logs), nan=NOTHING).astype(jnp.int32)
+            indices = jnp.nan_to_num(jnp.asarray(logs), nan=NO_REPORT).astype(jnp.int32)
             return jnp.where(
-                indices < NOTHING, len(self.symbols), jnp.minimum(indices, len(self.symbols))
+                indices < NO_REPORT, len(self.symbols), jnp.minimum(indices, len(self.symbols))
             )
         if isinstance(logs, pd.DataFrame):
             if "symbol" not in logs and logs.shape[1] != 1:
@@ -85,8 +102,8 @@ class Alphabet:
                 "some symbols are named like numbers, so a number in the log could be a name or "
                 "an index. Give names as text, or indices as a JAX array"
             )
-        values = np.where(given, values, NOTHING) if values.dtype.kind == "f" else values
-        wrong = (values < NOTHING) | (values > len(self.symbols)) | (values != values.round())
+        values = np.where(given, values, NO_REPORT) if values.dtype.kind == "f" else values
+        wrong = (values < NO_REPORT) | (values > len(self.symbols)) | (values != values.round())
         if wrong.any():
             raise ValueError(
                 f"{values[wrong][0]} is not the index of a symbol. Give names, indices below "
@@ -101,7 +118,7 @@ class Alphabet:
             raise ValueError(
                 "a log holds symbols, and a batch holds logs. Do not mix them"
             ) from None
-        indices = np.full(len(distinct) + 1, NOTHING, np.int32)
+        indices = np.full(len(distinct) + 1, NO_REPORT, np.int32)
         for i, name in enumerate(distinct):
             if not isinstance(name, str) and np.asarray(name).dtype.kind in "iuf":
                 indices[i] = self._numbers(np.array([name]), trusted=False)[0]
@@ -127,7 +144,7 @@ def _is_sequence(value: object) -> TypeGuard[Iterable[object]]:
 def _pad(logs: list[Array]) -> np.ndarray:
     if any(log.ndim != 1 for log in logs):
         raise ValueError("a batch is a list of logs, each a flat list of symbols")
-    padded = np.full((len(logs), max(map(len, logs))), NOTHING, np.int32)
+    padded = np.full((len(logs), max(map(len, logs))), NO_REPORT, np.int32)
     for row, log in zip(padded, logs, strict=True):
         row[: len(log)] = log
     return padded

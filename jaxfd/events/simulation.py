@@ -16,8 +16,9 @@ from jax import lax
 from jaxfd.core.arrays import namespace, round_up
 from jaxfd.core.devices import chunk_size, map_chunks
 from jaxfd.core.types import Array, Shape
+from jaxfd.detect.logs import NO_REPORT
 from jaxfd.events.automaton import Automaton, in_float64
-from jaxfd.events.logs import NOTHING, Alphabet
+from jaxfd.events.logs import SymbolLogs
 from jaxfd.events.sensor import Platform, Sensors
 
 
@@ -41,7 +42,7 @@ class EventRuns:
     @property
     def log(self) -> jax.Array:
         """What a diagnoser sees: the symbols without the silences, padded with -1."""
-        return jax.device_put(self._at_symbols(self.symbols, NOTHING))
+        return jax.device_put(self._at_symbols(self.symbols, NO_REPORT))
 
     def happened(self, special: str) -> Array:
         """Whether each event is this one."""
@@ -70,9 +71,9 @@ class EventRuns:
                 f"these runs had no sensor on {self.plant.events[event]!r}. "
                 "Simulate with all the sensors that you will use"
             )
-        index = Alphabet(platform.symbols, self.platform.symbols).index
-        renamed = np.array([*(index[y] for y in self.platform.symbols), NOTHING], np.int32)
-        symbols = np.where(platform.watched[self.events], renamed[self.symbols], NOTHING)
+        index = SymbolLogs(platform.symbols, self.platform.symbols).index
+        renamed = np.array([*(index[y] for y in self.platform.symbols), NO_REPORT], np.int32)
+        symbols = np.where(platform.watched[self.events], renamed[self.symbols], NO_REPORT)
         return replace(self, platform=platform, symbols=symbols)
 
     def _at_symbols(self, values: Array, padding: int) -> Array:
@@ -164,7 +165,7 @@ def report_choices(platform: Platform, rarest_first: bool) -> Choices:
     every = np.arange(len(platform.silent))
     xp = namespace(platform.table, platform.silence)
     probability = xp.append(platform.table[event, symbol], platform.silence)
-    symbol = np.append(symbol, 0 * every + NOTHING)
+    symbol = np.append(symbol, 0 * every + NO_REPORT)
     return _choices(np.append(event, every), probability, symbol, rarest_first)
 
 

@@ -2,20 +2,19 @@
 
 import json
 import os
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.core.files import atomic_path
+from jaxfd.core.types import Json, PathLike, Shape
+from jaxfd.detect.driver import Detector
+from jaxfd.detect.results import FilterState
 
 FORMAT, VERSION = "jaxfd state", 1
 
-PathLike = str | os.PathLike[str]
 
-
-def save_state(path: PathLike, detector: Any, state: Any) -> None:
+def save_state(path: PathLike, detector: Detector, state: FilterState) -> None:
     """Save the live state of a filter or a diagnoser, whole or not at all.
 
     The file is a NumPy `.npz` archive of plain arrays, with a version and the detector's
@@ -23,7 +22,7 @@ def save_state(path: PathLike, detector: Any, state: Any) -> None:
 
     Args:
         path: the file to write or replace.
-        detector: the `GridFilter`, `ParticleFilter` or `WindowDiagnoser` that made the state.
+        detector: the detector that made the state.
         state: from the detector's `init` or `step`.
 
     >>> import pathlib, tempfile
@@ -40,7 +39,7 @@ def save_state(path: PathLike, detector: Any, state: Any) -> None:
     write_checkpoint(path, detector, state, {})
 
 
-def load_state(path: PathLike, detector: Any) -> Any:
+def load_state(path: PathLike, detector: Detector) -> FilterState:
     """Restore a state that `save_state` wrote, for `detector.step` to go on from.
 
     A damaged file, one of another version, and the state of another model are refused with a
@@ -62,13 +61,12 @@ def load_state(path: PathLike, detector: Any) -> Any:
             f"the arrays in {path} do not fit this detector. Use the precision and the version "
             "of jaxfd that saved them, or start afresh"
         )
-    saved = jax.tree.unflatten(jax.tree.structure(fresh), arrays)
-    return jax.tree.map(
-        lambda new, old: jnp.asarray(old) if isinstance(new, jax.Array) else old, fresh, saved
-    )
+    return jax.tree.unflatten(jax.tree.structure(fresh), arrays)
 
 
-def write_checkpoint(path: PathLike, detector: Any, state: Any, notes: dict[str, Any]) -> None:
+def write_checkpoint(
+    path: PathLike, detector: Detector, state: FilterState, notes: dict[str, Json]
+) -> None:
     """Save a state together with `notes`, which is anything that JSON can hold."""
     fresh = detector.init()
     expected = jax.tree.leaves(fresh)
@@ -89,12 +87,12 @@ def write_checkpoint(path: PathLike, detector: Any, state: Any, notes: dict[str,
         np.savez(file, *leaves, header=json.dumps({**header, "notes": notes}))
 
 
-def read_notes(path: PathLike) -> dict[str, Any]:
+def read_notes(path: PathLike) -> dict[str, Json]:
     """The notes saved with a state, which can be read before the detector is built."""
     return _read(path)[0]["notes"]
 
 
-def _read(path: PathLike) -> tuple[dict[str, Any], list[np.ndarray]]:
+def _read(path: PathLike) -> tuple[dict[str, Json], list[np.ndarray]]:
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
             if sum(each.file_size for each in archive.zip.infolist()) > os.path.getsize(path):
@@ -116,5 +114,5 @@ def _read(path: PathLike) -> tuple[dict[str, Any], list[np.ndarray]]:
     )
 
 
-def _layout(leaves: list[Any]) -> list[tuple]:
+def _layout(leaves: list[np.ndarray]) -> list[tuple[Shape, np.dtype]]:
     return [(np.shape(leaf), np.asarray(leaf).dtype) for leaf in leaves]

@@ -12,10 +12,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxfd.continuous.filter import Filter
 from jaxfd.continuous.grid.filter import GridFilter
 from jaxfd.continuous.system import Plant
 from jaxfd.core.types import PyTree
-from jaxfd.detect.driver import Filter
 from jaxfd.io.form import LogFormat
 from jaxfd.logic.monitor import Monitor
 from jaxfd.logic.requirements import load_monitor, ltl

@@ -203,7 +203,7 @@ def tune_tolerance(
     batch = min(len(logs), -(-BATCH_SYMBOLS // logs.shape[1]))
     occurrences = np.array([training.occurrences(name).mean() for name in names])
 
-    def loss(odds: jax.Array, data: PyTree, temperature: Array, iteration: Array) -> jax.Array:
+    def loss(odds: jax.Array, data: PyTree, temperature: Scalar, iteration: int) -> jax.Array:
         matrices, logs, truth = data
         rows = (iteration * batch + jnp.arange(batch)) % len(logs)
         totals = _soft_runs(matrices, logs[rows], truth[:, rows], odds, temperature)
@@ -226,7 +226,8 @@ def tune_tolerance(
     tuned = _with_odds(counter, odds)
     windows = _windows(tuned, test)
     cost = clustered_ratio(_costs(prices, windows)[:, 0], windows.occurrences[:, 0])
-    chosen = tuned.tolerance[names[0]] if isinstance(counter.special, str) else tuned.tolerance
+    found = jax.tree.map(float, tuned.tolerance)
+    chosen = found[names[0]] if isinstance(counter.special, str) else found
     return TunedCounter(chosen, tuned, cost, counting_errors(tuned, test), np.array(losses))
 
 

@@ -12,12 +12,13 @@ import optax
 from jax.flatten_util import ravel_pytree
 from scipy import special
 
-from jaxfd.continuous.simulation import Controller, simulate
+from jaxfd.continuous.filter import Filter
+from jaxfd.continuous.simulation import InputSource, simulate
 from jaxfd.core.status import raise_first_failure
-from jaxfd.core.types import Array, ByName, GivenInputs, Numbers, PyTree, Scalar
+from jaxfd.core.types import Array, ByName, Numbers, PyTree, Scalar
 from jaxfd.evaluate.alarms import Name, PerRequirement, alarm, for_requirement, named, unwrap
 from jaxfd.evaluate.intervals import Interval, as_count, sample_mean
-from jaxfd.evaluate.montecarlo import Filter, check_detects
+from jaxfd.evaluate.montecarlo import check_detects
 from jaxfd.evaluate.rates import ErrorRates, error_rates, labelled_runs
 from jaxfd.learn.annealing import anneal, split_runs, waypoints
 from jaxfd.learn.soft_errors import Objective, fault_onset, highest, log_odds
@@ -127,7 +128,7 @@ def tune_design(
     build: Callable[[Design], Filter],
     ranges: Mapping[str, tuple[Numbers, Numbers]],
     objective: Objective | None = None,
-    us: GivenInputs | Controller | None = None,
+    us: InputSource = None,
     *,
     price: Callable[[Mapping[str, Array]], Scalar] | None = None,
     steps: int | None = None,
@@ -177,7 +178,7 @@ def tune_design(
         return {k: low + (high - low) * jax.nn.sigmoid(free[k]) for k, (low, high) in ends.items()}
 
     @jax.jit
-    def judge(free: Design, key: jax.Array) -> tuple[Sample, jax.Array]:
+    def judge(free: Design, key: jax.Array) -> tuple[Sample, Array]:
         detector = build(design(free))
         check_detects(detector)
         found = simulate(key, detector.system, detector.requirement, us, runs=batch, steps=steps)

@@ -3,26 +3,31 @@
 import itertools
 import warnings
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 
 from jaxfd.core.arrays import is_traced
 from jaxfd.core.status import Status
-from jaxfd.numpyro.phases import Phase, current_phase
+from jaxfd.core.types import Array
 
-FAILED_STARTS = 50
-"""NumPyro tries 100 starts for a fit. Once so many have failed, the user hears why."""
+TOLERATED = 90
+"""The failures in a sampler before the first warning.
+
+A healthy chain tries 5 to 20 wild points in its warm-up, and a warning about those would teach
+users to ignore the one that matters. The search for a start gives up after 100.
+"""
 
 _NONE = 2**31 - 1
 
-_OUTCOMES = {
-    Phase.START: "for most of the starting points that NumPyro tried",
-    Phase.CHAIN: "after the warm-up, so the posterior is cut off there and cannot be trusted",
-    Phase.OTHER: "and is NaN. A fit that meets this is lost, or cut off there",
-}
+_IS_NAN = "and is NaN. A fit that meets this is lost, or cut off there"
+_IN_SAMPLER = (
+    f"{TOLERATED} times. Either few of NumPyro's starting points work or, if the sampler reports "
+    "divergences after the warm-up, the posterior is cut off there and cannot be trusted"
+)
 _SKIPPED = "and skipped that reading, which favours the parameters that cannot explain it"
 _RULED_OUT = (
     "the model rules a reading out, or all but does. Check the log, the sensor model and any "
@@ -33,8 +38,9 @@ _RULED_OUT = (
 class LikelihoodWarning(RuntimeWarning):
     """The likelihood could not be computed for parameters that matter to a fit.
 
-    It comes at the first failure of each kind, and again at the 10th, the 100th and so on. What
-    NUTS or HMC tries in its warm-up does not count. To stop at once instead, make it an error:
+    It comes at the first failure of each kind, and again at the 10th, the 100th and so on. Under
+    MCMC, whose warm-up may fail harmlessly, it first comes at the 90th. To stop instead, make it
+    an error:
 
     >>> import warnings
     >>> with warnings.catch_warnings():
@@ -42,34 +48,41 @@ class LikelihoodWarning(RuntimeWarning):
     """
 
 
-def report_failures(log_likelihood: Any, status: Any) -> None:
+def in_sampler() -> bool:
+    """Whether the model that is now running is the potential of a sampler, or of its start.
+
+    A potential has to be deterministic, so there `numpyro.prng_key` gives the same key each time.
+    Under SVI or any other `seed` handler it gives fresh ones, and elsewhere none.
+    """
+    with numpyro.handlers.trace(), jax.ensure_compile_time_eval():
+        first, second = numpyro.prng_key(), numpyro.prng_key()
+        return first is not None and not is_traced(first) and bool(jnp.all(first == second))
+
+
+def report_failures(log_likelihood: Array, status: Array, sampling: bool) -> None:
     """Warn of the earliest failure in `status`, of shape (runs, time).
 
     A sampler takes NaN for a point outside the posterior, so silence would truncate it. The host
-    is called only when something has failed, under `vmap` too.
+    is called only when something has failed, under `vmap` too. `sampling` is as `in_sampler` gives.
     """
     if not jnp.size(status):
         return
-    phase, kept = current_phase()
-    # A likelihood of 0 is an answer, unless it bars a start. One with a reading skipped bars none.
+    # A likelihood of 0 is an answer, but for a sampler it may bar every start.
+    matters = sampling | (log_likelihood != -jnp.inf)[:, None]
     skipped = jnp.isfinite(log_likelihood)[:, None]
-    matters = ~skipped if phase is Phase.START else (log_likelihood != -jnp.inf)[:, None] & kept
     steps = jnp.shape(status)[-1]
     codes = (jnp.arange(steps) * len(Status) + status) * 2 + skipped
     code = _least(jnp.where((status != 0) & matters, codes, _NONE).astype(jnp.int32))
-    counts: dict = defaultdict(lambda: itertools.count(1))
+    counts: dict[int, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+    first = TOLERATED if sampling else 1
 
-    def warn(code: Any) -> None:
+    def warn(code: Array) -> None:
         step, cause, skip = np.unravel_index(int(code), (steps, len(Status), 2))
-        if phase is Phase.START:
-            count, due = 1, next(counts[phase]) == FAILED_STARTS
-        else:
-            count = next(counts[cause])
-            due = str(count).rstrip("0") == "1"
-        if due:
+        count = next(counts[0 if sampling else int(cause)])
+        if count == first or (count > first and str(count).rstrip("0") == "1"):
             place = f" at step {step}" if steps > 1 else ""
-            first = f"failed{place} {_SKIPPED if skip else _OUTCOMES[phase]}"
-            what = first if count == 1 else f"has now failed {count} times"
+            outcome = _SKIPPED if skip else _IN_SAMPLER if sampling else _IS_NAN
+            what = f"failed{place} {outcome}" if count == first else f"has now failed {count} times"
             failure = Status(int(cause))
             why = _RULED_OUT if failure is Status.IMPOSSIBLE_READING else failure.message
             text = f"the likelihood {what} ({failure.name}): {why}"
@@ -89,5 +102,5 @@ def _least(codes: jax.Array) -> jax.Array:
 
 
 @_least.def_vmap
-def _least_of_batch(size: int, batched: list, codes: jax.Array) -> tuple[jax.Array, bool]:
+def _least_of_batch(size: int, batched: list[bool], codes: jax.Array) -> tuple[jax.Array, bool]:
     return _least(codes), False

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,17 +10,22 @@ from tqdm.auto import tqdm
 
 from jaxfd.core.devices import map_chunks
 from jaxfd.core.status import OnError, StepError, check_on_error, raise_first_failure
+from jaxfd.core.types import Array, ByName, GivenInputs, PyTree, Readings
+from jaxfd.detect.driver import Detector
 from jaxfd.evaluate.alarms import named
 from jaxfd.evaluate.intervals import Interval, as_count, check_share
-from jaxfd.evaluate.montecarlo import check_detects
-from jaxfd.events.filtering.diagnoser import WindowDiagnoser
 
 KEPT_VALUES, KEPT_DRAWS = 2**25, 200
 """A band's quantiles come from as many draws as hold this many values, but at least this many."""
 
 
 def trace_sites(
-    detector: Any, observations: Any, us: Any = None, *, prefix: str = "", **options: Any
+    detector: Detector,
+    observations: Readings,
+    us: GivenInputs | None = None,
+    *,
+    prefix: str = "",
+    **options: PyTree,
 ) -> None:
     """Record P(fault), and a diagnoser's count, as deterministic sites of a NumPyro model.
 
@@ -51,15 +55,14 @@ def trace_sites(
             numpyro.deterministic(prefix + (field if name is None else f"{field}_{name}"), value)
 
 
-def _run(detector: Any, observations: Any, us: Any, options: dict) -> tuple[dict, Any]:
-    if isinstance(detector, WindowDiagnoser):
-        if us is not None:
-            raise ValueError("an event plant has no inputs")
-        counts = detector.run(observations, **options)
-        return {"p_fault": counts.p_fault, "count": counts.count}, counts.status
-    check_detects(detector)
+def _run(
+    detector: Detector, observations: Readings, us: GivenInputs | None, options: dict[str, PyTree]
+) -> tuple[dict[str, ByName[Array]], Array]:
+    """P(fault) and any count, by name, and the statuses."""
+    detector.model.check_detects()
     trace = detector.run(observations, us, record=(), **options)
-    return {"p_fault": trace.p_fault}, trace.status
+    counted = {} if trace.count is None else {"count": trace.count}
+    return {"p_fault": trace.p_fault} | counted, trace.status
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,21 +75,21 @@ class PosteriorBand:
         failed: for each ([run,] step), the draws whose status was not OK.
     """
 
-    p_fault: Any
+    p_fault: ByName[Interval]
     count: Interval | None
     failed: np.ndarray
 
 
 def posterior_band(
-    build: Callable[[Any], Any],
-    draws: Any,
-    observations: Any,
-    us: Any = None,
+    build: Callable[[PyTree], Detector],
+    draws: PyTree,
+    observations: Readings,
+    us: GivenInputs | None = None,
     *,
     level: float = 0.9,
     chunk: int = 8,
     on_error: OnError | None = None,
-    **options: Any,
+    **options: PyTree,
 ) -> PosteriorBand:
     """Run a detector for each posterior draw, and give the mean and a credible band.
 
@@ -148,12 +151,12 @@ def posterior_band(
 
 @dataclass(frozen=True, eq=False)
 class _OverDraws:
-    build: Callable
-    observations: Any
-    us: Any
-    options: dict
+    build: Callable[[PyTree], Detector]
+    observations: Readings
+    us: GivenInputs | None
+    options: dict[str, PyTree]
 
-    def __call__(self, _: Any, draws: Any) -> Any:
+    def __call__(self, _: PyTree, draws: PyTree) -> PyTree:
         return jax.vmap(
             lambda draw: _run(self.build(draw), self.observations, self.us, self.options)
         )(draws)

@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxfd.core.types import Numbers
+from jaxfd.detect.results import Trace
 from jaxfd.evaluate.counting import CountingErrors
 from jaxfd.events.filtering.diagnoser import WindowDiagnoser
-from jaxfd.events.filtering.window import CounterTrace
 from jaxfd.events.simulation import EventRuns
 from jaxfd.plot.style import GREY, RED, panels, plain
 
@@ -17,7 +17,7 @@ _MAX_LINES = 12
 
 
 def counts(
-    trace: CounterTrace, labels: Sequence[str] | None = None, true_count: Numbers | None = None
+    trace: Trace, labels: Sequence[str] | None = None, true_count: Numbers | None = None
 ) -> Figure:
     """P(fault) and the count along a log. Symbols that could not be used are marked.
 
@@ -33,14 +33,15 @@ def counts(
     2
     """
     figure, (above, below) = panels(2, 1, size=(7.5, 2.2), sharex=True)
-    lines = list(np.ndindex(np.shape(trace.count)[:-1]))
+    p_fault, count = np.asarray(trace.p_fault), np.asarray(trace.count)
+    lines = list(np.ndindex(count.shape[:-1]))
     if labels is not None and len(labels) != len(lines):
         raise ValueError(f"give one label for each of the trace's {len(lines)} lines")
-    symbols = np.arange(np.shape(trace.count)[-1])
+    symbols = np.arange(count.shape[-1])
     for i, line in enumerate(lines[:_MAX_LINES]):
         label = plain(labels[i]) if labels is not None else f"count {list(line) or ''}".strip()
-        above.plot(symbols, trace.p_fault[line], linewidth=0.8)
-        below.step(symbols, trace.count[line], where="post", label=label)
+        above.plot(symbols, p_fault[line], linewidth=0.8)
+        below.step(symbols, count[line], where="post", label=label)
     if true_count is not None:
         below.step(symbols, true_count, "--", where="post", color=GREY, label="true count")
     if (unused := np.flatnonzero(np.atleast_2d(trace.status).any(0))).size:
@@ -98,7 +99,7 @@ def estimates(runs: EventRuns, counters: Mapping[str, WindowDiagnoser]) -> Figur
     special, events = next(iter(counters.values())).special, np.arange(runs.events.shape[-1]) + 1
     for label, counter in counters.items():
         seen = runs.seen_by(counter.sensors)
-        count = counter.run(seen.log).count
+        count = np.asarray(counter.run(seen.log).count)
         if count.ndim != 1 or counter.special != special:
             raise ValueError("draw one run and one special event, at one tolerance a diagnoser")
         panel.step(events, seen.by_event(count), where="post", label=plain(label))

@@ -12,6 +12,7 @@ from typing import Literal, Self, cast
 import jax
 import numpy as np
 
+from jaxfd.continuous.functions import original
 from jaxfd.continuous.grid.filter import GridFilter
 from jaxfd.continuous.hybrid import HybridSystem
 from jaxfd.continuous.monitored import Requirement
@@ -23,7 +24,7 @@ from jaxfd.continuous.system import Observation, Plant
 from jaxfd.core.arrays import digest
 from jaxfd.core.keys import key_data
 from jaxfd.core.status import StepError
-from jaxfd.core.types import Array, ByName, GivenInputs, Inputs, Numbers, PyTree
+from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, PyTree
 from jaxfd.evaluate.rates import ErrorRates, check_sweep, error_rates
 from jaxfd.select.study import (
     BATCHES,
@@ -179,8 +180,10 @@ class MonitoringStudy(SimulatedStudy[Instrument]):
         judged = self._faults[..., : max(self._faults.shape[-1] - self.delay, 0)]
         self.occurrences = tuple(judged.any(axis=-1).sum(axis=-1).tolist())
 
-    def _by_target(self, values: ByName[Array]) -> np.ndarray:
-        return np.stack([values[t] for t in self.targets] if isinstance(values, dict) else [values])
+    def _by_target(self, values: Array | Mapping[str, Array]) -> np.ndarray:
+        return np.stack(
+            [values[t] for t in self.targets] if isinstance(values, Mapping) else [values]
+        )
 
     def _score(self, module: Module, platforms: Sequence[Subset]) -> list[list[Verdict]]:
         return [[*map(self._judge, self._filter(each), self._faults)] for each in platforms]
@@ -213,7 +216,7 @@ def _read_all(sensors: Sequence[Instrument], *arguments: PyTree) -> list[Noise]:
     noises = []
     for sensor in sensors:
         try:
-            given = inspect.signature(sensor.observation).bind(*arguments[:2]).args
+            given = inspect.signature(original(sensor.observation)).bind(*arguments[:2]).args
         except TypeError:
             given = arguments
         noises += parts(sensor.observation(*given))

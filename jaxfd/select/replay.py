@@ -94,7 +94,7 @@ class Replay:
             return log, np.zeros((len(special), 0), np.uint16)
         counter = WindowDiagnoser(plant, log.placed.sensors, special, TOLERANCES)
         count = counter.run(jax.device_put(log.symbols.astype(np.int32))).count
-        rises = np.diff(count, prepend=0) > 0
+        rises = np.diff(np.asarray(count), prepend=0) > 0
         return log, (rises << np.arange(len(TOLERANCES))[:, None]).sum(axis=1)
 
 

@@ -32,7 +32,7 @@ class Outcome:
 
 
 @pytest.fixture
-def jaxfd(capsys, monkeypatch, tmp_path, unoptimised):
+def jaxfd(capsys, monkeypatch, tmp_path):
     """Run the command in this process, in a scratch folder."""
     monkeypatch.chdir(tmp_path)
 

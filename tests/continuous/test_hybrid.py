@@ -11,7 +11,6 @@ import jaxfd as fd
 from tests.continuous.models import always
 from tests.continuous.references import Linear, by_sampling
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 YS = np.array([0.1, 0.5, np.nan, 1.4, 1.2])
 
 
@@ -21,7 +20,7 @@ def mode(drive, noise=0.4):
     )
 
 
-@pytest.fixture(params=["grid", "particles"])
+@pytest.fixture(params=["grid", pytest.param("particles", marks=pytest.mark.slow)])
 def run(request):
     """Run one of the filters, and give the trace with the error that it may have."""
 
@@ -85,6 +84,7 @@ def test_guards_on_the_state_a_reset_and_a_fault_mode(run):
 
 
 @pytest.mark.parametrize("height", [0.5, 0.02])
+@pytest.mark.slow
 def test_a_steep_guard(height):
     def guard(x, u):
         return height / (1 + jnp.exp(-(x - 0.5) / 0.03))

@@ -2,13 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-import pytest
 
 import jaxfd as fd
 from tests.compilations import count_compilations
 from tests.continuous.models import room, room_monitor
-
-pytestmark = pytest.mark.usefixtures("unoptimised")
 
 KEY, US = jax.random.key(0), (1 + np.arange(50)) % 2
 

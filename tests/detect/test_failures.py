@@ -8,7 +8,6 @@ import jaxfd as fd
 from tests.continuous.models import always, room, room_case, room_monitor
 from tests.continuous.references import Linear
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 YS, US, EXACT = room_case()
 
 

@@ -56,6 +56,7 @@ def test_a_reset_keeps_the_belief_about_the_plant(grid):
     assert rest.p_fault[0] < 1e-6
 
 
+@pytest.mark.slow
 def test_a_log_may_be_run_in_pieces(detector):
     whole, head = detector.run(YS[:, :20], US[:20]), detector.run(YS[:, :1], US[:1])
     rest = detector.run(YS[:, 1:20], US[1:20], state=head.state)
@@ -78,7 +79,7 @@ def test_logs_of_different_lengths_and_their_own_inputs(grid):
     assert grid.run([], []).p_fault.shape == (0,)
 
 
-def test_continuous_vector_inputs_for_each_run(unoptimised):
+def test_continuous_vector_inputs_for_each_run():
     rng = np.random.default_rng(0)
     us, ys = rng.normal(0, 0.3, (2, 25, 2)), rng.normal(0, 0.6, (2, 25))
     system = fd.System(
@@ -113,6 +114,7 @@ def test_new_data_and_other_lengths_compile_nothing(detector):
     assert compilations == []
 
 
+@pytest.mark.slow
 def test_the_two_filters_agree_on_the_room():
     detector = fd.ParticleFilter(room(), room_monitor(), 60_000, key=jax.random.key(0))
     trace = detector.run(YS[:, :60], US[:60])
@@ -122,7 +124,8 @@ def test_the_two_filters_agree_on_the_room():
     assert trace.effective_sample_size.min() > 1000
 
 
-def test_a_small_p_fault_survives_resampling(unoptimised):
+@pytest.mark.slow
+def test_a_small_p_fault_survives_resampling():
     """The first step breaks the limit with probability 2e-4, less than one particle's worth."""
     rare = fd.HybridSystem(
         0.0,
@@ -138,8 +141,8 @@ def test_a_small_p_fault_survives_resampling(unoptimised):
     assert 0.5e-9 < trace.p_fault.min() <= trace.p_fault.max() < 2e-9
 
 
-@pytest.mark.parametrize("kind", ["grid", "particles"])
-def test_each_named_requirement_has_its_own_p_fault(kind, unoptimised):
+@pytest.mark.parametrize("kind", ["grid", pytest.param("particles", marks=pytest.mark.slow)])
+def test_each_named_requirement_has_its_own_p_fault(kind):
     detector = build(kind, {"paper": room_monitor(), "cool": always("temp < 82.5")})
     trace, accuracy = detector.run(YS[0, :6], US[:6]), max(tolerance(detector), 3e-4)
     kalman = Linear(0.9, 7 + 3 * US, 0.4, 1, 0.4, 80.0, 0.0)
@@ -152,8 +155,8 @@ def test_each_named_requirement_has_its_own_p_fault(kind, unoptimised):
     assert after.p_fault["cool"][0] == pytest.approx(float(trace.p_fault["cool"][-1]), rel=0.5)
 
 
-@pytest.mark.parametrize("kind", ["grid", "particles"])
-def test_a_forecast_for_two_plans(kind, unoptimised):
+@pytest.mark.parametrize("kind", ["grid", pytest.param("particles", marks=pytest.mark.slow)])
+def test_a_forecast_for_two_plans(kind):
     detector = build(kind, always("temp < 84"))
     plans = np.array([[1, 1, 0, 0], [0, 1, 0, 1]])
     forecast = detector.forecast(detector.run(YS[1, :3], US[:3]).state, plans)
@@ -163,7 +166,7 @@ def test_a_forecast_for_two_plans(kind, unoptimised):
         np.testing.assert_allclose(p_fault, expected, atol=max(tolerance(detector) / 2, 3e-4))
 
 
-def test_a_system_serves_both_precisions_and_a_filter_only_its_own(grid, unoptimised):
+def test_a_system_serves_both_precisions_and_a_filter_only_its_own(grid):
     with jax.enable_x64():
         wide = fd.ParticleFilter(grid.system, None, 100, key=jax.random.key(0))
         assert wide.run(YS[0, :2], US[:2]).mean.dtype == "float64"
@@ -171,7 +174,7 @@ def test_a_system_serves_both_precisions_and_a_filter_only_its_own(grid, unoptim
             grid.run(YS, US)
 
 
-def test_a_filter_that_is_dropped_is_freed(unoptimised):
+def test_a_filter_that_is_dropped_is_freed():
     detector = fd.ParticleFilter(room(), None, 16, key=jax.random.key(0))
     detector.run(YS[0, :1], US[:1])
     alive, detector = weakref.ref(detector), None

@@ -34,6 +34,7 @@ def test_streaming_equals_one_batch_whatever_the_chunk(detector):
     np.testing.assert_allclose(drawn, whole.false_alarms)
 
 
+@pytest.mark.slow
 def test_particles_and_drawn_inputs_do_not_depend_on_the_chunk_and_modes_need_no_formula():
     mode = fd.Mode(lambda x, u: dist.Normal(x / 2 + u), lambda x, u: dist.Normal(x))
     pump = fd.HybridSystem(0.0, {"a": mode, "b": mode}, [("a", "b", 0.1)], faults="b")
@@ -66,6 +67,7 @@ def test_a_failed_run_is_named_by_its_number_among_all(detector):
         fd.simulate_error_rates(KEY, detector, us, runs=2000, chunk=1000)
 
 
+@pytest.mark.slow
 def test_the_room_levels_off():
     room = fd.System(
         initial=80.0,

@@ -8,7 +8,6 @@ import pytest
 
 import jaxfd as fd
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 READINGS = [0.1, 1.2, np.nan, 2.5, 1.9, 0.3]
 SYMBOLS = ["hum", "drip", "hum", "hum", "drip", "hum"]
 

@@ -9,8 +9,6 @@ from scipy.special import expit, logit
 import jaxfd as fd
 from jaxfd.learn import tolerances
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 PUMP = fd.Automaton(
     [
         ("sound", "hum", "sound", 0.85),
@@ -80,6 +78,7 @@ def test_soft_totals_and_gradients_match_every_sequence_of_decisions(precision):
     np.testing.assert_allclose(slopes, (enumerated(0.401) - enumerated(0.399)) / 0.002, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_tuned_tolerances_are_within_two_percent_of_a_sweep(counter, runs):
     """With 19 iterations, the path and the first sweep have one shape and compile once."""
     prices = np.array([[3], [0.5]])

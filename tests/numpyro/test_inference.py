@@ -50,15 +50,24 @@ def test_nuts_finds_the_exact_posterior_or_warns_that_the_grid_cuts_it_off():
 
 def walled(strays):
     """A model whose posterior is N(0, 0.01²), and whose likelihood fails where |x| > wall."""
-    detector = linear(1.0)
+
+    class Walled(fd.ParticleFilter):
+        def likelihood(self, *_, **__):
+            x, wall = self.params["x"], self.params["wall"]
+            failed = jnp.reshape(abs(x) > wall, 1)
+            jax.debug.callback(strays.extend, failed)
+            total = jnp.where(failed, jnp.nan, -((x / 0.01) ** 2) / 2)
+            return total, failed[:, None] * fd.Status.OUT_OF_BOUNDS
+
+    def noise(x, u, p):
+        return dist.Normal(x)
+
+    system = fd.System(0.0, noise, noise, params={"x": 0.0, "wall": 1.0})
+    detector = Walled(system, None, key=jax.random.key(0))
 
     def model(wall):
-        x = numpyro.sample("x", dist.Normal(0, 10))
-        failed = jnp.reshape(abs(x) > wall, 1)
-        jax.debug.callback(strays.extend, failed)
-        total = jnp.where(failed, jnp.nan, -((x / 0.01) ** 2) / 2)
-        detector.likelihood = lambda *_, **__: (total, failed[:, None] * fd.Status.OUT_OF_BOUNDS)
-        numpyro.sample("y", fd.Observations(detector), obs=np.zeros(1))
+        own = detector.with_params(x=numpyro.sample("x", dist.Normal(0, 10)), wall=wall)
+        numpyro.sample("y", fd.Observations(own), obs=np.zeros(1))
 
     return model
 

@@ -7,8 +7,6 @@ from jaxfd import plot
 from jaxfd.numpyro import posterior
 from tests.numpyro.models import BELOW_TWO, clock, linear
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 LOG = ["tick", "tick", "tock", "tock", "tick"]
 
 
@@ -40,6 +38,7 @@ def test_thinning_leaves_the_mean_exact_and_hides_no_failure(monkeypatch):
     assert band.p_fault.high[0] == pytest.approx(np.quantile(misses**2, 0.95), rel=0.02)
 
 
+@pytest.mark.slow
 def test_named_requirements_get_a_band_and_a_site_each():
     both = {"two": BELOW_TWO, "one": fd.Monitor([("ok", "x < 1", "ok")])}
     log = np.array([0.5, 1.5, np.nan]), np.zeros(3)

@@ -9,6 +9,7 @@ def example(example_data, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*too few occurrences")
+@pytest.mark.slow
 def test_the_facility_example(example_data, tmp_path, capsys):
     example(example_data, "facility_sensors.py")(events=5000, budget=7, out=tmp_path)
     printed = capsys.readouterr().out

@@ -114,3 +114,37 @@ def test_bad_instruments_are_refused():
         fd.Instrument("s", dist.Normal(0, 1))
     with pytest.raises(ValueError, match="cost"):
         fd.Instrument("s", POOL[0].observation, cost=float("nan"))
+
+
+@pytest.mark.slow
+def test_instruments_may_take_the_plants_params(study):
+    plant = fd.System(
+        dist.Normal(0.0, 1.0),
+        lambda x, u, p: dist.Normal(0.0, 1.0),
+        lambda x, u, p: dist.Normal(x, p["noise"]),
+        params={"noise": 1.0},
+    )
+    rough = fd.Instrument("rough", plant.observation, cost=1)
+    pair = fd.Instrument("pair", lambda x, u, noise=0.6: dist.Normal(x * jnp.ones(2), noise), 3)
+    other = fd.MonitoringStudy(KEY, plant, BELOW, [rough, pair, POOL[2]], **OPTIONS)
+    platforms = [["rough"], ["pair", "switch"]]
+    np.testing.assert_allclose(other.scores(platforms), study.scores(platforms), atol=2e-3)
+    with pytest.raises(ValueError, match="params"):
+        fd.MonitoringStudy(KEY, NOISE, BELOW, [rough], **OPTIONS)
+
+
+@pytest.mark.slow
+def test_instruments_take_the_params_of_a_hybrid_plant():
+    modes = {
+        name: fd.Mode(
+            lambda x, u, p, name=name: dist.Normal(p[name], 0.1),
+            lambda x, u, p: POOL[0].observation(x, u),
+        )
+        for name in ("sound", "stuck")
+    }
+    edges = [fd.Edge("sound", "stuck", lambda x, u, p: p["wear"])]
+    params = {"sound": 0.0, "stuck": 8.0, "wear": 0.1, "noise": 0.5}
+    plant = fd.HybridSystem(0.0, modes, edges, faults=["stuck"], params=params)
+    pool = [POOL[0], fd.Instrument("fine", lambda x, u, p: dist.Normal(x, p["noise"]))]
+    study = fd.MonitoringStudy(KEY, plant, None, pool, particles=200, runs=600, steps=6, delay=1)
+    assert (study.scores([["rough"], ["fine"]]) < 0.03).all()

@@ -17,6 +17,9 @@ from numpy.polynomial import legendre
 from jaxfd.continuous.grid.nodes import mesh
 from jaxfd.core.arrays import default_float, einsum
 
+Field = Callable[[jax.Array], jax.Array]
+"""A vector at each state."""
+
 
 @cache
 def _projections(order: int) -> np.ndarray:
@@ -47,7 +50,7 @@ def _below(slopes: jax.Array, places: jax.Array) -> jax.Array:
     return jnp.column_stack([jnp.where(places > 0, 1 - smaller, smaller), moment[:, None] * along])
 
 
-def _moments(gates: Callable, margins: Callable, middle: jax.Array, size: jax.Array) -> jax.Array:
+def _moments(gates: Field, margins: Field, middle: jax.Array, size: jax.Array) -> jax.Array:
     """The mean of `gates` over one subcell, then its first moment along each axis.
 
     The diagonal that crosses the nearest boundary is cut wherever a margin's tangent is zero,
@@ -67,12 +70,12 @@ def _moments(gates: Callable, margins: Callable, middle: jax.Array, size: jax.Ar
 
 
 def node_shares(
-    gates: Callable[[jax.Array], jax.Array],
-    margins: Callable[[jax.Array], jax.Array],
+    gates: Field,
+    margins: Field,
     edges: Sequence[jax.Array],
     orders: Sequence[int],
 ) -> jax.Array:
-    """Each inner node's share of `gates`, a vector that is smooth between the margins' zeros.
+    """Each inner node's share of `gates`, a vector that has no jump between the margins' zeros.
 
     Returns:
         An array with one axis for each state variable, and then the gates.

@@ -1,84 +1,112 @@
-"""What the families of a plant's noise mean for a grid. All of it holds for traced models too."""
+"""What the families of a plant's noise mean for a grid. None of it depends on a parameter."""
 
-from typing import Any
+from functools import partial
+from itertools import starmap
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
 
 from jaxfd.continuous import noise as shapes
-from jaxfd.continuous.grid.switches import CURVED, TRACED, Program
+from jaxfd.continuous.dependence import Depends, Program
+from jaxfd.continuous.monitored import MonitoredPlant, noises
+from jaxfd.continuous.noise import Noise
 from jaxfd.continuous.readings import parts
 from jaxfd.continuous.system import Plant, Transition
 from jaxfd.core.arrays import default_float
+from jaxfd.core.types import Array, Inputs
 
 
-class Families:
+class Families(NamedTuple):
     """The kinds of noise in a plant.
 
     Attributes:
-        atoms: the transitions that go to one fixed point, as a reset may.
-        diagonal: the jointly normal transitions whose components are independent after all.
+        atoms: the indices of the transitions that go to one fixed point, as a reset may.
+        diagonal: those of the jointly normal ones whose components are independent after all.
         joint: whether another transition has dependent components.
-        leaps: whether some of the mass can leave the bounds in one step from well inside them.
+        long_jumps: whether mass can leave the bounds in one step from well inside them.
         rough_sensor: whether a likelihood has an edge or a kink.
-        rough: whether any density has one.
+        rough: whether any density has one, so that plain cells must replace panels.
         point_start: whether the first state is known.
         linear_gaussian: whether one state is seen by one sensor, with means that are linear in
             it and normal noise of a fixed size.
     """
 
-    def __init__(self, plant: Plant) -> None:
-        self._example = np.zeros(plant.state_shape, default_float()), plant.input_template
-        self.atoms: list[Transition] = []
-        self.diagonal: list[Transition] = []
-        self.joint = self.rough = self.rough_sensor = False
-        self.leaps = bool(plant.mode_names)
-        self.linear_gaussian = plant.state_shape == plant.reading_shape == () and not (
-            plant.mode_names or plant.after_fault
+    atoms: tuple[int, ...]
+    diagonal: tuple[int, ...]
+    joint: bool
+    long_jumps: bool
+    rough_sensor: bool
+    rough: bool
+    point_start: bool
+    linear_gaussian: bool
+
+    def transitions(self, plant: Plant) -> list[Transition]:
+        """The plant's transitions as functions of a flat state, in their quickest form."""
+
+        def flat(index: int, x: Array, u: Inputs) -> Noise:
+            noise = plant.transitions[index](x.reshape(plant.state_shape), u)
+            if index not in self.diagonal:
+                return noise
+            return dist.Normal(shapes.centre(noise), shapes.spread(noise))
+
+        return [partial(flat, index) for index in range(len(plant.transitions))]
+
+
+def families_of(model: MonitoredPlant) -> Families:
+    """Look at a plant's distributions, and refuse those that a grid cannot hold."""
+    plant, found = model.plant, []
+    x = np.zeros(plant.state_shape, default_float())
+    jax.eval_shape(lambda x, u: found.append(_look(model, x, u)), x, plant.input_template)
+    return found[0]
+
+
+def _look(model: MonitoredPlant, x: jax.Array, u: Inputs) -> Families:
+    def program(index: int, parameter: str) -> Program:
+        return model.program(lambda *at: getattr(shapes.bare(noises(*at)[index]), parameter))
+
+    def is_atom(index: int, noise: Noise) -> bool:
+        point = isinstance(shapes.bare(noise), dist.Delta)
+        return point and not program(index, "v").depends & (Depends.STATE | Depends.INPUT)
+
+    def is_diagonal(index: int, noise: Noise) -> bool:
+        if not isinstance(shapes.bare(noise), dist.MultivariateNormal):
+            return False
+        factor, xs = program(index, "scale_tril"), np.zeros((1, *x.shape), x.dtype)
+        return not (factor.depends or np.tril(factor.known_results(xs, template)[0], -1).any())
+
+    def is_linear(index: int, noise: shapes.Sensors) -> bool:
+        return type(noise) is dist.Normal and not (
+            Depends.CURVED in program(index, "loc").depends or program(index, "scale").depends
         )
-        for transition in plant.transitions:
-            jax.eval_shape(lambda x, u, f=transition: self._transition(f, f(x, u)), *self._example)
-        for sensor in plant.observations:
-            jax.eval_shape(lambda x, u, h=sensor: self._sensor(h, h(x, u)), *self._example)
 
-        self.point_start = isinstance(shapes.bare(plant.initial), dist.Delta)
-        if not self.point_start and shapes.has_atom(plant.initial):
-            raise ValueError("`initial` must be one point or have a density: use a ParticleFilter")
-        self.rough |= self.rough_sensor
-        self.rough |= not (self.point_start or shapes.is_regular_inside(plant.initial))
-
-    def _program(self, model: Any, parameter: str) -> Program:
-        return Program(lambda x, u: getattr(shapes.bare(model(x, u)), parameter), *self._example)
-
-    def _transition(self, transition: Transition, noise: shapes.Noise) -> None:
-        self._note_linearity(transition, noise)
-        plain = shapes.bare(noise)
-        self.leaps |= not shapes.is_gaussian(noise)
-        if isinstance(plain, dist.Delta) and self._program(transition, "v").tags <= {TRACED}:
-            self.atoms.append(transition)
-            return
-        if shapes.has_atom(noise):
-            raise ValueError(
-                "a transition has no density, since the state moves without noise or in whole "
-                "steps: use a ParticleFilter"
-            )
-        self.rough |= not shapes.is_regular(noise)
-        if isinstance(plain, dist.MultivariateNormal):
-            factor = self._program(transition, "scale_tril")
-            if not (factor.tags or np.tril(factor.untraced_results(*self._example)[0], -1).any()):
-                self.diagonal.append(transition)
-                return
-        self.joint |= not shapes.is_elementwise(noise)
-
-    def _sensor(self, observation: Any, sensors: shapes.Sensors) -> None:
-        self._note_linearity(observation, sensors)
-        self.rough_sensor |= not all(map(shapes.is_regular_in_parameters, parts(sensors)))
-
-    def _note_linearity(self, model: Any, noise: Any) -> None:
-        self.linear_gaussian = (
-            self.linear_gaussian
-            and type(noise) is dist.Normal
-            and CURVED not in self._program(model, "loc").tags
-            and not self._program(model, "scale").tags
+    plant, initial, template = model.plant, model.plant.initial, model.input_template
+    moves = [transition(x, u) for transition in plant.transitions]
+    sensors = [observation(x, u) for observation in plant.observations]
+    atoms = tuple(i for i, noise in enumerate(moves) if is_atom(i, noise))
+    spread = {i: noise for i, noise in enumerate(moves) if i not in atoms}
+    if any(map(shapes.has_atom, spread.values())):
+        raise ValueError(
+            "a transition has no density, since the state moves without noise or in whole "
+            "steps: use a ParticleFilter"
         )
+    point_start = isinstance(shapes.bare(initial), dist.Delta)
+    if not point_start and shapes.has_atom(initial):
+        raise ValueError("`initial` must be one point or have a density: use a ParticleFilter")
+
+    diagonal = tuple(i for i, noise in spread.items() if is_diagonal(i, noise))
+    rough_sensor = not all(shapes.is_regular_in_parameters(p) for s in sensors for p in parts(s))
+    rough_start = not (point_start or shapes.is_regular_inside(initial))
+    scalar = plant.state_shape == plant.reading_shape == ()
+    simple = scalar and not (plant.mode_names or plant.after_fault)
+    return Families(
+        atoms,
+        diagonal,
+        joint=not all(i in diagonal or shapes.is_elementwise(n) for i, n in spread.items()),
+        long_jumps=bool(plant.mode_names) or not all(map(shapes.is_gaussian, moves)),
+        rough_sensor=rough_sensor,
+        rough=rough_sensor or rough_start or not all(map(shapes.is_regular, spread.values())),
+        point_start=point_start,
+        linear_gaussian=simple and all(starmap(is_linear, enumerate([*moves, *sensors]))),
+    )

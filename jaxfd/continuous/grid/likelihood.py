@@ -7,28 +7,33 @@ are evaluated before the loop and the checks are made after it, for all steps at
 import jax
 import jax.numpy as jnp
 
-from jaxfd.continuous.grid.checks import doubt, first_of, judge
-from jaxfd.continuous.grid.engine import GridStep, product
-from jaxfd.continuous.grid.tables import Table
-from jaxfd.continuous.logs import Batch
+from jaxfd.continuous.grid.checks import judge, underflow
+from jaxfd.continuous.grid.kernels import product
+from jaxfd.continuous.grid.step import GridStep
+from jaxfd.continuous.grid.tables import StepTable
 from jaxfd.core.arrays import full_precision
-from jaxfd.core.status import Status
+from jaxfd.core.status import Status, first_of
+
+MAX_MASSES = 2**22
+"""The most runs × steps × nodes that are taken at once."""
+
+Pair = tuple[jax.Array, jax.Array]
 
 
 @full_precision
 def log_likelihood(
-    step: GridStep, tables: Table, index: jax.Array, log: Batch
-) -> tuple[jax.Array, jax.Array]:
+    step: GridStep, tables: StepTable, index: jax.Array, logs: jax.Array, active: jax.Array | None
+) -> Pair:
     """Each run's log-likelihood and statuses, for one mode, normal process noise and whole kernels.
 
     Args:
-        step: that of a filter with no monitor.
-        tables: those of the distinct cues.
-        index: each step's table, the same for all runs.
-        log: the readings.
+        step: that of an engine with no monitor.
+        tables: those of the distinct inputs.
+        index: each step's table, the same for all runs, of shape (1, time).
+        logs, active: the readings and where they have not ended, as in a `Batch`.
     """
-    floor, readings = step.layout.floor, jnp.swapaxes(log.readings, 0, 1)
-    (kernels,), marks = tables.dynamics, tables.marks[index]
+    floor, readings, index = step.layout.floor, jnp.swapaxes(logs, 0, 1), index[0]
+    (kernels,) = tables.dynamics
     each = jax.tree.map(lambda leaf: leaf[index], tables._replace(dynamics=None))
     (likelihoods,), peaks, _ = jax.vmap(step.likelihoods)(each, readings)
 
@@ -36,24 +41,26 @@ def log_likelihood(
     def move(mass: jax.Array, at: jax.Array) -> jax.Array:
         return product(mass, kernels[at])
 
-    def advance(carry: tuple, now: tuple) -> tuple[tuple, tuple]:
-        (mass, doubtful), (at, likelihood) = carry, now
+    def advance(carry: Pair, now: Pair) -> tuple[Pair, Pair]:
+        (mass, tiny), (at, likelihood) = carry, now
         prior = move(mass, at)
-        doubtful = doubt(prior, jax.lax.stop_gradient(move(doubtful, at)), floor)
+        tiny = underflow(prior, jax.lax.stop_gradient(move(tiny, at)), floor)
         evidence = (prior * likelihood).sum(-1, keepdims=True)
         weight = likelihood / jnp.where(evidence > floor, evidence, 1.0)
-        return (prior * weight, doubtful * jax.lax.stop_gradient(weight)), (prior, doubtful)
+        return (prior * weight, tiny * jax.lax.stop_gradient(weight)), (prior, tiny)
 
     nothing = jnp.zeros(likelihoods.shape[1:], likelihoods.dtype)
-    start = nothing.at[:, 0].set(1), nothing
-    _, (priors, doubts) = jax.lax.scan(advance, start, (index, likelihoods))
+    start: Pair = nothing.at[:, 0].set(1), nothing
+    priors: jax.Array
+    underflows: jax.Array
+    _, (priors, underflows) = jax.lax.scan(advance, start, (index, likelihoods))
     unusable, fatal, blind, norm = jax.vmap(judge, (0, 0, 0, 0, 0, None))(
-        marks, [priors], [doubts], [likelihoods], readings, floor
+        each.flags, [priors], [underflows], [likelihoods], readings, floor
     )
     status = first_of(
         (fatal == Status.INVALID_MODEL, fatal), (unusable != 0, unusable), (True, fatal)
     ).T
-    active = True if log.active is None else log.active
+    active = jnp.array(True) if active is None else active
     status = jnp.where(active, status, 0)
     failure = jnp.take_along_axis(status, jnp.argmax(status != 0, 1)[:, None], 1)
     total = jnp.where(blind, 0.0, jnp.log(norm) + peaks).sum(0)

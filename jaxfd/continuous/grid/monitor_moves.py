@@ -1,116 +1,120 @@
 """Moving mass between modes and locations: the sets D(l -> l' | u) of Chen and Kumar."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.grid.storage import Band
+from jaxfd.continuous.grid.storage import Mass, RowGroup
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.core.arrays import default_float
+from jaxfd.core.types import Inputs
 
 MAX_UNROLLED = 32
-"""Up to this many arcs are written out one by one, which XLA fuses into one loop."""
+"""Up to this many moves are written out one by one, which XLA fuses into one loop."""
 
 
-class Moves(NamedTuple):
-    """The source and target row of each arc, and a list of which gates open which arcs."""
+class _Moves(NamedTuple):
+    """The source and target row of each move. Gate `gates[i]` opens move `opened[i]`."""
 
     sources: np.ndarray
     targets: np.ndarray
-    arcs: np.ndarray
+    opened: np.ndarray
     gates: np.ndarray
 
 
 class MonitorMoves:
-    """For each branch of the plant, the moves that its monitors can make.
+    """For each branch of the plant, the moves from row to row that its monitors can make.
+
+    A *gate* is the chance, at one state, that a branch is taken and a monitor reads one letter.
 
     Attributes:
-        bands: the parts of the belief.
+        groups: how the rows are stored.
         flows: the pairs (transition, mode). Branches that share one are added up.
         width: the gates of a branch: one for each letter of each monitor, and then its guard.
-        count: the arcs of all branches.
+        count: the moves of all branches.
     """
 
-    def __init__(self, monitored: MonitoredPlant, bands: list[Band]) -> None:
-        self._monitored, self.bands = monitored, bands
-        self._branches = monitored.plant.branches
+    def __init__(self, model: MonitoredPlant, groups: Sequence[RowGroup]) -> None:
+        self._model, self.groups = model, groups
+        self._branches = model.plant.branches
         self.flows = list(dict.fromkeys((b.transition, b.target) for b in self._branches))
-        self._letters = [block.table.shape[2] for block in monitored.blocks]
+        self._letters = [block.table.shape[2] for block in model.blocks]
         self.width = sum(self._letters) + 1
         self._moves = [self._into(branch.target) for branch in self._branches]
         self.count = sum(len(moves.sources) for moves in self._moves)
 
-    def _into(self, mode: int) -> Moves:
-        found, offset, rows = [], 0, self._monitored.rows
-        for block, letters in zip(self._monitored.blocks, self._letters, strict=True):
+    def _into(self, mode: int) -> _Moves:
+        found, offset, rows = [], 0, self._model.rows
+        for block, letters in zip(self._model.blocks, self._letters, strict=True):
             sources, gates = np.meshgrid(block.rows, offset + np.arange(letters), indexing="ij")
             found.append(np.stack([sources, block.table[mode], gates]).reshape(3, -1))
             offset += letters
         sources, targets, gates = np.concatenate(found, 1)
-        pairs, arcs = np.unique(targets * rows + sources, return_inverse=True)
-        return Moves(pairs % rows, pairs // rows, arcs, gates)
+        pairs, opened = np.unique(targets * rows + sources, return_inverse=True)
+        return _Moves(pairs % rows, pairs // rows, opened, gates)
 
-    def gates(self, x: jax.Array, u: Any) -> jax.Array:
+    def gates(self, x: jax.Array, u: Inputs) -> jax.Array:
         """Each branch's gates at one state, joined, and last whether a signal is undefined."""
         gates, defined = [], jnp.array(True)
-        guards = jnp.nan_to_num(self._monitored.plant.guards(x, u))
+        guards = jnp.nan_to_num(self._model.plant.guards(x, u))
         for guard, branch in zip(guards, self._branches, strict=True):
-            letters, known = self._monitored.letters(x, u, branch.target)
-            opened = [np.arange(n) == at for at, n in zip(letters, self._letters, strict=True)]
-            gates.append(guard * jnp.concatenate([*opened, jnp.ones(1, bool)]))
+            letters, known = self._model.letters(x, u, branch.target)
+            read = [np.arange(n) == at for at, n in zip(letters, self._letters, strict=True)]
+            gates.append(guard * jnp.concatenate([*read, jnp.ones(1, bool)]))
             defined &= known
         return jnp.concatenate([*gates, ~defined[None]]).astype(default_float())
 
     def shares(self, gates: jax.Array, boost: jax.Array) -> list[jax.Array]:
-        """For each branch, the share of each node's mass that takes each arc.
+        """For each branch, the share of each node's mass that takes each move.
 
         Args:
             gates: of shape (gates, nodes).
             boost: a factor for each target row.
         """
-        return [
-            boost[moves.targets, None]
-            * jax.ops.segment_sum(
-                gates[i * self.width + moves.gates], moves.arcs, len(moves.sources)
-            )
-            for i, moves in enumerate(self._moves)
-        ]
+        shares = []
+        for i, moves in enumerate(self._moves):
+            own = gates[i * self.width + moves.gates]
+            share = jax.ops.segment_sum(own, moves.opened, len(moves.sources))
+            shares.append(boost[moves.targets, None] * share)
+        return shares
 
-    def move(
-        self, priors: list[list[jax.Array]], weights: list[jax.Array], shares: list[jax.Array]
-    ) -> list[list[jax.Array]]:
-        """Equation (8): each band of each flow after the step, as (runs, rows, nodes).
+    def move(self, priors: Mass, weights: list[jax.Array], shares: list[jax.Array]) -> Mass:
+        """Equation (8): the mass of each flow after the step.
 
         Args:
-            priors: each band of each mode, as (runs, rows, all nodes).
+            priors: the mass of each mode, with every group on all nodes.
             weights: each branch's normalised likelihood, as (runs, all nodes).
             shares: as `shares` gives them.
         """
-        flows: dict[Any, list[Any]] = {flow: [0] * len(self.bands) for flow in self.flows}
+        flows = {flow: [jnp.zeros(())] * len(self.groups) for flow in self.flows}
         for branch, moves, weight, share in zip(
             self._branches, self._moves, weights, shares, strict=True
         ):
-            for i, band in enumerate(self.bands):
-                gathered = self._gather(band, priors[branch.source], moves, share)
-                flows[branch.transition, branch.target][i] += gathered * weight[:, None, band.nodes]
+            for i, group in enumerate(self.groups):
+                arrived = self._gather(group, priors[branch.source], moves, share)
+                flows[branch.transition, branch.target][i] += arrived * weight[:, None, group.nodes]
         return list(flows.values())
 
-    def _gather(self, band: Band, prior: list[jax.Array], moves: Moves, share: jax.Array) -> Any:
-        arcs = np.flatnonzero((moves.targets >= band.rows.start) & (moves.targets < band.rows.stop))
-        if len(band.rows) > 1 and len(arcs) > MAX_UNROLLED:
-            own, first = prior[self.bands.index(band)], band.rows.start
-            carried = jnp.swapaxes(own, 0, 1)[moves.sources[arcs] - first] * share[arcs, None]
-            sums = jax.ops.segment_sum(carried, moves.targets[arcs] - first, len(band.rows), True)
+    def _gather(
+        self, group: RowGroup, prior: list[jax.Array], moves: _Moves, share: jax.Array
+    ) -> jax.Array:
+        first, nodes = group.rows.start, group.nodes
+        into = np.flatnonzero((moves.targets >= first) & (moves.targets < group.rows.stop))
+        if len(group.rows) > 1 and len(into) > MAX_UNROLLED:
+            own = jnp.swapaxes(prior[self.groups.index(group)], 0, 1)
+            carried = own[moves.sources[into] - first] * share[into, None]
+            sums = jax.ops.segment_sum(carried, moves.targets[into] - first, len(group.rows), True)
             return jnp.swapaxes(sums, 0, 1)
         sources = {
             row: (part, row - held.rows.start)
-            for held, part in zip(self.bands, prior, strict=False)
+            for held, part in zip(self.groups, prior, strict=False)
             for row in held.rows
         }
-        rows = dict.fromkeys(band.rows, jnp.zeros_like(prior[0][:, 0, band.nodes]))
-        for arc in arcs:
-            part, row = sources[moves.sources[arc]]
-            rows[moves.targets[arc]] += part[:, row, band.nodes] * share[arc, band.nodes]
+        rows = dict.fromkeys(group.rows, jnp.zeros_like(prior[0][:, 0, nodes]))
+        for move in into:
+            part, row = sources[moves.sources[move]]
+            rows[moves.targets[move]] += part[:, row, nodes] * share[move, nodes]
         return jnp.stack(list(rows.values()), 1)

@@ -1,8 +1,9 @@
 """The geometry of a grid: panels along each axis, and the nodes that they give at one step."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import numpy as np
 
 from jaxfd.continuous.grid.quadrature import Rule
 from jaxfd.core.arrays import default_float
+from jaxfd.core.types import Array
 
 
 class Nodes(NamedTuple):
@@ -59,7 +61,7 @@ class Axis:
         low, high = self.edges[[0, -1]] + np.array([-1, 1]) * _hair(self.edges)
         return np.concatenate([[low], inner.ravel(), [high]]).astype(default_float())
 
-    def nodes(self, extra: jax.Array, squeeze: Any, low: jax.Array, high: jax.Array) -> Nodes:
+    def nodes(self, extra: jax.Array, squeeze: Array, low: jax.Array, high: jax.Array) -> Nodes:
         """The nodes with the `extra` edges added and, if `squeeze`, drawn into [low, high].
 
         Squeezing fits the first step's grid to the initial distribution, however narrow. The
@@ -101,13 +103,13 @@ def pieces(breaks: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return breaks[piece - 1], breaks[piece]
 
 
-def _hair(edges: Any) -> Any:
+def _hair(edges: Array) -> Array:
     """How far beyond each end its outer node lies: just enough to survive rounding."""
     ends = edges[np.array([0, -1])]
     return 1e-6 * (ends[1] - ends[0]) + 4 * np.finfo(default_float()).eps * abs(ends)
 
 
-def mesh(lines: Any) -> jax.Array:
+def mesh(lines: Sequence[Array]) -> jax.Array:
     """Every combination of one value from each axis, of shape (nodes, dimensions)."""
     return jnp.stack([line.ravel() for line in jnp.meshgrid(*lines, indexing="ij")], -1)
 

@@ -27,7 +27,7 @@ class Start(NamedTuple):
 
 
 def rules(cells: bool, slanted: bool, digits: float) -> list[Rule]:
-    """The rules to choose from. Slicing needs a plain polynomial, of moderate order."""
+    """The rules to choose from. A cut panel needs a plain polynomial, of moderate order."""
     if cells:
         return [Rule(1)]
     return [Rule(n) for n in ORDERS if n <= 10] if slanted else [Rule(n, digits) for n in ORDERS]

@@ -1,28 +1,29 @@
 """Choosing a grid for a model: its panels, and how its kernel is applied."""
 
 import math
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 
 from jaxfd.continuous import noise as shapes
+from jaxfd.continuous.dependence import Depends, with_stand_ins
 from jaxfd.continuous.grid import panels
-from jaxfd.continuous.grid.boundaries import Boundaries
-from jaxfd.continuous.grid.families import Families
-from jaxfd.continuous.grid.kernels import Model, Tiling
-from jaxfd.continuous.grid.nodes import Axis, Nodes, mesh
+from jaxfd.continuous.grid.boundaries import boundaries_of
+from jaxfd.continuous.grid.families import Families, families_of
+from jaxfd.continuous.grid.kernels import DenseKernel, TiledKernel
+from jaxfd.continuous.grid.layout import Layout, least_mass, narrowing, start_box
+from jaxfd.continuous.grid.nodes import mesh
+from jaxfd.continuous.grid.request import Request
 from jaxfd.continuous.grid.sharpness import bulk, sharpness, value_sharpness
-from jaxfd.continuous.grid.switches import TRACED
-from jaxfd.continuous.logs import as_inputs
-from jaxfd.continuous.monitored import MonitoredPlant
-from jaxfd.continuous.system import Transition
+from jaxfd.continuous.monitored import MonitoredPlant, behaviour
+from jaxfd.continuous.system import Plant, Transition
 from jaxfd.core.arrays import default_float, is_traced
+from jaxfd.core.pytrees import Structure
+from jaxfd.core.types import Inputs, Shape
 
-MAX_DIMENSIONS = 3
 MAX_CHOSEN = 2**15
 """The most nodes chosen for one axis. If the noise needs more, steps report a coarse grid."""
 
@@ -32,251 +33,192 @@ MAX_DENSE = 512
 BLIND_POINTS = {False: (192, 72, 36), True: (1024, 256, 96)}
 """Nodes on each axis when the model is traced, by roughness and number of dimensions."""
 
-SLANTED, CREASED = 0.85, 0.5
-"""How much narrower panels are where a predicate cuts them, or a kink of the dynamics does."""
+HEADROOM, SLACK = 1.25, 1.15
+"""A plant with `params` gets this many times the nodes and the window that it needs, and other
+values keep the nodes until they need this many times more still."""
 
 PROBES = 2**12
 OFFSETS = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0)
 
 
-class Layout:
-    """The grid of one filter.
+@dataclass(frozen=True, eq=False)
+class Plan(Structure):
+    """A layout, with what it takes to tell whether it suits other parameters.
 
     Attributes:
-        axes: the panels along each state variable.
-        cells: whether some noise has an edge or a kink, so that plain cells replace panels.
-        floor: the mass under which the belief is no longer accurate.
-        forgets: whether the plant renews its tails so fast that one reading at a time shows if
-            they matter. Otherwise the mass under the floor must be followed.
-        tiling: how the kernel is cut up, or None if it is formed whole.
+        density: what the nodes resolve, as `_densities` gives it, if they were chosen by it.
     """
 
-    def __init__(self, monitored: MonitoredPlant, bounds: Any, points: Any, inputs: Any) -> None:
-        self.plant = plant = monitored.plant
-        self.bounds = _read_bounds(bounds, plant.dimensions)
-        self.families = Families(plant)
-        self.boundaries = Boundaries(monitored, self.bounds)
-        self.cells, self.forgets = self.families.rough, False
-        self._traced = TRACED in monitored.noise_program.tags | monitored.guard_program.tags
-        self._inputs = _probe_inputs(
-            plant, None if points is not None and is_traced(inputs) else inputs
-        )
-        wide = default_float() == np.float64
-        self.floor = 1e-16 if plant.dimensions > 1 else 1e-280 if wide else 1e-30
-        self._start_floor = self.floor
-        slant = CREASED if self.boundaries.creased else SLANTED if self.boundaries.slanted else 1.0
-        self._narrowing = 1.0 if self.cells else slant
+    request: Request
+    layout: Layout
+    density: np.ndarray | None = field(compare=False)
 
-        if points is None and self._traced:
-            points = BLIND_POINTS[self.cells][plant.dimensions - 1]
-        self.axes = self._fitted() if points is None else self._counted(points)
-        self.shape = tuple(axis.size for axis in self.axes)
-        self.size = math.prod(self.shape)
-        self.tiling: Tiling | None = None
-        if self.size > MAX_DENSE:
-            self.floor = max(self.floor, 1e-30)
-            side = (64, 16, 8)[plant.dimensions - 1] * (1 + self.cells)
-            self.tiling = Tiling(tuple(min(side, size) for size in self.shape), self.shape)
-        self.cutoff = self.floor * 1e-3
 
-    def model(self, transition: Transition, u: Any) -> Model:
-        """A transition as a function of a flat state, in the form that is quickest to apply."""
+def plan_grid(model: MonitoredPlant, request: Request) -> Plan:
+    """The grid for a model. Its kernel's window is still the whole grid: see `fit_window`."""
+    plant, bounds, points = model.plant, request.bounds, request.points
+    families, boundaries = families_of(model), boundaries_of(model, bounds)
+    rules = partial(panels.rules, families.rough, bool(len(boundaries.slanted)))
+    extras = [spare + 2 * len(families.atoms) for spare in boundaries.spare_edges]
+    if points is None and _is_blind(model):
+        points = [BLIND_POINTS[families.rough][len(bounds) - 1]] * len(bounds)
 
-        def model(x: jax.Array) -> Any:
-            noise = transition(x.reshape(self.plant.state_shape), u)
-            if transition not in self.families.diagonal:
-                return noise
-            return dist.Normal(shapes.centre(noise), shapes.spread(noise))
-
-        return model
-
-    def nodes(self, u: Any, first: Any) -> tuple[list[Nodes], jax.Array]:
-        """Each axis at a step with this input, and whether a moving switch found no slot."""
-        lows, highs = self._start()
-        middle = jnp.asarray(self.bounds.mean(1), default_float())
-        atoms = [jnp.ravel(shapes.centre(self.model(f, u)(middle))) for f in self.families.atoms]
-        nodes, crowded = [], jnp.array(False)
-        for i, axis in enumerate(self.axes):
-            moving, overflow = self.boundaries.moving(i, u, axis.size)
-            # A point that a reset leads to gets a panel of no width.
-            extra = jnp.concatenate([moving, *(jnp.full(2, atom[i]) for atom in atoms)])
-            nodes.append(axis.nodes(extra, first, lows[i], highs[i]))
-            crowded |= overflow
-        return nodes, crowded
-
-    @cached_property
-    def fixed_nodes(self) -> list[np.ndarray]:
-        """The places of each axis's nodes, leaving out the panels that move."""
-        return [axis.fixed_places() for axis in self.axes]
-
-    def limits(self) -> np.ndarray:
-        """The widest panel on each axis that is accurate, in standard deviations."""
-        return np.array([axis.rule.limit * self._narrowing for axis in self.axes], default_float())
-
-    def _start(self) -> Any:
-        """The box that the first step's grid covers."""
-        box = bulk(self.plant.initial, self._start_floor)
-        limits = self.bounds.T.astype(default_float())
-        return box if self.families.point_start else [jnp.clip(end, *limits) for end in box]
-
-    def _extra(self, axis: int) -> int:
-        return self.boundaries.slots[axis] + 2 * len(self.families.atoms)
-
-    def _counted(self, points: Any) -> list[Axis]:
-        axes = []
-        for i, count in enumerate(_read_points(points, self.bounds)):
-            # The map's own error shrinks as the nodes grow, so that refining converges.
-            digits = 4.5 * math.sqrt(max(count / 64, 1))
-            choices = panels.rules(self.cells, self.boundaries.slanted, digits)
-            axes.append(panels.counted(self.boundaries.breaks[i], count, self._extra(i), choices))
-        return axes
-
-    def _fitted(self) -> list[Axis]:
-        choices = panels.rules(self.cells, self.boundaries.slanted, 5.0)
-        lines = zip(self.boundaries.breaks, self._densities(), self._starts(), strict=True)
-        return [
-            panels.fitted(
-                breaks,
-                density / self._narrowing,
-                start._replace(deviations=start.deviations / self._narrowing),
-                self._extra(i),
-                MAX_CHOSEN,
-                choices,
+    if points is None:
+        density, forgets = _densities(plant, families, request)
+        density *= HEADROOM if plant.params else 1
+        share = narrowing(families, boundaries)
+        starts = _starts(plant, families, bounds, share)
+        axes = [
+            panels.fitted(breaks, own / share, start, extra, MAX_CHOSEN, rules(5.0))
+            for breaks, own, start, extra in zip(
+                boundaries.breaks, density, starts, extras, strict=True
             )
-            for i, (breaks, density, start) in enumerate(lines)
         ]
+    else:
+        # The map's own error shrinks as the nodes grow, so that refining converges.
+        choices = [rules(4.5 * math.sqrt(max(count / 64, 1))) for count in points]
+        axes = list(map(panels.counted, boundaries.breaks, points, extras, choices))
+        density, forgets = None, False
+    kernel = _kernel(tuple(axis.size for axis in axes), families.rough)
+    return Plan(request, Layout(families, boundaries, axes, kernel, forgets), density)
 
-    def _densities(self) -> np.ndarray:
-        """The standard deviations to a unit of length that each bin of each axis must resolve."""
-        plant, lengths = self.plant, np.ptp(self.bounds, axis=1)
-        count = 256 if plant.dimensions == 1 else 64
-        # An additive recurrence covers the box evenly, in every projection.
-        unit = (np.arange(0.5, PROBES)[:, None] * np.sqrt([2, 3, 5])[: plant.dimensions]) % 1
-        xs = (self.bounds[:, 0] + unit * lengths).reshape(PROBES, *plant.state_shape)
 
-        atoms = np.array([transition in self.families.atoms for transition in plant.transitions])
+def suits(plan: Plan, model: MonitoredPlant) -> bool:
+    """Whether the nodes serve a model with other parameters. For traced ones, each step checks."""
+    layout = plan.layout
+    if is_traced(model.plant.params):
+        return True
+    if layout.boundaries.parametric and layout.boundaries != boundaries_of(model, layout.bounds):
+        return False
+    if plan.density is None or _is_blind(model):
+        return True
+    needed, _ = _densities(model.plant, layout.families, plan.request)
+    return bool((needed <= SLACK * plan.density).all())
 
-        def look(x: jax.Array, u: Any) -> tuple[jax.Array, ...]:
-            blind, sharp, valid = sharpness(plant, x, u, OFFSETS)
-            moves = [transition(x, u) for transition in plant.transitions]
-            targets = [shapes.humps(move)[0].reshape(-1, plant.dimensions) for move in moves]
-            own = [
-                jnp.broadcast_to(value_sharpness(move, OFFSETS), target.shape)
-                for move, target in zip(moves, targets, strict=True)
-            ]
-            # An input for which a noise vanishes, as 0 may be, says nothing about the others.
-            noisy = jnp.stack([(shapes.spread(move) > 0).all() for move in moves])
-            usable = valid.any() & (noisy | atoms).all()
-            sharp, most = (jnp.where(usable, part, 0.0) for part in (sharp, jnp.vstack(own)))
-            return blind, sharp, jnp.vstack(targets), most
 
+def fit_window(plan: Plan, model: MonitoredPlant, keep: bool = False) -> Plan:
+    """Fit a tiled kernel's window to what a tile can reach, or `keep` one that is wide enough."""
+    layout, kernel = plan.layout, plan.layout.kernel
+    if not isinstance(kernel, TiledKernel):
+        return plan
+    window = layout.shape
+    if not _is_blind(model):
+        places = [axis.fixed_places() for axis in layout.axes]
+        plant, tile, inputs = with_stand_ins(model.plant), kernel.tile, plan.request.inputs
         with jax.core.eval_context():
-            everywhere = jax.jit(jax.vmap(jax.vmap(look, (0, None)), (None, 0)))
-            found = everywhere(xs.astype(default_float()), self._inputs)
-        blind, sharp, targets, own = (np.asarray(part, float) for part in found)
-        self.forgets = self.families.linear_gaussian and bool((sharp >= 1.25 * blind).all())
-        needed = np.tile((8 / lengths[:, None]) ** 2, count)
-        for axis, low in enumerate(self.bounds[:, 0]):
-            sources = np.broadcast_to((unit[:, axis] * count).astype(int), sharp.shape[:2])
-            np.fmax.at(needed[axis], sources, sharp[..., axis])
-            # A narrow transition also needs nodes where it lands.
-            bins = (targets[..., axis] - low) / lengths[axis] * count
-            lands = (bins >= 0) & (bins < count)
-            np.fmax.at(needed[axis], bins[lands].astype(int), 2 * own[..., axis][lands])
-        return np.sqrt(np.minimum(needed, 1e30))
-
-    def _starts(self) -> list[panels.Start]:
-        initial, dimensions = self.plant.initial, self.plant.dimensions
-        if self.families.point_start or is_traced(initial):
-            across = 0 if self.families.point_start else math.sqrt(-8 * math.log(self._start_floor))
-            return [panels.Start(math.nan, math.nan, across)] * dimensions
-        with jax.core.eval_context():
-            found = jax.jit(lambda: (*self._start(), value_sharpness(initial, OFFSETS)))()
-        margin = 1.25 if self.cells or shapes.is_regular(initial) else 3.0
-        return [
-            panels.Start(low, high, (high - low) * np.sqrt(sharp) * margin)
-            for low, high, sharp in np.array(found, float).T
-        ]
-
-    def fit_windows(self) -> None:
-        """Shrink the tiling's window to what a tile can reach, if the model can be looked at."""
-        if self.tiling is None or self._traced:
-            return
-        tile, padded, split = self.tiling.tile, [], []
-        for line, side in zip(self.fixed_nodes, tile, strict=True):
-            padded.append(np.pad(line, (0, -len(line) % side), "edge"))
-            split += [len(padded[-1]) // side, side]
-        within = tuple(range(1, 2 * len(tile), 2))
-
-        def span(u: Any, lines: list[jax.Array]) -> jax.Array:
-            spans = []
-            for transition in self.plant.transitions:
-                model = self.model(transition, u)
-                ends = jax.vmap(lambda x, model=model: bulk(model(x), self.cutoff))(mesh(lines))
-                lows, highs = (end.reshape(*split, -1) for end in ends)
-                spans.append(jnp.nanmax(highs, within) - jnp.nanmin(lows, within))
-            return jnp.nanmax(jnp.stack(spans).reshape(-1, len(tile)), 0)
-
-        with jax.core.eval_context():
-            each = jax.jit(lambda us, lines: jax.lax.map(lambda u: span(u, lines), us))
-            spans = np.fmax.reduce(np.asarray(each(self._inputs, padded)))
-        window = []
-        for axis, line, length in zip(self.axes, self.fixed_nodes, spans, strict=True):
-            held = (np.searchsorted(line, line + length, "right") - np.arange(len(line))).max()
-            window.append(min(int(held) + axis.extra * axis.rule.order + 2, axis.size))
-        self.tiling = Tiling(tile, tuple(window))
+            reach = np.asarray(_reach(plant, layout.families, tile, kernel.cutoff, places, inputs))
+        if keep and (np.array(_window(layout, reach)) <= kernel.window).all():
+            return plan
+        window = _window(layout, reach * (HEADROOM if plant.params else 1))
+    return replace(plan, layout=replace(layout, kernel=replace(kernel, window=window)))
 
 
-def _probe_inputs(plant: Any, inputs: Any) -> Any:
-    """Up to 32 of the inputs given, to size the grid for. By default the example, and it plus 1."""
-    if inputs is None:
-        return jax.tree.map(
-            lambda like: np.stack([like, (like + 1).astype(like.dtype)]), plant.input_template
-        )
-    if is_traced(inputs):
-        raise ValueError("`inputs` are for sizing the grid, and cannot be traced: give `points`")
-    given, lead = as_inputs(plant, inputs)
-    given = jax.tree.map(
-        lambda leaf: leaf.reshape(math.prod(lead), *leaf.shape[len(lead) :]), given
-    )
-    flat = np.nan_to_num(np.column_stack([u.reshape(len(u), -1) for u in jax.tree.leaves(given)]))
-    distinct = np.unique(flat, axis=0, return_index=True)[1]
-    some = distinct[np.linspace(0, len(distinct) - 1, 16).astype(int)]
-    chosen = np.unique(np.concatenate([some, flat.argmin(0)[:8], flat.argmax(0)[:8]]))
-    return jax.tree.map(lambda leaf: leaf[chosen], given)
+def _is_blind(model: MonitoredPlant) -> bool:
+    """Whether the plant depends on a traced value, so that it cannot be looked at."""
+    return Depends.TRACED in model.program(behaviour).depends
 
 
-def _read_bounds(bounds: Any, dimensions: int) -> np.ndarray:
-    if dimensions > MAX_DIMENSIONS:
-        raise ValueError(
-            f"a grid takes up to {MAX_DIMENSIONS} state variables, not {dimensions}: use a "
-            "ParticleFilter"
-        )
-    if is_traced(bounds):
-        raise ValueError(
-            "`bounds` must be plain numbers: inside jit, use a tuple or NumPy, not jax.numpy"
-        )
-    pairs = np.atleast_2d(np.asarray(bounds, float))
-    if pairs.shape != (dimensions, 2) or not (
-        np.isfinite(pairs).all() and (np.diff(pairs) > 0).all()
-    ):
-        raise ValueError(
-            f"`bounds` must be a finite pair (low, high) for each of the {dimensions} state "
-            f"variables, not {bounds}. An unbounded state needs a ParticleFilter"
-        )
-    return pairs
+def _kernel(shape: Shape, cells: bool) -> DenseKernel | TiledKernel:
+    if math.prod(shape) <= MAX_DENSE:
+        return DenseKernel(cells)
+    side = (64, 16, 8)[len(shape) - 1] * (1 + cells)
+    tile = tuple(min(side, size) for size in shape)
+    return TiledKernel(cells, tile, shape, 1e-3 * least_mass(len(shape), whole_kernel=False))
 
 
-def _read_points(points: Any, bounds: np.ndarray) -> list[int]:
-    counts = np.atleast_1d(points)
-    if (
-        counts.shape not in ((1,), (len(bounds),))
-        or counts.dtype.kind not in "iu"
-        or counts.min() < 4
-    ):
-        raise ValueError(
-            f"`points` must be a whole number from 4 up, or one for each axis: {points}"
-        )
-    if counts.max() > 2**24:
-        raise ValueError(f"{points} points are more than a grid can hold: use a ParticleFilter")
-    return np.broadcast_to(counts, len(bounds)).tolist()
+def _densities(plant: Plant, families: Families, request: Request) -> tuple[np.ndarray, bool]:
+    """The standard deviations to a unit of length in even bins of each axis, and `forgets`."""
+    lows, lengths = request.bounds[:, 0], np.ptp(request.bounds, axis=1)
+    count = 256 if plant.dimensions == 1 else 64
+    # An additive recurrence covers the box evenly, in every projection.
+    unit = (np.arange(0.5, PROBES)[:, None] * np.sqrt([2, 3, 5])[: plant.dimensions]) % 1
+    xs = (lows + unit * lengths).reshape(PROBES, *plant.state_shape).astype(default_float())
+    with jax.core.eval_context():
+        found = _look(with_stand_ins(plant), families, xs, request.inputs)
+    blind, sharp, targets, own = (np.asarray(part, float) for part in found)
+    needed = np.tile((8 / lengths[:, None]) ** 2, count)
+    for axis, low in enumerate(lows):
+        sources = np.broadcast_to((unit[:, axis] * count).astype(int), sharp.shape[:2])
+        np.fmax.at(needed[axis], sources, sharp[..., axis])
+        # A narrow transition also needs nodes where it lands.
+        bins = (targets[..., axis] - low) / lengths[axis] * count
+        lands = (bins >= 0) & (bins < count)
+        np.fmax.at(needed[axis], bins[lands].astype(int), 2 * own[..., axis][lands])
+    forgets = families.linear_gaussian and not plant.params and bool((sharp >= 1.25 * blind).all())
+    return np.sqrt(np.minimum(needed, 1e30)), forgets
+
+
+@partial(jax.jit, static_argnums=1)
+@partial(jax.vmap, in_axes=(None, None, None, 0))
+@partial(jax.vmap, in_axes=(None, None, 0, None))
+def _look(plant: Plant, families: Families, x: jax.Array, u: Inputs) -> tuple[jax.Array, ...]:
+    """The sharpness without a reading and with one, where the state lands, and how sharply."""
+    blind, sharp, valid = sharpness(plant, x, u, OFFSETS)
+    moves = [transition(x, u) for transition in plant.transitions]
+    targets = [shapes.humps(move)[0].reshape(-1, plant.dimensions) for move in moves]
+    own = [
+        jnp.broadcast_to(value_sharpness(move, OFFSETS), target.shape)
+        for move, target in zip(moves, targets, strict=True)
+    ]
+    # An input for which a noise vanishes, as 0 may be, says nothing about the others.
+    noisy = [
+        (shapes.spread(move) > 0).all() | (i in families.atoms) for i, move in enumerate(moves)
+    ]
+    usable = valid.any() & jnp.stack(noisy).all()
+    sharp, most = (jnp.where(usable, part, 0.0) for part in (sharp, jnp.vstack(own)))
+    return blind, sharp, jnp.vstack(targets), most
+
+
+def _starts(
+    plant: Plant, families: Families, bounds: np.ndarray, share: float
+) -> list[panels.Start]:
+    """What the first step needs on each axis, for panels of this `share` of their width."""
+    initial = plant.initial
+    if families.point_start or is_traced(initial):
+        across = 0 if families.point_start else math.sqrt(-8 * math.log(least_mass(len(bounds))))
+        return [panels.Start(math.nan, math.nan, across / share)] * len(bounds)
+    with jax.core.eval_context():
+        found = _look_at_start(with_stand_ins(plant), bounds)
+    margin = 1.25 if families.rough or shapes.is_regular(initial) else 3.0
+    return [
+        panels.Start(low, high, (high - low) * np.sqrt(sharp) * margin / share)
+        for low, high, sharp in np.array(found, float).T
+    ]
+
+
+@jax.jit
+def _look_at_start(plant: Plant, bounds: jax.Array) -> tuple[jax.Array, ...]:
+    return *start_box(plant.initial, bounds, False), value_sharpness(plant.initial, OFFSETS)
+
+
+@partial(jax.jit, static_argnums=(1, 2, 3))
+def _reach(
+    plant: Plant,
+    families: Families,
+    tile: Shape,
+    cutoff: float,
+    places: list[jax.Array],
+    us: Inputs,
+) -> jax.Array:
+    """The longest stretch of each axis that one tile's mass can land on."""
+    lines = [jnp.pad(x, (0, -len(x) % side), "edge") for x, side in zip(places, tile, strict=True)]
+    split = [n for x, side in zip(lines, tile, strict=True) for n in (len(x) // side, side)]
+    within = tuple(range(1, 2 * len(tile), 2))
+
+    def span(transition: Transition, u: Inputs) -> jax.Array:
+        ends = jax.vmap(lambda x: bulk(transition(x, u), cutoff))(mesh(lines))
+        lows, highs = (end.reshape(*split, -1) for end in ends)
+        return jnp.nanmax(highs, within) - jnp.nanmin(lows, within)
+
+    spans = [jax.lax.map(partial(span, each), us) for each in families.transitions(plant)]
+    return jnp.nanmax(jnp.stack(spans).reshape(-1, len(tile)), 0)
+
+
+def _window(layout: Layout, lengths: np.ndarray) -> Shape:
+    """The most nodes on each axis that lie within such a length."""
+    window = []
+    for axis, length in zip(layout.axes, lengths, strict=True):
+        line = axis.fixed_places()
+        held = (np.searchsorted(line, line + length, "right") - np.arange(len(line))).max()
+        window.append(min(int(held) + axis.extra * axis.rule.order + 2, axis.size))
+    return tuple(window)

@@ -6,7 +6,7 @@ Its sharpness along an axis is 1 / sd² of that product, and the sharpness of fa
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,27 +15,35 @@ import numpy as np
 from jaxfd.continuous import noise as shapes
 from jaxfd.continuous.noise import Noise, centre, humps, log_density, spread, typical
 from jaxfd.continuous.readings import parts
-from jaxfd.continuous.system import Plant
+from jaxfd.continuous.system import Observation, Plant, Transition
+from jaxfd.core.arrays import total
+from jaxfd.core.types import Inputs
 
 NOT_GAUSSIAN = 1.6**2
-"""A smooth density with heavier tails needs this much more than its curvature says."""
+"""A regular density with heavier tails needs this much more than its curvature says."""
 
 GUARD_FLOOR = 1e-6
 """A guard's shape does not matter where it is smaller than this."""
 
 
-def _slopes(function: Callable, x: jax.Array) -> list[Any]:
+def _slopes(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> list[jax.Array]:
     directions = np.eye(x.size, dtype=x.dtype).reshape(x.size, *x.shape)
     return [jax.jvp(function, (x,), (direction,))[1] for direction in directions]
 
 
 def _curvature(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
     """Minus the second derivative along each axis, where it is positive."""
-    bends = [_slopes(lambda x, i=i: _slopes(function, x)[i], x)[i] for i in range(x.size)]
+
+    def bend(axis: int) -> jax.Array:
+        return _slopes(lambda x: _slopes(function, x)[axis], x)[axis]
+
+    bends = list(map(bend, range(x.size)))
     return jnp.maximum(jnp.nan_to_num(-jnp.stack(bends), posinf=0.0), 0)
 
 
-def _most(measure: Callable[[jax.Array], jax.Array], noise: Noise, offsets: Sequence) -> jax.Array:
+def _most(
+    measure: Callable[[jax.Array], jax.Array], noise: Noise, offsets: Sequence[float]
+) -> jax.Array:
     """The greatest curvature over some values around each of the noise's humps."""
     middles, widths = humps(noise)
     widths = jnp.maximum(widths, 0.5) if noise.is_discrete else widths  # to reach a rare outcome
@@ -52,7 +60,9 @@ def value_sharpness(noise: Noise, offsets: Sequence[float]) -> jax.Array:
     return jnp.where(width > 0, width**-2.0, 0.0)
 
 
-def _state_sharpness(model: Callable, x: jax.Array, offsets: Sequence[float]) -> jax.Array:
+def _state_sharpness(
+    model: Callable[[jax.Array], Noise], x: jax.Array, offsets: Sequence[float]
+) -> jax.Array:
     """The sharpness of a density in the state that it depends on."""
     noise = model(x)
     if shapes.is_regular_in_parameters(noise):
@@ -66,7 +76,7 @@ def _state_sharpness(model: Callable, x: jax.Array, offsets: Sequence[float]) ->
     )
 
 
-def _guard_sharpness(guards: Callable, x: jax.Array) -> jax.Array:
+def _guard_sharpness(guards: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
     """By the curvature of their logs, which sees a rare guard as sharply as a common one."""
     return NOT_GAUSSIAN * _curvature(lambda x: jnp.log(guards(x) + GUARD_FLOOR), x).max(1)
 
@@ -76,7 +86,7 @@ def _is_valid(noise: Noise) -> jax.Array:
 
 
 def sharpness(
-    plant: Plant, x: jax.Array, u: Any, offsets: Sequence[float] = (0.0,)
+    plant: Plant, x: jax.Array, u: Inputs, offsets: Sequence[float] = (0.0,)
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The sharpness at one state, without a reading and with one, and if each mode is valid there.
 
@@ -87,30 +97,38 @@ def sharpness(
         offsets: the values of the noise to try, in widths from its centre.
     """
     x, u = jax.lax.stop_gradient((x, u))
-    own, moving, seeing, valid = [], [], [], {}
+    own, moving, seeing, moves_valid, sensors_valid = [], [], [], [], []
     for transition in plant.transitions:
         noise = transition(x, u)
         own.append(value_sharpness(noise, offsets))
-        moving.append(_state_sharpness(lambda x, f=transition: f(x, u), x, offsets))
-        valid[transition] = _is_valid(noise)
+        moving.append(_state_sharpness(partial(_at_input, transition, u), x, offsets))
+        moves_valid.append(_is_valid(noise))
     for observation in plant.observations:
         sensors = parts(observation(x, u))
-        models = [lambda x, h=observation, i=i: parts(h(x, u))[i] for i in range(len(sensors))]
-        seeing.append(sum(_state_sharpness(model, x, offsets) for model in models))
-        valid[observation] = jnp.stack(list(map(_is_valid, sensors))).all()
+        models = [partial(_sensor, observation, i, u) for i in range(len(sensors))]
+        seeing.append(total(_state_sharpness(model, x, offsets) for model in models))
+        sensors_valid.append(jnp.stack(list(map(_is_valid, sensors))).all())
 
     blind = _largest(own) + _largest(moving)
     if plant.mode_names:
         blind += _guard_sharpness(lambda x: plant.guards(x, u), x)
-    guards, after_fault = plant.guards(x, u), valid.get(plant.after_fault, True)  # type: ignore[arg-type]
-    modes = [jnp.asarray(after_fault)] * len(plant.mode_probabilities)
-    for guard, branch in zip(guards, plant.branches, strict=True):
-        usable = (guard == 0) | (valid[branch.transition] & valid[branch.observation])
+    after_fault = moves_valid[-1] if plant.after_fault else jnp.array(True)
+    modes = [after_fault] * len(plant.mode_probabilities)
+    for guard, branch in zip(plant.guards(x, u), plant.branches, strict=True):
+        usable = (guard == 0) | (moves_valid[branch.transition] & sensors_valid[branch.observation])
         modes[branch.source] &= usable & ~jnp.isnan(guard)
     return jax.lax.stop_gradient((blind, blind + _largest(seeing), jnp.stack(modes)))
 
 
-def _largest(values: Sequence[Any]) -> jax.Array:
+def _at_input(transition: Transition, u: Inputs, x: jax.Array) -> Noise:
+    return transition(x, u)
+
+
+def _sensor(observation: Observation, index: int, u: Inputs, x: jax.Array) -> Noise:
+    return parts(observation(x, u))[index]
+
+
+def _largest(values: Sequence[jax.Array]) -> jax.Array:
     return jnp.stack(values).max(0)
 
 

@@ -1,16 +1,16 @@
 """How a grid's belief is stored: most locations can hold mass on part of the grid only."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.grid.planning import Layout
-from jaxfd.continuous.grid.switches import INPUT, TRACED, Program
-from jaxfd.continuous.monitored import Block, MonitoredPlant
-from jaxfd.core.arrays import is_traced
+from jaxfd.continuous.dependence import Depends
+from jaxfd.continuous.grid.layout import Layout
+from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.core.types import Inputs, PyTree
 from jaxfd.logic.predicates import signal_extents
 
 MAX_SEPARATE = 8
@@ -19,54 +19,77 @@ MAX_SEPARATE = 8
 MAX_FREE = 6
 """The most predicates on the input whose combinations are tried, to find those nodes."""
 
+Mass = list[list[jax.Array]]
+"""For each flow or mode, the mass of each `RowGroup`, of shape (runs, rows, nodes)."""
 
-class Band(NamedTuple):
-    """Some rows of the belief, and the nodes at which they can have mass."""
+
+class GridBelief(NamedTuple):
+    """The posterior of a chunk of runs.
+
+    Attributes:
+        mass: that of each flow. Unless the plant forgets its tails, a last row follows the mass
+            that was ever too small to be accurate.
+        unjudged: for each monitor, what has been beyond the bounds without a fault.
+        suspected: a bound on the chance that the plant has jumped far beyond them.
+    """
+
+    mass: Mass
+    unjudged: jax.Array
+    suspected: jax.Array
+
+
+class RowGroup(NamedTuple):
+    """Rows of the belief that are stored as one array, and the nodes where they can have mass."""
 
     rows: range
-    nodes: slice
+    held: range
+
+    @property
+    def nodes(self) -> slice:
+        """Those nodes, as an index."""
+        return slice(self.held.start, self.held.stop)
 
 
-def bands(monitored: MonitoredPlant, layout: Layout) -> list[Band]:
-    """One band for each location of small monitors, or else one for each monitor."""
-    whole = slice(0, layout.size)
-    if layout.tiling is not None or monitored.rows > MAX_SEPARATE:
-        return [Band(block.rows, whole) for block in monitored.blocks]
+def row_groups(model: MonitoredPlant, layout: Layout) -> tuple[RowGroup, ...]:
+    """One group for each location of small monitors, or else one for each monitor."""
+    everywhere = range(layout.size)
+    if not layout.kernel.whole or model.rows > MAX_SEPARATE:
+        return tuple(RowGroup(block.rows, everywhere) for block in model.blocks)
     found = []
-    for block in monitored.blocks:
-        entered = _entered(monitored, layout, block)
+    for index, block in enumerate(model.blocks):
+        entered = _entered(model, layout, index)
         for row in block.rows:
-            nodes = whole
+            nodes = everywhere
             # A reset gathers all the mass in the first row of a block, so that is kept whole.
             if entered is not None and row != block.rows.start:
                 held = np.flatnonzero((entered == row).any(0))
                 held = held if len(held) else np.array([1])
-                nodes = slice(min(int(held[0]), layout.size - 2), max(int(held[-1]), 1) + 1)
-            found.append(Band(range(row, row + 1), nodes))
-    return found
+                nodes = range(min(int(held[0]), layout.size - 2), max(int(held[-1]), 1) + 1)
+            found.append(RowGroup(range(row, row + 1), nodes))
+    return tuple(found)
 
 
-def _entered(monitored: MonitoredPlant, layout: Layout, block: Block) -> np.ndarray | None:
+def _entered(model: MonitoredPlant, layout: Layout, index: int) -> np.ndarray | None:
     """The rows that mass at each node can move to, under any input: (possibilities, nodes)."""
-    plant, monitor = monitored.plant, block.monitor
-    if monitor is None or plant.mode_names or plant.dimensions > 1 or layout.axes[0].extra:
+    plant, block = model.plant, model.blocks[index]
+    if block.monitor is None or plant.mode_names or plant.dimensions > 1 or layout.axes[0].extra:
         return None
-    x, u = np.zeros(plant.state_shape, layout.fixed_nodes[0].dtype), plant.input_template
 
     def varies(name: str) -> bool:
-        if name in monitor.constants:
-            return is_traced(monitor.constants[name])
-        return bool(Program(lambda x, u: plant.signals_at(x, u)[name], x, u).tags & {INPUT, TRACED})
+        def value(model: MonitoredPlant, x: jax.Array, u: Inputs) -> PyTree:
+            return (model.plant.signals_at(x, u) | model.monitor(index).constants)[name]
 
-    free = [any(map(varies, signal_extents([predicate], {}))) for predicate in monitor.predicates]
+        return bool(model.program(value).depends & (Depends.INPUT | Depends.PARAMETER))
+
+    free = [any(map(varies, signal_extents([each], {}))) for each in block.monitor.predicates]
     if sum(free) > MAX_FREE:
         return None
     choices = np.array(list(itertools.product(*[(0, 1) if f else (0,) for f in free])), bool)
 
-    def letters(places: jax.Array, u: Any) -> jax.Array:
-        truth = jax.vmap(lambda x: monitor.truth(plant.signals_at(x, u)))(places)
-        return monitor.letter_of(jnp.where(np.array(free, bool), choices[:, None], truth))
+    def letters(model: MonitoredPlant, x: jax.Array, u: Inputs) -> jax.Array:
+        truth = model.monitor(index).truth(model.plant.signals_at(x, u))
+        return model.monitor(index).letter_of(jnp.where(np.array(free, bool), choices, truth))
 
-    places = layout.fixed_nodes[0].reshape(-1, *plant.state_shape)
-    read = np.asarray(Program(letters, places, u).untraced_results(places, u)[0])
-    return block.table[0][:, read].reshape(-1, layout.size)
+    places = layout.axes[0].fixed_places().reshape(-1, *plant.state_shape)
+    (read,) = model.program(letters).known_results(places, plant.input_template)
+    return block.table[0][:, read.T].reshape(-1, layout.size)

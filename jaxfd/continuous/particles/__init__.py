@@ -1,1 +1,1 @@
-"""The engine that holds the belief as weighted particles."""
+"""The particle filter."""

@@ -1,11 +1,13 @@
 """Drawing each particle's next state again and again, until the draws can explain a reading."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jaxfd.core.types import PyTree, T
 
 MAX_ROUNDS = 256
 """The most draws from each particle in one step."""
@@ -28,8 +30,8 @@ class Draws(NamedTuple):
     """
 
     rounds: jax.Array
-    first: Any
-    kept: Any
+    first: PyTree
+    kept: PyTree
     log_kept: jax.Array
     log_sum: jax.Array
     log_squares: jax.Array
@@ -45,7 +47,7 @@ class Draws(NamedTuple):
 
 def propose(
     key: jax.Array,
-    draw: Callable[[jax.Array], tuple[Any, jax.Array, jax.Array]],
+    draw: Callable[[jax.Array], tuple[PyTree, jax.Array, jax.Array]],
     log_weights: jax.Array,
     least: float,
     wanted: float,
@@ -93,7 +95,7 @@ def propose(
     return jax.lax.while_loop(unfinished, one_more, start)
 
 
-def select(which: jax.Array, new: Any, old: Any) -> Any:
+def select(which: jax.Array, new: T, old: T) -> T:
     """`new` for the particles where `which` holds, and `old` for the others."""
     return jax.tree.map(
         lambda a, b: jnp.where(jnp.reshape(which, (-1, *[1] * (a.ndim - 1))), a, b), new, old

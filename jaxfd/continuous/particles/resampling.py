@@ -1,7 +1,5 @@
 """Resampling that keeps rare strata alive, and what a swarm is worth after many rounds of it."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,12 +15,12 @@ FAMILIES, MIXED = 100, 16
 times more, which shows that the plant has forgotten them. A small swarm cannot wait so long."""
 
 
-def totals(values: jax.Array, groups: jax.Array, count: Any) -> jax.Array:
+def totals(values: jax.Array, groups: jax.Array, count: int) -> jax.Array:
     """The sum in each group. Summing in blocks keeps float32 accurate for millions of values."""
     blocks = -(-len(values) // 1024) if count <= 1024 else 1
     block = np.arange(len(values), dtype=np.int32) * np.int64(blocks) // len(values)
     return (
-        jax.ops.segment_sum(values, groups + (block * count).astype(np.int32), blocks * int(count))
+        jax.ops.segment_sum(values, groups + (block * count).astype(np.int32), blocks * count)
         .reshape(blocks, -1)
         .sum(0)
     )
@@ -55,7 +53,7 @@ def effective_size(
 
 
 def resample(
-    key: jax.Array, log_weights: jax.Array, strata: jax.Array, count: Any, deviations: jax.Array
+    key: jax.Array, log_weights: jax.Array, strata: jax.Array, count: int, deviations: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Systematic resampling that favours light strata and the tails, and weights that undo that.
 
@@ -70,7 +68,7 @@ def resample(
     fixed, even = jax.lax.stop_gradient(log_weights), jnp.zeros_like(log_weights)
     for column in strata.T:
         # In logs, so that a stratum survives however small its mass is.
-        top = jax.ops.segment_max(fixed, column, int(count))
+        top = jax.ops.segment_max(fixed, column, count)
         occupied = jnp.isfinite(top)
         within = jnp.exp(fixed - jnp.where(occupied, top, 0.0)[column])
         masses = jnp.where(occupied, totals(within, column, count), 1.0)

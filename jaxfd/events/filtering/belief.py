@@ -103,7 +103,7 @@ def reset(belief: Belief, amount: jax.Array) -> Belief:
     return belief._replace(mass=belief.mass * kept[:, None, :])
 
 
-def slot_probabilities(belief: Belief) -> jax.Array:
+def candidate_probabilities(belief: Belief) -> jax.Array:
     """pᴺ + pᶠ of each candidate, as plain floats."""
     return belief.mass[0, :, 0] * power_of_two(belief.exponent)
 

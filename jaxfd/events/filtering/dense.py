@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import einsum, is_traced, matmul, namespace, round_up
+from jaxfd.core.arrays import einsum, matmul, namespace, round_up
 from jaxfd.core.types import Array
 from jaxfd.events.filtering.belief import ABSENT, STEEPEST, Belief, power_of_two
-from jaxfd.events.filtering.model import Model
+from jaxfd.events.filtering.model import PlantArrays
 from jaxfd.events.filtering.silence import product, silent_paths, visits
 
 MAX_STATES = 1024
@@ -58,7 +58,7 @@ class DenseMatrices(NamedTuple):
         return matmul(self.blocks[:, self.support[last], 0].sum((2, 3)), weights)
 
 
-def dense_matrices(model: Model) -> DenseMatrices | None:
+def dense_matrices(model: PlantArrays) -> DenseMatrices | None:
     """Build the matrices, unless they are too large."""
     states, symbols = len(model.initial), model.table.shape[1]
     if states > MAX_STATES or len(model.source) * symbols > MAX_ENTRIES:
@@ -71,14 +71,15 @@ def dense_matrices(model: Model) -> DenseMatrices | None:
     support = np.argsort(~entered, axis=1, kind="stable")[:, :candidates]
     support = np.vstack([support, np.full(candidates, states)]).astype(np.int32)
     blocks = _blocks(model, entered.cumsum(1) - 1, candidates)
-    if not is_traced(model):  # Plants of about one size share their compiled code.
+    if model.padded:
         more = 0, -candidates % (4 if candidates <= 8 else 16)
-        blocks = np.pad(blocks, ((0, 0), (0, -(states + 1) % 128), (0, 0), (0, 0), more))
+        padding = (0, 0), (0, -(states + 1) % 128), (0, 0), (0, 0), more
+        blocks = namespace(blocks).pad(blocks, padding)
         support = np.pad(support, ((0, 0), more))
     return DenseMatrices(blocks, support, model.valid)
 
 
-def _blocks(model: Model, candidate: np.ndarray, candidates: int) -> Array:
+def _blocks(model: PlantArrays, candidate: np.ndarray, candidates: int) -> Array:
     """Equation (9): Φ(y) = (I - E)⁻¹ Y(y), any silent events and then one reported as y.
 
     `candidate[y, x]` is where the state x stands among the candidates of the symbol y.

@@ -1,16 +1,20 @@
 """The ordinary live step in NumPy, since one call into JAX takes longer than all its arithmetic."""
 
+from typing import cast
+
+import jax
 import numpy as np
 
 from jaxfd.core.types import Array
+from jaxfd.detect.results import FilterState, Trace
 from jaxfd.events.filtering.belief import Belief, strict
 from jaxfd.events.filtering.dense import DenseMatrices
-from jaxfd.events.filtering.window import CounterState, CounterStep
+from jaxfd.events.filtering.window import Counting
 
 _LOWEST_EXPONENT = -800
 _PLAIN = 1e-25  # While no state is less likely than this, the exponents stay 0.
 _KEPT_ENTRIES = 2**21
-_ZERO = np.int32(0)
+_ZERO = cast(np.ndarray, np.int32(0))
 
 
 class LiveStep:
@@ -20,17 +24,15 @@ class LiveStep:
         self.blocks, self.support = np.asarray(matrices.blocks), np.asarray(matrices.support)
         self.level = 1 - strict(tolerance)
         self.zeros = np.broadcast_to(_ZERO, self.support.shape[1])
-        self.kept: dict[tuple[int, int], tuple[np.ndarray, np.int32]] = {}
+        self.kept: dict[tuple[int, int], tuple[np.ndarray, jax.Array]] = {}
 
-    def __call__(
-        self, state: CounterState, symbol: int | Array
-    ) -> tuple[CounterState, CounterStep] | None:
+    def __call__(self, state: FilterState, symbol: int | Array) -> tuple[FilterState, Trace] | None:
         """The step, or None for all that is out of the ordinary.
 
-        That is left to `window.skipping_step`: traced values, no report, a failure, and a belief
-        too wide for plain float64.
+        That is left to the driver: traced values, no report, a failure, and a belief too wide for
+        plain float64.
         """
-        (mass, exponent, last), count, _, failure = state
+        ((mass, exponent, last), count), _, _, _, failure = state
         if type(mass) is not np.ndarray or type(symbol) is not int or symbol < 0 or failure:
             return None
         if exponent is not self.zeros:
@@ -52,15 +54,15 @@ class LiveStep:
         if min(filter(None, totals.tolist())) < _PLAIN:
             exponent = np.frexp(totals)[1]
             mass = np.ldexp(mass, -exponent[:, None])
-        state = CounterState(Belief(mass, exponent, last), count, _ZERO, _ZERO)
-        return state, CounterStep(p_fault, count.copy(), _ZERO)
+        state = FilterState(Counting(Belief(mass, exponent, last), count), None, None, _ZERO, _ZERO)
+        return state, Trace(p_fault, np.log(norm), _ZERO, count=count.copy())
 
-    def _block(self, last: int, symbol: int) -> tuple[np.ndarray, np.int32]:
+    def _block(self, last: int, symbol: int) -> tuple[np.ndarray, jax.Array]:
         """Φᴺᴺ(y) above Φᴺᶠ(y), transposed, each with a last row for its sum."""
         block = self.blocks[symbol, self.support[last]]
         block = np.concatenate([block, block.sum(-1, keepdims=True)], -1)
         block = np.ascontiguousarray(block.reshape(*block.shape[:2], -1).transpose(1, 2, 0))
         if len(self.kept) * block.size > _KEPT_ENTRIES:
             self.kept.clear()
-        self.kept[last, symbol] = found = block, np.int32(symbol)
+        self.kept[last, symbol] = found = block, cast(jax.Array, np.int32(symbol))
         return found

@@ -1,27 +1,52 @@
 """A plant, its sensors and its special events as plain arrays."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from jaxfd.core.arrays import is_traced, namespace, round_up
+from jaxfd.core.pytrees import Structure
 from jaxfd.core.types import Array
-from jaxfd.events.automaton import SUM_TOLERANCE, Automaton, group_sums, in_float64
+from jaxfd.events.automaton import SUM_TOLERANCE, Automaton, can_happen, group_sums, in_float64
 from jaxfd.events.filtering.moves import Moves, Paths
 from jaxfd.events.sensor import Platform
 
 
-class Model(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Sparsity(Structure):
+    """What decides the form of a diagnoser's belief.
+
+    A diagnoser keeps it, so that its live states still fit once `jit` has hidden its numbers.
+
+    Attributes:
+        possible: where b(σ, y) may be above 0.
+        starts: where π₀ may be.
+        padded: whether sizes are rounded up, so that similar plants share compiled code.
+    """
+
+    possible: np.ndarray
+    starts: np.ndarray
+    padded: bool
+
+
+def sparsity_of(plant: Automaton, platform: Platform) -> Sparsity:
+    """That of the numbers as they are. Traced ones are compiled for anyway, so are not padded."""
+    padded = not is_traced(plant, platform.sensors)
+    return Sparsity(platform.possible, can_happen(plant.initial), padded)
+
+
+class PlantArrays(NamedTuple):
     """What the matrices Φ(y) are built from. Probabilities are NumPy float64 unless traced.
 
     Attributes:
         source, event, target, probability: the transitions, with rows that sum to exactly 1.
         initial: π₀.
-        table: b(σ, y), widened by symbols that never occur. There is at least one such, and the
-            width is the same for most platforms on a plant, so that they share compiled code.
+        table: b(σ, y), widened by symbols that never occur. There is at least one such.
         silence: b(σ, ε).
         possible, silent: where `table` and `silence` may be above 0, which is never traced.
+        starts, padded: as in `Sparsity`.
         special: whether each transition has each special event: (special events, transitions).
         valid: whether all of these are probabilities.
     """
@@ -35,6 +60,8 @@ class Model(NamedTuple):
     silence: Array
     possible: np.ndarray
     silent: np.ndarray
+    starts: np.ndarray
+    padded: bool
     special: np.ndarray
     valid: Array
 
@@ -62,8 +89,11 @@ class Model(NamedTuple):
         return (sparse.csr_array(self.possible.T) @ by_event).toarray() > 0
 
 
-def model_of(plant: Automaton, platform: Platform, special: np.ndarray) -> Model:
+def model_of(
+    plant: Automaton, platform: Platform, special: np.ndarray, sparsity: Sparsity | None = None
+) -> PlantArrays:
     """Gather the arrays, for the indices of the special events."""
+    sparsity = sparsity or sparsity_of(plant, platform)
     plant = in_float64(plant)
     totals = group_sums(plant.probability, plant.source, len(plant.states))
     outputs = platform.table.sum(1) + platform.silence
@@ -71,11 +101,13 @@ def model_of(plant: Automaton, platform: Platform, special: np.ndarray) -> Model
     xp, sums = namespace(numbers), (totals, plant.initial.sum(), outputs)
     checks = [xp.all(values >= -1e-7) for values in numbers]
     checks += [xp.all(xp.abs(total - 1) <= 2 * SUM_TOLERANCE) for total in sums]
+    checks += [xp.all(platform.table[~sparsity.possible] == 0)]
+    checks += [xp.all(plant.initial[~sparsity.starts] == 0)]
     symbols = len(platform.symbols)
     width = round_up(max(symbols, min(len(plant.events), 63)) + 1, 16)
-    width = symbols + 1 if is_traced(totals, outputs) else width
+    width = width if sparsity.padded else symbols + 1
     widen = (0, 0), (0, width - symbols)
-    return Model(
+    return PlantArrays(
         plant.source,
         plant.event,
         plant.target,
@@ -83,8 +115,10 @@ def model_of(plant: Automaton, platform: Platform, special: np.ndarray) -> Model
         plant.initial / plant.initial.sum(),
         namespace(outputs).pad(platform.table / outputs[:, None], widen),
         platform.silence / outputs,
-        np.pad(platform.possible, widen),
+        np.pad(sparsity.possible, widen),
         platform.silent,
+        sparsity.starts,
+        sparsity.padded,
         special[:, None] == plant.event,
         xp.array(checks).all(),
     )

@@ -10,13 +10,13 @@ from scipy import sparse
 
 from jaxfd.events.filtering.belief import Matrices
 from jaxfd.events.filtering.dense import DenseMatrices
-from jaxfd.events.filtering.model import Model
+from jaxfd.events.filtering.model import PlantArrays
 
 RARE = 1e-4
 _EVENTS = 1000
 
 
-def needs_float64(model: Model, matrices: Matrices) -> bool:
+def needs_float64(model: PlantArrays, matrices: Matrices) -> bool:
     """Always with dense matrices, where it costs little. On a large plant, only if it must.
 
     That is where a transition or a special event is `RARE`, or where the belief will span more

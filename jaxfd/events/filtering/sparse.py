@@ -9,10 +9,9 @@ from jax import lax
 from jaxfd.core.arrays import matmul, round_up
 from jaxfd.core.pytrees import Frozen
 from jaxfd.core.types import Array
-from jaxfd.events.automaton import can_happen
-from jaxfd.events.filtering.belief import ABSENT, Belief, Matrices, power_of_two
+from jaxfd.events.filtering.belief import ABSENT, Belief, power_of_two
 from jaxfd.events.filtering.elimination import Factors, Series, sparse_inverse
-from jaxfd.events.filtering.model import Model
+from jaxfd.events.filtering.model import PlantArrays
 from jaxfd.events.filtering.moves import Moves, in_blocks, sweep
 
 _PASSES = {32: 8, 64: 2}
@@ -114,7 +113,7 @@ class SparseMatrices(Frozen):
         return jnp.stack(results)
 
 
-def sparse_matrices(model: Model) -> SparseMatrices:
+def sparse_matrices(model: PlantArrays) -> SparseMatrices:
     """Factorise I - E for each special event, or once if there is none."""
     order, start, length = _sort_by_symbol(model)
     return SparseMatrices(
@@ -130,24 +129,19 @@ def sparse_matrices(model: Model) -> SparseMatrices:
     )
 
 
-def differentiable(matrices: Matrices) -> Matrices:
-    """The matrices themselves, since every form has a gradient."""
-    return matrices
-
-
-def _support(model: Model) -> np.ndarray | None:
+def _support(model: PlantArrays) -> np.ndarray | None:
     """Each symbol's candidates, filled up with other states. None if that would save little."""
     states = len(model.initial)
     if states * model.table.shape[1] > _MAX_SUPPORT:
         return None
-    entered = np.vstack([model.entered(), can_happen(model.initial)])
+    entered = np.vstack([model.entered(), model.starts])
     candidates = round_up(entered.sum(1).max(), -(-states // 8))
     if 2 * candidates > states:
         return None
     return np.argsort(~entered, axis=1, kind="stable")[:, :candidates].astype(np.int32)
 
 
-def _sort_by_symbol(model: Model) -> tuple[np.ndarray, np.ndarray, int]:
+def _sort_by_symbol(model: PlantArrays) -> tuple[np.ndarray, np.ndarray, int]:
     """An order of the transitions, the start of each symbol's stretch in it, and their length."""
     count, possible = len(model.event), model.possible
     first_symbol = np.where(possible.any(1), possible.argmax(1), -1)

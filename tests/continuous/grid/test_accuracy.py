@@ -34,7 +34,8 @@ def test_the_room_matches_the_exact_posterior(precision):
     close([trace.mean[0, -1], trace.std[0, -1]], [mean[-1], covariance[-1, -1] ** 0.5])
 
 
-def test_the_error_falls_as_the_grid_is_refined(unoptimised):
+@pytest.mark.slow
+def test_the_error_falls_as_the_grid_is_refined():
     ys, us, exact = room_case()
     with jax.enable_x64():
         grids = [fd.GridFilter(room(), room_monitor(), (65, 100), points=n) for n in (70, 100, 200)]
@@ -186,10 +187,13 @@ PLANTS = {
         ),
     ),
 }
+QUICK = ("nonlinear", "uniform", "heavy-tailed", "dynamics that jump", "switches")
 
 
-@pytest.mark.parametrize("name", PLANTS)
-def test_noise_of_many_families_against_small_cells(name, unoptimised):
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n.startswith(QUICK) else pytest.mark.slow) for n in PLANTS]
+)
+def test_noise_of_many_families_against_small_cells(name):
     (move, move_cdf), (sensor, likelihood) = PLANTS[name]
     ys = {"counts": np.round(3 * np.exp(YS)), "heavy-tailed process noise": YS[:3]}.get(name, YS)
     system = fd.System(dist.Normal(0.0, 0.5), move, sensor)
@@ -207,7 +211,8 @@ def test_noise_of_many_families_against_small_cells(name, unoptimised):
     close(trace.log_likelihood, log_likelihood, 5e-3)
 
 
-def test_a_spread_start_where_the_dynamics_are_steep_in_one_place(unoptimised):
+@pytest.mark.slow
+def test_a_spread_start_where_the_dynamics_are_steep_in_one_place():
     """The growth model that particle filters are usually tried on."""
 
     def grown(x):
@@ -233,6 +238,7 @@ def test_a_spread_start_where_the_dynamics_are_steep_in_one_place(unoptimised):
     close(trace.log_likelihood, log_likelihood, 5e-3)
 
 
+@pytest.mark.slow
 def test_wear_in_increments_that_are_mostly_far_smaller_than_a_cell():
     wear = fd.System(
         0.0, lambda x, u: shifted(dist.Gamma(0.1, 2.0), x), lambda x, u: dist.Normal(x, 1.0)
@@ -263,7 +269,7 @@ def test_the_small_cells_agree_with_brute_force_sampling():
     ],
     ids=["with edges", "finer than the grid", "wider than the bounds"],
 )
-def test_spread_initial_states(initial, reference, unoptimised):
+def test_spread_initial_states(initial, reference):
     system = fd.System(initial(), NORMAL_MOVE[0], normal_sensor)
     trace = fd.GridFilter(system, always("x < 1.25"), (-5, 5)).run(YS[2:])
     rest = NORMAL_MOVE[1], NORMAL_SENSOR[1], lambda x: x < 1.25, YS[2:]
@@ -273,7 +279,7 @@ def test_spread_initial_states(initial, reference, unoptimised):
 
 
 @pytest.mark.slow
-def test_a_point_start_may_lie_on_a_limit_or_beyond_the_bounds(unoptimised):
+def test_a_point_start_may_lie_on_a_limit_or_beyond_the_bounds():
     def p_fault(start, condition):
         system = fd.System(start, lambda x, u: dist.Normal(0.1 * x, 0.5), normal_sensor)
         return fd.GridFilter(system, always(condition), (-4, 4)).run([start, np.nan]).p_fault
@@ -283,7 +289,7 @@ def test_a_point_start_may_lie_on_a_limit_or_beyond_the_bounds(unoptimised):
     close(p_fault(10.0, "x > 1.5"), [0, stats.norm.cdf(1.5, 1, 0.5)])
 
 
-def test_a_boundary_that_moves_with_the_input(precision, unoptimised):
+def test_a_boundary_that_moves_with_the_input(precision):
     us = np.array([0.0, 0.31, 0.77, 0.52, 0.13, 0.99])
     system = fd.System(
         dist.Normal(0.0, 0.5),
@@ -304,7 +310,7 @@ def test_a_band_far_narrower_than_the_nodes_is_found():
 
 
 @pytest.mark.parametrize("correlation", [0.0, 0.6])
-def test_single_components_may_be_missing(correlation, unoptimised):
+def test_single_components_may_be_missing(correlation):
     r = np.array([[0.16, 0.2 * correlation], [0.2 * correlation, 0.25]])
 
     def sensors(x, u):
@@ -333,6 +339,7 @@ def test_a_sensor_far_finer_than_the_dynamics():
     close(trace.log_likelihood, log_likelihood, 1e-2)
 
 
+@pytest.mark.slow
 def test_twenty_thousand_steps_neither_drift_nor_underflow():
     rng, x, ys = np.random.default_rng(1), 0.0, []
     for _ in range(20_000):
@@ -359,6 +366,7 @@ def test_twenty_thousand_steps_neither_drift_nor_underflow():
     np.testing.assert_allclose(trace.log_likelihood, log_likelihood, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_probabilities_are_calibrated_over_5000_runs():
     us = (1 + np.arange(200)) % 2
     system, monitor = room(), room_monitor()

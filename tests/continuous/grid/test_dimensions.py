@@ -29,6 +29,7 @@ def integrator_chain():
     return system, fd.Monitor([*tube, ("s6", "true", "s6")])
 
 
+@pytest.mark.slow
 def test_the_integrator_chain_stays_in_its_tube():
     system, tube = integrator_chain()
     nothing, us = np.full(6, np.nan), np.full(6, -1.0)
@@ -38,7 +39,9 @@ def test_the_integrator_chain_stays_in_its_tube():
     assert 1 - particles.p_fault[-1] == pytest.approx(0.8001, abs=3 * (0.16 / 200_000) ** 0.5)
 
 
-@pytest.mark.parametrize(("correlation", "slope"), [(0.0, -1.0), (0.6, -0.13)])
+@pytest.mark.parametrize(
+    ("correlation", "slope"), [(0.0, -1.0), pytest.param(0.6, -0.13, marks=pytest.mark.slow)]
+)
 def test_a_slanted_boundary_that_moves_with_the_input(correlation, slope):
     q = 0.16 * np.array([[1, correlation], [correlation, 1]])
     system = fd.System(
@@ -60,6 +63,7 @@ def test_a_slanted_boundary_that_moves_with_the_input(correlation, slope):
     np.testing.assert_allclose(trace.std[-1], np.diag(covariance)[-2:] ** 0.5, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_three_dimensions_with_a_slanted_boundary():
     a = np.array([[0.5, 0.2, 0.0], [0.0, 0.5, 0.2], [0.1, 0.0, 0.5]])
     system = fd.System(

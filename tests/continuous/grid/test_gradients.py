@@ -8,7 +8,6 @@ import jaxfd as fd
 from tests.continuous.models import always, room, room_case, room_monitor
 from tests.continuous.references import Linear
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
 YS, US, _ = room_case()
 
 
@@ -26,7 +25,7 @@ def equations(jaxpr):
                 yield from equations(inner)
 
 
-@pytest.mark.parametrize("inputs", ["few", "continuous"])
+@pytest.mark.parametrize("inputs", ["few", pytest.param("continuous", marks=pytest.mark.slow)])
 def test_the_likelihood_and_its_gradient_over_400_steps_with_gaps(inputs):
     rng = np.random.default_rng(0)
     us = (1 + np.arange(400)) % 2 if inputs == "few" else rng.uniform(0, 1, 400)
@@ -60,7 +59,7 @@ def test_the_likelihood_and_its_gradient_over_400_steps_with_gaps(inputs):
     assert not any("callback" in eqn.primitive.name for eqn in every)
 
 
-@pytest.mark.parametrize("dimensions", [1, 2])
+@pytest.mark.parametrize("dimensions", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_p_fault_is_differentiable_in_a_constant(dimensions):
     ys = np.tile([[0.1], [0.7], [1.0]], dimensions) / dimensions
     system = fd.System(
@@ -102,6 +101,7 @@ def test_a_batch_of_models_reports_the_one_that_outgrows_its_grid():
     assert statuses[:, -1].tolist() == [0, fd.Status.GRID_TOO_COARSE]
 
 
+@pytest.mark.slow
 def test_gradients_stay_finite_beside_edges_and_padding():
     ys, us = YS[:2, :12].copy(), np.tile(US[:12].astype(float), (2, 1))
     ys[1, 6:] = us[1, 6:] = ys[0, 3] = np.nan

@@ -29,6 +29,7 @@ def both(walk, ys, process, sensor, runs=RUNS):
     return trace, Linear(1.0, np.zeros(len(ys)), process**2, 1, sensor**2, 0.0, 0.0)
 
 
+@pytest.mark.optimised
 def test_a_reading_four_standard_deviations_out(walk):
     ys = np.array([0, 0, 4 * 2.5**0.5])
     trace, kalman = both(walk, ys, 1.0, 1.0)
@@ -38,6 +39,7 @@ def test_a_reading_four_standard_deviations_out(walk):
     assert trace.log_likelihood.mean() == pytest.approx(kalman.path(ys)[2], abs=0.03)
 
 
+@pytest.mark.optimised
 def test_p_fault_does_not_wander_once_its_cause_is_long_past(walk):
     ys = np.concatenate([[0, 2, 5, 3, 1, -1, -2], np.full(300, -3.0)])
     trace, kalman = both(walk, ys, 1.0, 1.0, runs=4)
@@ -58,7 +60,7 @@ class Coin(dist.Distribution):
         return self.x + jax.random.rademacher(key, sample_shape)
 
 
-def test_noise_with_no_density(unoptimised):
+def test_noise_with_no_density():
     system = fd.System(0.0, lambda x, u: Coin(x), lambda x, u: dist.Normal(x, 1.0))
     detector = fd.ParticleFilter(system, always("x < 1.5"), key=jax.random.key(0))
     trace = detector.run(np.full(5, np.nan))
@@ -86,6 +88,7 @@ def test_a_slow_plant_is_followed_into_its_tail_or_reported(walk, level, followe
         assert used > 40 and means[used - 1] == pytest.approx(mean[-1], abs=allowed)
 
 
+@pytest.mark.slow
 def test_a_long_run_that_follows_its_model_does_not_collapse(walk):
     rng = np.random.default_rng(0)
     ys = rng.normal(np.cumsum(rng.normal(0, 0.05, 1500)), 1)

@@ -5,7 +5,7 @@ import pytest
 
 import jaxfd as fd
 from benchmarks import facility
-from jaxfd.events.filtering import belief, dense, window
+from jaxfd.events.filtering import belief, dense
 from tests.events.plants import line, named_log, quick_jit, random_problem, reference, sensors
 
 KEY = jax.random.key(0)
@@ -166,7 +166,7 @@ def test_a_live_state_passes_through_jit_and_back():
 
 def test_a_belief_has_a_gradient_through_known_matrices(engine):
     matrices = awkward("mode 2").matrices
-    start = window.start(matrices, 1)
+    start = belief.start(matrices, 1)
 
     def log_likelihood(mass):
         return belief.update(matrices, start._replace(mass=mass), jax.numpy.int32(1))[1]
@@ -206,8 +206,8 @@ def ladder(events, climb):
 )
 def test_a_large_plant_is_counted_in_float64_where_it_must_be(monkeypatch, rows, dtype):
     monkeypatch.setattr(dense, "MAX_STATES", 0)
-    with fd.WindowDiagnoser(fd.Automaton(rows), [fd.Sensor("s", "a")], "f")._counting() as shared:
-        assert shared[0].table.dtype == dtype
+    counter = fd.WindowDiagnoser(fd.Automaton(rows), [fd.Sensor("s", "a")], "f")
+    assert counter.init().belief.phi.mass.dtype == dtype
 
 
 def test_a_special_event_that_is_seen_counts_at_any_tolerance(engine):

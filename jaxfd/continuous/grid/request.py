@@ -1,0 +1,97 @@
+"""What a user asks of a grid, checked."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxfd.continuous.system import Plant
+from jaxfd.core.arrays import is_traced, reshape_leading
+from jaxfd.core.types import GivenInputs, Inputs, Numbers
+
+MAX_DIMENSIONS = 3
+
+
+class Request(NamedTuple):
+    """The arguments of `GridFilter` that shape its grid.
+
+    Attributes:
+        bounds: a row (low, high) for each state variable.
+        points: the nodes on each axis, or None to choose them.
+        inputs: a few inputs to size the grid for.
+        max_bytes: the most working memory for one run.
+    """
+
+    bounds: np.ndarray
+    points: list[int] | None
+    inputs: Inputs
+    max_bytes: float
+
+
+def read_request(
+    plant: Plant,
+    bounds: Numbers,
+    points: int | Sequence[int] | None,
+    inputs: GivenInputs | None,
+    max_bytes: float,
+) -> Request:
+    """The request that these arguments make."""
+    pairs = _read_bounds(bounds, plant.dimensions)
+    counts = None if points is None else _read_points(points, pairs)
+    probes = _probe_inputs(plant, None if counts and is_traced(inputs) else inputs)
+    return Request(pairs, counts, probes, max_bytes)
+
+
+def _probe_inputs(plant: Plant, inputs: GivenInputs | None) -> Inputs:
+    """Up to 32 of the inputs given, to size the grid for. By default the example, and it plus 1."""
+    if inputs is None:
+        return jax.tree.map(
+            lambda like: np.stack([like, (like + 1).astype(like.dtype)]), plant.input_template
+        )
+    if is_traced(inputs):
+        raise ValueError("`inputs` are for sizing the grid, and cannot be traced: give `points`")
+    given, lead = plant.input_form.read(inputs)
+    given = reshape_leading(given, lead, (math.prod(lead),))
+    flat = np.nan_to_num(np.column_stack([u.reshape(len(u), -1) for u in jax.tree.leaves(given)]))
+    distinct = np.unique(flat, axis=0, return_index=True)[1]
+    some = distinct[np.linspace(0, len(distinct) - 1, 16).astype(int)]
+    chosen = np.unique(np.concatenate([some, flat.argmin(0)[:8], flat.argmax(0)[:8]]))
+    return jax.tree.map(lambda leaf: leaf[chosen], given)
+
+
+def _read_bounds(bounds: Numbers, dimensions: int) -> np.ndarray:
+    if dimensions > MAX_DIMENSIONS:
+        raise ValueError(
+            f"a grid takes up to {MAX_DIMENSIONS} state variables, not {dimensions}: use a "
+            "ParticleFilter"
+        )
+    if is_traced(bounds):
+        raise ValueError(
+            "`bounds` must be plain numbers: inside jit, use a tuple or NumPy, not jax.numpy"
+        )
+    pairs = np.atleast_2d(np.asarray(bounds, float))
+    if pairs.shape != (dimensions, 2) or not (
+        np.isfinite(pairs).all() and (np.diff(pairs) > 0).all()
+    ):
+        raise ValueError(
+            f"`bounds` must be a finite pair (low, high) for each of the {dimensions} state "
+            f"variables, not {bounds!s}. An unbounded state needs a ParticleFilter"
+        )
+    return pairs
+
+
+def _read_points(points: int | Sequence[int], bounds: np.ndarray) -> list[int]:
+    counts = np.atleast_1d(points)
+    if (
+        counts.shape not in ((1,), (len(bounds),))
+        or counts.dtype.kind not in "iu"
+        or counts.min() < 4
+    ):
+        raise ValueError(
+            f"`points` must be a whole number from 4 up, or one for each axis: {points}"
+        )
+    if counts.max() > 2**24:
+        raise ValueError(f"{points} points are more than a grid can hold: use a ParticleFilter")
+    return np.broadcast_to(counts, len(bounds)).tolist()

@@ -1,0 +1,109 @@
+"""What an engine must do for the driver to make a detector of it."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+
+import jax
+import numpy as np
+
+from jaxfd.core.arrays import default_float
+from jaxfd.core.pytrees import Frozen
+from jaxfd.core.types import Array, ByName, PyTree
+from jaxfd.detect.inputs import StepInputs
+from jaxfd.detect.logs import Batch
+
+Belief = TypeVar("Belief")
+
+
+class Update(NamedTuple, Generic[Belief]):
+    """One step of an engine. Every array has the runs as its first axis.
+
+    Attributes:
+        belief: the new belief. A reading that is missing or unusable must not count in it.
+        log_likelihood: that of the reading, or 0 if it did not count.
+        results: the fields of a `Trace`, by name, such as "p_fault".
+        unusable: the `Status` of a reading that cannot be used, or 0.
+        fatal: the `Status` of what would have failed with no reading too, or 0.
+    """
+
+    belief: Belief
+    log_likelihood: Array
+    results: Mapping[str, ByName[Array]]
+    unusable: Array | int = 0
+    fatal: Array | int = 0
+
+
+class Batching(NamedTuple):
+    """How an engine is best given many runs.
+
+    Attributes:
+        bytes_per_run: its working memory, which decides how many runs a device takes at once.
+        vectorise: whether runs with inputs of their own go through `vmap`, or one by one.
+        steps: the steps in one call to the device.
+    """
+
+    bytes_per_run: float
+    vectorise: bool = True
+    steps: int = 256
+
+
+class PreparedCache(Protocol):
+    """Keeps what `Engine.prepare` gave, for inputs that come again."""
+
+    def for_step(self, inputs: StepInputs) -> PyTree:
+        """What is prepared for one live step."""
+
+    def for_log(self, inputs: StepInputs) -> tuple[PyTree, np.ndarray] | None:
+        """A stack for a log's distinct inputs and each step's index in it, if they are few."""
+
+
+class Engine(Frozen, Generic[Belief]):
+    """Holds a belief about some runs, and updates it by one reading each.
+
+    An engine must have `start`, `update` and `restart`, and may `prepare`. The rest is there for
+    speed. It is a pytree, and the driver compiles once for all engines of one structure.
+    """
+
+    @abstractmethod
+    def start(self, runs: np.ndarray) -> Belief:
+        """The belief before the first step, for the runs with these numbers."""
+
+    def prepare(self, inputs: StepInputs) -> PyTree:
+        """Whatever a step needs that does not depend on the reading."""
+        return inputs
+
+    @abstractmethod
+    def update(self, prepared: PyTree, belief: Belief, readings: jax.Array) -> Update[Belief]:
+        """One step, for runs that share their inputs."""
+
+    @abstractmethod
+    def restart(self, belief: Belief, which: jax.Array) -> Belief:
+        """Start some monitors again, chosen by Booleans of shape (runs, requirements)."""
+
+    def abandon(self, belief: Belief, failed: jax.Array) -> Belief:
+        """The belief, changed for the runs that have failed if that saves work on them."""
+        return belief
+
+    def batching(self, runs: int, shared_inputs: bool) -> Batching:
+        """How to take so many runs."""
+        belief = jax.tree.leaves(self.start(np.arange(1)))
+        return Batching(4 * sum(leaf.nbytes for leaf in belief))
+
+    @property
+    def cache(self) -> PreparedCache | None:
+        """Where `prepare` is dear, what keeps its results."""
+        return None
+
+    @property
+    def precision(self) -> np.dtype:
+        """The floats that it works in, outside a JAX transformation."""
+        return default_float()
+
+    def differentiable(self) -> Self:
+        """The form to use under a JAX transformation, which may ask for a gradient."""
+        return self
+
+    def quick_likelihood(self, batch: Batch) -> tuple[Array, Array] | None:
+        """Each run's log-likelihood and statuses, if a sampler has a quicker way to them."""
+        return None
