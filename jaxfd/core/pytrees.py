@@ -84,9 +84,10 @@ class derived(Generic[T]):
     def __get__(self, instance: Frozen | None, owner: type | None = None) -> T:
         if instance is None:
             return cast(T, self)
-        if not hasattr(instance, "_derived"):
-            object.__setattr__(instance, "_derived", {})
-        kept: dict[derived[T], T] = instance._derived  # type: ignore[attr-defined]
+        try:
+            kept: dict[derived[T], T] = instance._derived  # type: ignore[attr-defined]
+        except AttributeError:
+            object.__setattr__(instance, "_derived", kept := {})
         if self in kept:
             return kept[self]
         value = self._function(instance)

@@ -119,7 +119,7 @@ class WindowDiagnoser(Detector):
     ) -> tuple[FilterState, Trace]:
         """Take one symbol, live. One that the model rules out is skipped, and `status` says so."""
         index = self.model.encode_one(symbol, strict=self.on_error == "raise")
-        if u is None and self._live and (result := self._live(state, index)):
+        if u is None and (live := self._live) and (result := live(state, index)):
             return result
         state, step = on_host(super().step(state, symbol, u))
         return state, step._replace(count=jax.tree.map(_whole, step.count))

@@ -1,5 +1,6 @@
 """The ordinary live step in NumPy, since one call into JAX takes longer than all its arithmetic."""
 
+import math
 from typing import cast
 
 import jax
@@ -55,7 +56,7 @@ class LiveStep:
             exponent = np.frexp(totals)[1]
             mass = np.ldexp(mass, -exponent[:, None])
         state = FilterState(Counting(Belief(mass, exponent, last), count), None, None, _ZERO, _ZERO)
-        return state, Trace(p_fault, np.log(norm), _ZERO, count=count.copy())
+        return state, Trace(p_fault, cast(Array, math.log(norm)), _ZERO, count=count.copy())
 
     def _block(self, last: int, symbol: int) -> tuple[np.ndarray, jax.Array]:
         """Φᴺᴺ(y) above Φᴺᶠ(y), transposed, each with a last row for its sum."""
