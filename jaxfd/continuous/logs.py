@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxfd.core.arrays import as_numbers, default_float, namespace, violated
 from jaxfd.core.pytrees import Structure
+from jaxfd.core.steps import check_even
 from jaxfd.core.types import Array, GivenInputs, Inputs, Shape
 
 _REMEDY = (
@@ -92,6 +93,8 @@ def _read_input(values: object, like: Array, what: str) -> tuple[Array, Shape]:
         raise ValueError(
             f"{what} of shape {array.shape} must end in {like.shape}, as `example_input` does"
         )
+    if lead:
+        check_even(values, what)
     if like.dtype.kind == "f":
         return array.astype(like.dtype), lead
     converted = namespace(array).nan_to_num(array, nan=0.5).astype(like.dtype)
@@ -122,6 +125,8 @@ class ReadingForm(Structure):
         lead = readings.shape[: readings.ndim - len(shape)]
         if readings.shape != lead + shape:
             raise ValueError(f"readings of shape {readings.shape} must end in the model's {shape}")
+        if lead:
+            check_even(observations, "the readings")
         with np.errstate(over="ignore"):
             readings = readings.reshape(*lead, math.prod(shape)).astype(default_float())
         for group in self.inseparable:

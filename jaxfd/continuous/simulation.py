@@ -23,7 +23,7 @@ from jaxfd.core.arrays import (
     reshape_leading,
 )
 from jaxfd.core.devices import chunk_size
-from jaxfd.core.keys import key_data, run_keys
+from jaxfd.core.keys import as_key, key_data, run_keys
 from jaxfd.core.scan import scan_runs
 from jaxfd.core.status import Status, raise_first_failure
 from jaxfd.core.types import Array, ByName, GivenInputs, Inputs, PyTree
@@ -208,7 +208,7 @@ def _advance(
 ) -> PyTree:
     """One step of one run: the key and the new path, and what is recorded."""
     plant, dtype, mode, memory = model.plant, default_float(), path.mode, path.memory
-    keys = jax.random.split(jax.random.fold_in(jax.random.wrap_key_data(key), time), 6)
+    keys = jax.random.split(jax.random.fold_in(as_key(key), time), 6)
     x = jnp.where(time == 0, jnp.asarray(plant.initial.sample(keys[0]), dtype), path.x)
     if policy is not None:
         kept, source = policy(memory, path.reading)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxfd.core.types import Array, Shape, T
+from jaxfd.core.types import Array, PyTree, Shape, T
 
 P = ParamSpec("P")
 
@@ -65,6 +65,19 @@ def violated(condition: bool | np.bool_ | Array) -> bool:
     return not is_traced(condition) and not np.all(condition)
 
 
+def unmasked(values: T) -> T:
+    """The same with NaN for what is masked, in lists too. NumPy would take the hidden values."""
+
+    def fill(leaf: PyTree) -> PyTree:
+        if not isinstance(leaf, np.ma.MaskedArray):
+            return leaf
+        return leaf.astype(float if leaf.dtype.kind in "biuf" else object).filled(np.nan)
+
+    kinds = set(map(type, jax.tree.leaves(values)))
+    masked = any(issubclass(kind, np.ma.MaskedArray) for kind in kinds)
+    return jax.tree.map(fill, values) if masked else values
+
+
 def as_numbers(values: object, what: str = "the values", remedy: str = "") -> Array:
     """An array from a number, a list, an array or a pandas column or frame.
 
@@ -73,11 +86,10 @@ def as_numbers(values: object, what: str = "the values", remedy: str = "") -> Ar
     """
     if isinstance(values, float | int):
         return np.asarray(values, float)
-    if isinstance(values, jax.Array | list | tuple) and is_traced(values):
-        return jnp.asarray(values)
     try:
-        if isinstance(values, np.ma.MaskedArray):
-            return values.astype(float).filled(np.nan)
+        values = unmasked(values)
+        if isinstance(values, jax.Array | list | tuple) and is_traced(values):
+            return jnp.asarray(values)
         array = np.asarray(values)
         if array.dtype.kind in "mM":
             raise TypeError("times are not numbers")

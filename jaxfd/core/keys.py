@@ -9,17 +9,23 @@ from jaxfd.core.types import Array
 
 
 def key_data(key: jax.Array) -> jax.Array:
-    """The numbers in a key of either of JAX's two styles."""
+    """Two numbers that stand for a key of any style and generator, for `as_key`."""
     typed = hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     if not (typed and key.shape == ()) and (typed or np.ndim(key) != 1):
         raise ValueError(f"`key` must be one random key, such as jax.random.key(0), not {key!r}")
-    return jax.random.key_data(key)
+    data = jax.random.key_data(key) if typed else jnp.asarray(key)
+    return data if data.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
+
+
+def as_key(data: Array) -> jax.Array:
+    """Keys from their numbers. This generator gives a run the same draws in every batch."""
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
 @jax.jit
 def _fold(key: jax.Array, runs: jax.Array) -> jax.Array:
     fold = jax.vmap(jax.random.fold_in, (None, 0))
-    return jax.random.key_data(fold(jax.random.wrap_key_data(key), runs))
+    return jax.random.key_data(fold(as_key(key), runs))
 
 
 def run_keys(key: Array, runs: np.ndarray) -> Array:

@@ -28,7 +28,7 @@ from jaxfd.core.status import OnError, check_on_error, raise_first_failure
 from jaxfd.core.types import Array, GivenInputs, Numbers, PyTree, Readings, Scalar, Shape
 from jaxfd.detect.engine import Engine
 from jaxfd.detect.inputs import along_log
-from jaxfd.detect.logs import Batch, Model, first_if_equal, read_batch
+from jaxfd.detect.logs import Batch, Model, first_if_equal, read_batch, refuse_column
 from jaxfd.detect.results import RECORD, FilterState, Trace
 from jaxfd.detect.step import Moment, Settings, Step, live_step, next_inputs
 
@@ -147,6 +147,8 @@ class Detector(Frozen):
             raise ValueError(f"`record` takes some of {RECORD}, not {sorted(unknown)}")
         settings = Settings(self._engine(), np.bool_(policy == "skip"), self._thresholds(rearm))
         batch = read_batch(self.model, observations, us, lengths, strict=policy == "raise")
+        if lengths is None and state is None:
+            refuse_column(batch)
         trace = self._scan(settings, batch, record, state, first_run)
         if policy == "raise":
             raise_first_failure(trace.status, lambda at: self.model.describe(batch.readings[at]))
@@ -176,6 +178,8 @@ class Detector(Frozen):
     ) -> tuple[Array, Array]:
         engine = self._engine(monitored=False)
         batch = read_batch(self._unmonitored_model(), observations, us, lengths)
+        if lengths is None:
+            refuse_column(batch)
         if transforming() and not skip and (quick := engine.quick_likelihood(batch)):
             return reshape_leading(quick, (len(batch.readings),), batch.shape)
         trace = self._scan(Settings(engine, np.bool_(skip)), batch, record=())

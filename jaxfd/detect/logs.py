@@ -110,6 +110,21 @@ def read_batch(
     return Batch(shape, readings, inputs, None if inputs is None else active)
 
 
+def refuse_column(batch: Batch) -> None:
+    """Refuse runs of one step, which are far more likely to be one log in a column."""
+    runs, steps = batch.readings.shape[:2]
+    if steps == 1 and batch.shape == (runs,) and runs > 1:
+        raise ValueError(
+            f"readings with the axes ({runs}, 1) could be one log in a column, or {runs} runs of "
+            "one step. Drop that axis for one log, or give `lengths` or `state` for the runs"
+        )
+
+
+def stated_lengths(logs: Array) -> np.ndarray | None:
+    """The `lengths` that simulated runs need to pass `refuse_column`, if any."""
+    return np.ones(len(logs)) if logs.shape[1] == 1 else None
+
+
 def _read_inputs(model: Model, us: GivenInputs | None, lead: Shape) -> Inputs | None:
     inputs, given = model.read_inputs(us)
     if us is None:

@@ -17,6 +17,7 @@ from jaxfd.continuous.system import Plant
 from jaxfd.core.status import StepError
 from jaxfd.core.types import ByName, GivenInputs
 from jaxfd.detect.driver import Detector
+from jaxfd.detect.logs import stated_lengths
 from jaxfd.evaluate.alarms import Name, for_requirement, named, unwrap
 from jaxfd.evaluate.intervals import as_count
 from jaxfd.evaluate.rates import ErrorRates, Tally, check_sweep, labelled_runs, summarise, tally
@@ -130,7 +131,8 @@ def simulated_runs(
             own = jax.tree.map(itemgetter(slice(first, end)), us) if lead[:-1] else us
             try:
                 batch = simulate_model(key, model, own, end - first, steps, first)
-                trace = detector.run(batch.observations, batch.inputs, record=(), first_run=first)
+                ys, lengths = batch.observations, stated_lengths(batch.observations)
+                trace = detector.run(ys, batch.inputs, lengths=lengths, record=(), first_run=first)
             except StepError as error:
                 run = first + (error.run or 0)
                 raise StepError(error.status, error.step, run, error.detail) from None

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from jaxfd.core.arrays import is_traced, namespace
+from jaxfd.core.arrays import is_traced, namespace, unmasked
 from jaxfd.core.names import suggest
 from jaxfd.core.types import Array, GivenInputs, Shape
 from jaxfd.detect.logs import NO_REPORT
@@ -74,7 +74,7 @@ class SymbolLogs:
         return index if is_traced(index) else int(index)
 
     def _indices(self, logs: object, strict: bool, run: int | None = None) -> Array:
-        logs = list(logs) if isinstance(logs, Iterator) else logs
+        logs = unmasked(list(logs) if isinstance(logs, Iterator) else logs)
         if is_traced(logs):
             indices = jnp.nan_to_num(jnp.asarray(logs), nan=NO_REPORT).astype(jnp.int32)
             return jnp.where(

@@ -15,6 +15,7 @@ from jax import lax
 
 from jaxfd.core.arrays import namespace, round_up
 from jaxfd.core.devices import chunk_size, map_chunks
+from jaxfd.core.keys import as_key, key_data
 from jaxfd.core.types import Array, Shape
 from jaxfd.detect.logs import NO_REPORT
 from jaxfd.events.automaton import Automaton, in_float64
@@ -118,7 +119,7 @@ def simulate_events(
             raise ValueError(f"{name} must be a whole number, 1 or more, not {size!r}")
     platform = Platform(plant, sensors)
     tables = plant_choices(plant, rarest_first=True), report_choices(platform, rarest_first=True)
-    shared = jax.random.key_data(key), *tables
+    shared = key_data(key), *tables
     numbers = first_run + np.arange(runs or 1)
     length = round_up(int(events), 2 ** max(int(events).bit_length() - 2, 0))  # Few compilations.
     result = map_chunks(_Runs(length), shared, numbers, chunk_size(len(numbers), 1024))
@@ -223,7 +224,7 @@ class _Runs:
         key, plant, reports = lax.stop_gradient(jax.tree.map(jnp.asarray, shared))
 
         def run(number: Array) -> list[Array]:
-            own = jax.random.fold_in(jax.random.wrap_key_data(key), number)
+            own = jax.random.fold_in(as_key(key), number)
             for_plant, for_sensors = _uniform(own, (self.events + 1, 2)).T
             rows = walk(plant, for_plant)
             events = plant.event[rows]

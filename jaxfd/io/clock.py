@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-JITTER = 0.25
-"""How far an interval may be from a whole number of periods, in periods."""
+from jaxfd.core.steps import JITTER
 
 MAX_GAP = 100_000
 """The most steps that one gap may leave out."""

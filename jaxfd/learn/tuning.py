@@ -16,6 +16,7 @@ from jaxfd.continuous.filter import Filter
 from jaxfd.continuous.simulation import InputSource, simulate
 from jaxfd.core.status import raise_first_failure
 from jaxfd.core.types import Array, ByName, Numbers, PyTree, Scalar
+from jaxfd.detect.logs import stated_lengths
 from jaxfd.evaluate.alarms import Name, PerRequirement, alarm, for_requirement, named, unwrap
 from jaxfd.evaluate.intervals import Interval, as_count, sample_mean
 from jaxfd.evaluate.montecarlo import check_detects
@@ -182,7 +183,8 @@ def tune_design(
         detector = build(design(free))
         check_detects(detector)
         found = simulate(key, detector.system, detector.requirement, us, runs=batch, steps=steps)
-        trace = detector.run(found.observations, found.inputs, record=())
+        lengths = stated_lengths(found.observations)
+        trace = detector.run(found.observations, found.inputs, lengths=lengths, record=())
         return (trace.p_fault, found.fault), trace.status
 
     def sample(free: Design, key: jax.Array, count: int) -> Sample:

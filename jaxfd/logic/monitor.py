@@ -14,6 +14,7 @@ import numpy as np
 from jaxfd.core.arrays import default_float, is_traced, violated
 from jaxfd.core.drawing import draw_graph
 from jaxfd.core.pytrees import Frozen
+from jaxfd.core.steps import check_even
 from jaxfd.core.types import Array, Numbers, PathLike, Scalar
 from jaxfd.logic.compile.translate import bounds_in, from_formula
 from jaxfd.logic.constants import as_constants, is_exact, untraced
@@ -213,6 +214,8 @@ class Monitor(Frozen):
         Signals that are not `defined` are refused or, under a JAX transformation, are a fault.
         """
         letters = self._guarded_letter(signals)
+        for name in self.signals:
+            check_even(signals[name], f"the signal {name!r}")
         if letters.ndim == 0:
             raise ValueError("run takes signals with time on the last axis: for one step, use step")
         if violated(letters < self.table.shape[1]) and self.valid:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import default_float, namespace
+from jaxfd.core.arrays import default_float, namespace, unmasked
 from jaxfd.core.types import Numbers, Scalar, Shape
 from jaxfd.logic.syntax import ZERO, Node, hint, names, show, walk
 
@@ -103,7 +103,7 @@ def read_signals(signals: Signals, extents: Extents, constants: Values) -> tuple
                 f"the requirement reads '{name}'{hint(name, given)}, but the signals are "
                 f"{given}: add it to them, or give it as a constant"
             )
-        value = signals[name]
+        value = unmasked(signals[name])
         array = value if isinstance(value, jax.Array) else namespace(value).asarray(value)
         if array.dtype.kind in "cOSUMm":
             raise ValueError(f"the signal '{name}' must hold real numbers, not {array.dtype}")

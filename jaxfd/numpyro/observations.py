@@ -156,6 +156,8 @@ class Observations(dist.Distribution):
         """Call `function(detector, values, inputs, lengths)` on one flat axis of runs."""
         inputs, build = self.inputs, self._build
         lengths = None if self.lengths is None else _flatten(self.lengths, batch, 0)
+        if lengths is None and self._steps == 1:  # The length was stated, so this is no column.
+            lengths = np.ones(len(values))
         axes = 0 if inputs is None else len(self.detector.model.read_inputs(inputs)[1]) - 1
         if axes:
             inputs = jax.tree.map(lambda u: _flatten(u, batch, u.ndim - axes), inputs)

@@ -25,6 +25,7 @@ from jaxfd.core.arrays import digest
 from jaxfd.core.keys import key_data
 from jaxfd.core.status import StepError
 from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, PyTree
+from jaxfd.detect.logs import stated_lengths
 from jaxfd.evaluate.rates import ErrorRates, check_sweep, error_rates
 from jaxfd.select.study import (
     BATCHES,
@@ -193,7 +194,13 @@ class MonitoringStudy(SimulatedStudy[Instrument]):
         readings = self._readings.copy()
         readings[..., np.flatnonzero(absent[self._owners])] = np.nan
         try:
-            trace = self.detector.run(readings, self._inputs, record=(), first_run=self._first_run)
+            trace = self.detector.run(
+                readings,
+                self._inputs,
+                lengths=stated_lengths(readings),
+                record=(),
+                first_run=self._first_run,
+            )
         except StepError as error:
             raise ValueError(f"with {', '.join(platform) or 'no sensor'}, {error}") from error
         return self._by_target(trace.p_fault)

@@ -15,7 +15,7 @@ from jaxfd.continuous.particles.proposal import propose, select
 from jaxfd.continuous.particles.resampling import effective_size, resample, totals
 from jaxfd.continuous.readings import reading_log_density
 from jaxfd.core.arrays import default_float, namespace, repeat_leading
-from jaxfd.core.keys import key_data, run_keys
+from jaxfd.core.keys import as_key, key_data, run_keys
 from jaxfd.core.pytrees import derived
 from jaxfd.core.status import Status, first_of
 from jaxfd.core.types import Array, Inputs
@@ -95,7 +95,7 @@ class ParticleEngine(PlantEngine[Swarm]):
 
     def _predict(self, keys: jax.Array, inputs: StepInputs, swarm: Swarm) -> jax.Array:
         """Each particle's next state, from the data of its own key."""
-        keys = jax.random.wrap_key_data(keys)
+        keys = as_key(keys)
         move = jax.vmap(self.model.sample_next, (0, 0, None, 0, 0))
         return jax.lax.cond(
             inputs.phase == 0,
@@ -147,7 +147,7 @@ class ParticleEngine(PlantEngine[Swarm]):
 
     def _update_one(self, inputs: StepInputs, swarm: Swarm, y: jax.Array) -> Update[Swarm]:
         count = self.particles
-        key, moving, drawing, pairing = jax.random.split(jax.random.wrap_key_data(swarm.key), 4)
+        key, moving, drawing, pairing = jax.random.split(as_key(swarm.key), 4)
         least, wanted = min(MIN_EFFECTIVE, count**0.5, count / 20), min(WANTED_EFFECTIVE, count / 3)
         fixed = jax.lax.stop_gradient(swarm.log_weights)
         draws = propose(moving, partial(self._draw, inputs, swarm, y), fixed, least, wanted)
