@@ -3,7 +3,6 @@
 import argparse
 import io
 import sys
-import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,9 +20,6 @@ from jaxfd.io.checkpoint import load_state, read_notes, write_checkpoint
 from jaxfd.io.form import LogFormat
 from jaxfd.io.logs import Bookmark, LogEntry, LogReader
 from jaxfd.io.table import Lines, Verbatim, format_row, open_lines
-
-SAVE_EVERY = 1.0
-"""The least seconds between two saves of a stream's state."""
 
 _LONG_GAP = 100  # steps; a longer one is answered at once, so that gaps cannot pile up in memory
 
@@ -223,10 +219,8 @@ class LogCommand:
     def _follow(self) -> bool:
         """Answer the rows as they come, and say whether a signal ended them."""
         pending: list[tuple[list[LogEntry], Json]] = []
-        due = 0.0
 
         def catch_up() -> None:
-            nonlocal due
             rows, pending[:] = pending[:], []
             if not rows:
                 return
@@ -235,9 +229,7 @@ class LogCommand:
             except _FailedStep:  # The rows above it still get their answers.
                 for row in rows:
                     self._answer(*row)
-            if time.monotonic() > due:
-                self._save()
-                due = time.monotonic() + SAVE_EVERY
+            self._save()  # No more rows may come for hours. Those that wait meanwhile share a save.
 
         stream = StandardInput(catch_up)
         text = io.TextIOWrapper(stream, encoding="utf-8", newline="")  # type: ignore[type-var]

@@ -34,24 +34,27 @@ def anneal(
         optimizer = optax.adam(rate, b2=0.9)
     solver = optax.with_extra_args_support(optimizer)
 
+    state, data = solver.init(parameters), jax.device_put(data)
+    lookahead = isinstance(state, optax.LookaheadState)  # which keeps two sets of parameters
+    held = optax.LookaheadParams.init_synced(parameters) if lookahead else parameters
+
     @jax.jit
-    def update(parameters: T, state: optax.OptState, *given: PyTree) -> PyTree:
+    def update(held: PyTree, state: optax.OptState, *given: PyTree) -> PyTree:
         def value_fn(parameters: T) -> jax.Array:
             return loss(parameters, *given)
 
-        value, grad = jax.value_and_grad(value_fn)(parameters)
+        value, grad = jax.value_and_grad(value_fn)(held.fast if lookahead else held)
         extra = {"value": value, "grad": grad, "value_fn": value_fn}
-        change, state = solver.update(grad, state, parameters, **extra)
-        return optax.apply_updates(parameters, change), state, value, optax.tree.norm(grad)
+        change, state = solver.update(grad, state, held, **extra)
+        return optax.apply_updates(held, change), state, value, optax.tree.norm(grad)
 
-    state, data = solver.init(parameters), jax.device_put(data)
     temperatures = np.geomspace(warmest, COLDEST, iterations).tolist()
     for iteration, temperature in enumerate(tqdm(temperatures, disable=None, delay=2, leave=False)):
-        reached, state, value, slope = update(parameters, state, data, temperature, iteration)
+        reached, state, value, slope = update(held, state, data, temperature, iteration)
         if not np.isfinite([value, slope]).all():
             yield parameters, np.nan
             return
-        parameters = reached
+        held, parameters = reached, reached.fast if lookahead else reached
         yield parameters, float(value)
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import jaxfd as fd
+from jaxfd.io.checkpoint import read_notes
 
 PUMP = """source,event,target,probability
 sound,hum,sound,0.8
@@ -123,6 +124,18 @@ def test_a_bad_row_stops_a_stream_with_the_rows_above_answered_and_saved(count, 
     assert "line 9" in outcome.refusal
     assert outcome.out == count(LOG, follow=True).out
     assert count("when,symbol\n08:04,hum\n", "--state", "s.npz", "--json").json["symbols"] == 8
+
+
+def test_a_stream_has_saved_every_row_whenever_it_waits(count, jaxfd):
+    saved = []
+
+    class Slow(io.StringIO):
+        def readline(self, size):
+            saved.append(read_notes("s.npz")["tally"]["steps"] if Path("s.npz").exists() else 0)
+            return super().readline(size)
+
+    jaxfd("count", "pump.csv", "-", *ARGS, "--state", "s.npz", stdin=Slow(LOG))
+    assert saved == [0, *range(len(SYMBOLS) + 1)]
 
 
 def test_a_stream_that_comes_a_line_at_a_time_gives_the_same(count, jaxfd):

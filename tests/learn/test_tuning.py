@@ -69,6 +69,7 @@ def test_certainty_has_a_finite_gradient_and_nan_spreads():
     [
         ((2, 0, 0.1), optax.rmsprop(0.03)),
         pytest.param((1, 1, 0), None, marks=pytest.mark.slow),
+        pytest.param((1, 1, 0), optax.lookahead(optax.adam(0.2), 3, 0.5), marks=pytest.mark.slow),
         pytest.param((1, 8, 0), optax.lbfgs(), marks=pytest.mark.slow),
     ],
 )

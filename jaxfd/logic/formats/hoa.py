@@ -1,4 +1,4 @@
-"""Monitors from the Hanoi Omega-Automata format, version 1."""
+"""Monitors from the Hanoi Omega-Automata format, versions 1 and 1.1."""
 
 import re
 from contextlib import suppress
@@ -33,18 +33,19 @@ marks: "{" INT* "}"
 ?both: literal ("&" literal)*
 ?literal: (INT | ALIAS | TRUTH) -> leaf | "!" literal -> negation | "(" either ")"
 _ALIAS.3: "Alias:"
-HEADER.2: /[a-zA-Z_][\w-]*:/
+HEADER.2: /[a-zA-Z_][\w.-]*:/
 WORD: /[a-zA-Z_][\w.-]*/
 ALIAS: /@[\w-]+/
 TRUTH: /[tf]/
 SYMBOL: /[()&|!]/
 INT: /[0-9]{1,9}(?![0-9])/
 STRING: /"(?:[^"\\]|\\.)*"/s
-%import common (C_COMMENT, WS)
-%ignore C_COMMENT
+%import common.WS
 %ignore WS
 """
-_REMEDY = "`ltl2tgba --monitor --deterministic` and `autfilt` write automata that can be read"
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|/\*', re.DOTALL)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_REMEDY = "`ltl2tgba --buchi --deterministic` and `autfilt` write automata that can be read"
 
 
 @cache
@@ -69,6 +70,7 @@ def from_hoa(source: Source, constants: Constants) -> Machine:
                 raise ValueError(f"an edge of state {number} has no [label]: {_REMEDY}")
             outcome = index.setdefault(end, len(index)), required & (state_marks | marks)
             edges.append((start, labels.guard(label), outcome))
+    _check_counts(headers, max(index))
     names = [f"state {number}" for number in index]
     alphabet, chosen = choose_edges(edges, names, constants, source["exclusive"])
 
@@ -96,7 +98,7 @@ def _sections(text: str) -> tuple[dict[str, list[str]], list[lark.Tree], list[la
     if len(text) > MAX_HOA_BYTES:
         raise ValueError(f"the HOA text is past the limit of {MAX_HOA_BYTES:,} characters")
     try:
-        parts = branches(_parser().parse(text))
+        parts = branches(_parser().parse(_without_comments(text)))
     except lark.UnexpectedInput as error:
         raise ValueError(
             f"line {error.line}, column {error.column} is not part of one non-alternating "
@@ -108,10 +110,34 @@ def _sections(text: str) -> tuple[dict[str, list[str]], list[lark.Tree], list[la
         if name[0].isupper() and name not in ("HOA:", "States:", "Start:", "AP:", "Acceptance:"):
             raise ValueError(f"the HOA header '{name}' is not known: {_REMEDY}")
         headers.setdefault(name, []).extend(values)
-    if headers.get("HOA:") != ["v1"]:
-        raise ValueError("the text must start with 'HOA: v1'")
+    if headers.get("HOA:") not in (["v1"], ["v1.1"]):
+        raise ValueError("the text must start with 'HOA: v1' or 'HOA: v1.1'")
     aliases, states = ([p for p in parts if p.data == kind] for kind in ("alias", "state"))
     return headers, aliases, states
+
+
+def _without_comments(text: str) -> str:
+    """The text with spaces in place of its comments, which may be nested."""
+    kept, place = [], 0
+    while found := _STRING_OR_COMMENT.search(text, place):
+        end, depth = found.end(), int(found[0] == "/*")
+        while depth:
+            if not (mark := _COMMENT_MARK.search(text, end)):
+                raise ValueError("a comment of the HOA text is never closed")
+            end, depth = mark.end(), depth + (1 if mark[0] == "/*" else -1)
+        part = text[found.start() : end]
+        kept += [text[place : found.start()], re.sub(".", " ", part) if part[0] == "/" else part]
+        place = end
+    return "".join(kept) + text[place:]
+
+
+def _check_counts(headers: dict[str, list[str]], last_state: int) -> None:
+    """Refuse a header that disagrees with what follows it, as in a file that was cut or edited."""
+    if (names := headers.get("AP:")) and names[0] != str(len(names) - 1):
+        raise ValueError(f"'AP: {names[0]}' is followed by {len(names) - 1} names: correct it")
+    states = "".join(headers.get("States:", []))
+    if states and not (states.isdecimal() and last_state < int(states)):
+        raise ValueError(f"the automaton has 'States: {states}', but uses state {last_state}")
 
 
 def _acceptance(headers: dict[str, list[str]]) -> frozenset[int]:

@@ -1,4 +1,5 @@
 import random
+import subprocess
 
 import numpy as np
 import pytest
@@ -81,3 +82,33 @@ def test_spots_own_output(spot_in_process):
     faults = [reference.run(m, signals) == m.fault for m in (read, compiled)]
     np.testing.assert_array_equal(*faults)
     assert 0.1 < faults[0][:, -1].mean() < 0.9
+
+
+def test_nested_comments_and_version_1_1():
+    text = RESPONSE.replace("v1 /* after p, q */", 'v1.1 /* a /* "b */ c */ spot.note: "/*"')
+    assert fd.read_hoa(text).fingerprint == fd.read_hoa(RESPONSE).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("AP: 2", "AP: 3", "followed by 2 names"),
+        ("[0] 0", "[0] 2", "uses state 2"),
+        ("Start: 1", "Start: 5", "uses state 5"),
+        ("q */", "q /* */", "never closed"),
+    ],
+)
+def test_a_header_that_disagrees_with_the_body_is_refused(old, new, message):
+    with pytest.raises(ValueError, match=message):
+        fd.read_hoa(RESPONSE.replace(old, new))
+
+
+@pytest.mark.spot
+def test_the_manuals_recipe_keeps_what_cannot_be_monitored_in_sight():
+    def written(formula):
+        command = ["ltl2tgba", "--buchi", "--deterministic", formula]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    assert len(fd.read_hoa(written("G(a -> X b)")).locations) == 3
+    with pytest.raises(ValueError, match="no finite evidence"):
+        fd.read_hoa(written("G(!c) & G(a -> F b)"))
