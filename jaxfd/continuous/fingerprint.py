@@ -12,7 +12,7 @@ from jaxfd.continuous import noise as shapes
 from jaxfd.continuous.dependence import arbitrary
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.readings import parts
-from jaxfd.core.arrays import digest, transforming
+from jaxfd.core.arrays import default_float, digest, transforming
 from jaxfd.core.types import Inputs, PyTree
 
 PROBES = 512
@@ -32,6 +32,8 @@ def fingerprint(monitored: MonitoredPlant, settings: object) -> str:
     plant, monitors = monitored.plant, monitored.monitors
     if transforming():
         raise ValueError("a filter has no fingerprint inside a JAX transformation")
+    if plant.params:  # Passing through `jit` rounds them, which must make no difference.
+        plant = jax.tree.map(lambda leaf: np.asarray(leaf, default_float()).astype(float), plant)
 
     def behaviour(offset: jax.Array, u: Inputs) -> PyTree:
         x = shapes.centre(plant.initial) + offset

@@ -24,6 +24,8 @@ from jaxfd.core.types import Array, PyTree
 Function = Callable[..., PyTree]  # type: ignore[explicit-any]
 """One of a model's functions, of (x, u) or of (x, u, params)."""
 
+_UNSEEN = "unseen"
+
 
 @dataclass(frozen=True)
 class _Recording:
@@ -44,7 +46,7 @@ class _Recording:
     result: PyTreeDef | None = field(compare=False, default=None)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _record_again, (self.function, self.example)
+        return _record_again, (self.function, self.example, self.signature)
 
 
 class ModelFunction(Frozen):
@@ -122,13 +124,13 @@ def _record(function: Function, example: PyTree) -> tuple[_Recording, list[Array
     closed = jax.make_jaxpr(arrays)(*example)
     ((result, numeric),) = found
     if not (numeric and all(map(is_standard, classes_in(result)))):
-        return _Recording(uuid.uuid4().hex, function, example), []
+        return _Recording(_unique(), function, example), []
 
     captured = [constant for constant in closed.consts if is_traced(constant)]
     constants = tuple(None if is_traced(c) else copy.copy(c) for c in closed.consts)
     name = signature(closed.jaxpr, constants, str(result))
     if captured and "scan" in str(closed.jaxpr):  # Unrolling it will call these very tracers.
-        name = uuid.uuid4().hex
+        name = _unique()
     return _Recording(name, function, example, closed.jaxpr, constants, result), captured
 
 
@@ -136,12 +138,23 @@ def signature(jaxpr: Jaxpr, constants: Sequence[Array | None] = (), note: str = 
     """A hash of what a jaxpr computes, or a new one each time if that cannot be seen."""
     text = f"{jaxpr} {note}"
     if "callback" in text or " at 0x" in text:
-        return uuid.uuid4().hex
+        return _unique()
     return digest(text.encode(), [*_known_numbers(jaxpr, constants)])
 
 
-def _record_again(function: Function, example: PyTree) -> _Recording:
-    return _record(function, _shapes(example))[0]
+def _record_again(function: Function, example: PyTree, before: str) -> _Recording:
+    """A pickle holds only a function's name, and the variables that it reads may differ here."""
+    recording = _record(function, _shapes(example))[0]
+    if recording.signature != before and not before.startswith(_UNSEEN):
+        raise ValueError(
+            f"{function!r} does not compute what it did in the model that was pickled. A variable "
+            "that it reads has changed, or JAX's version or precision: give its numbers as `params`"
+        )
+    return recording
+
+
+def _unique() -> str:
+    return f"{_UNSEEN} {uuid.uuid4()}"
 
 
 def _known_numbers(jaxpr: Jaxpr, constants: Sequence[Array | None]) -> Iterator[Array]:

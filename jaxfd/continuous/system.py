@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 
 from jaxfd.continuous.functions import Function, ModelFunction, classes_in, is_standard, original
@@ -50,7 +51,7 @@ class Plant(Frozen):
         branches: what it can do in a step, staying in each mode first.
     """
 
-    params: dict[str, PyTree] | None
+    _params: dict[str, PyTree] | None
     signals: Function | None
     after_fault: Function | None
     _initial: Noise | ModelFunction
@@ -65,6 +66,11 @@ class Plant(Frozen):
     @abstractmethod
     def _by_branch(self) -> list[tuple[Function, Function]]:
         """The transition and the observation of each branch."""
+
+    @property
+    def params(self) -> dict[str, PyTree] | None:
+        """A copy of its parameters. `with_params` changes them."""
+        return jax.tree.map(_itself, self._params)
 
     @property
     def initial(self) -> Noise:
@@ -112,6 +118,9 @@ class Plant(Frozen):
             raise ValueError(f"{sorted(shared)} names both a mode and a signal: rename one")
         return {**signals, **{name: mode == i for i, name in enumerate(self.mode_names)}}
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.dimensions} state variables, params={self.params}>"
+
     def replace(self, **fields: PyTree) -> Self:
         """A copy with some of its arguments changed, such as another `observation`."""
         given = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -119,19 +128,9 @@ class Plant(Frozen):
 
     def with_params(self, **values: Numbers) -> Self:
         """A copy with other values, which may be traced, for some of its `params`."""
-        params = self.params or {}
-        for name, value in _as_params(values).items():
-            if name not in params:
-                hint = suggest(name, list(params)) if params else "Give the system `params=`"
-                raise ValueError(f"{name!r} is not among the parameters. {hint}")
-            new, old = (jax.tree.map(jnp.shape, each) for each in (value, params[name]))
-            if new != old:
-                raise ValueError(
-                    f"the parameter {name!r} has the shape {old}, not {new}: for many values, "
-                    "use jax.vmap"
-                )
-            params = params | {name: value}
-        return self._with(params=params) if values else self
+        return (
+            self._with(_params=_updated(self.params or {}, _as_params(values))) if values else self
+        )
 
     @property
     def example_input(self) -> Inputs:
@@ -169,7 +168,7 @@ class Plant(Frozen):
         Returns:
             What turns each function in a pytree into a `ModelFunction`.
         """
-        self.params = None if params is None else _as_params(params)
+        self._params = None if params is None else _as_params(params)
         self._initial = _as_initial(initial)
         self.state_shape = self.initial.shape()
         if len(self.state_shape) > 1:
@@ -201,8 +200,10 @@ class Plant(Frozen):
         remedy = "Check `initial`, and give the shape of one input as `example_input`"
         if isinstance(first, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             remedy = "Use jnp.where in place of `if`, and jax.numpy in place of math or NumPy"
-        elif "positional argument" in str(first) or (self.params and isinstance(first, KeyError)):
+        elif "positional argument" in str(first):
             remedy = "Each function takes (x, u) or, with `params`, (x, u, params)"
+        elif self.params:
+            remedy = f"The parameters are {list(self.params)}, and arrive as floats. {remedy}"
         raise ValueError(
             f"the model fails on a state of shape {self.state_shape} and the input "
             f"{example_input!r}, with {type(first).__name__}: {str(first).splitlines()[0]}. "
@@ -210,7 +211,7 @@ class Plant(Frozen):
         ) from first
 
     def _check(self, x: jax.Array, u: Inputs, params: PyTree) -> None:
-        plant = self._with(params=params)  # The functions must take them traced.
+        plant = self._with(_params=params)  # The functions must take them traced.
         noises = [transition(x, u) for transition in plant.transitions]
         sensors = [observation(x, u) for observation in plant.observations]
         plant.signals_at(x, u)
@@ -242,19 +243,44 @@ def _as_params(params: Mapping[str, Numbers]) -> dict[str, PyTree]:
     """Floats of their own, by name. A dict among them stays one."""
     if not isinstance(params, Mapping):
         raise ValueError(f'`params` must be a dict, such as {{"leak": 0.1}}, not {params!r}')
-    return {
-        name: _as_params(value)
-        if isinstance(value, Mapping)
-        else as_numbers(value, f"the parameter {name!r}").astype(float)
-        for name, value in params.items()
-    }
+    return {name: _as_param(name, value) for name, value in params.items()}
+
+
+def _as_param(name: str, value: Numbers) -> PyTree:
+    if isinstance(value, Mapping):
+        return _as_params(value)
+    numbers = as_numbers(value, f"the parameter {name!r}").astype(float)
+    if value is None:
+        raise ValueError(f"the parameter {name!r} must be a number or an array, not None")
+    if isinstance(numbers, np.ndarray):
+        numbers.flags.writeable = False
+    return numbers
+
+
+def _updated(params: dict[str, PyTree], changes: dict[str, PyTree]) -> dict[str, PyTree]:
+    for name, value in changes.items():
+        if name not in params:
+            hint = suggest(name, list(params)) if params else "Give the system `params=`"
+            raise ValueError(f"{name!r} is not among the parameters. {hint}")
+        if isinstance(value, dict) and isinstance(params[name], dict):
+            value = _updated(params[name], value)
+        new, old = (jax.tree.map(jnp.shape, each) for each in (value, params[name]))
+        if new != old:
+            raise ValueError(
+                f"the parameter {name!r} has the shape {old}, not {new}: for many values, use "
+                "jax.vmap"
+            )
+        params = params | {name: value}
+    return params
 
 
 def _as_initial(initial: Noise | Numbers) -> Noise | ModelFunction:
     """Its numbers become leaves, unless they are a transform's, whose sign sets the support."""
     if not isinstance(initial, Noise):
         if callable(initial):
-            raise ValueError("`initial` must be a NumPyro distribution or a point")
+            raise ValueError(
+                "`initial` must be a NumPyro distribution or a point, with no `params`"
+            )
         return dist.Delta(as_numbers(initial, "`initial`").astype(float))
     kinds = list(classes_in(jax.tree.structure(initial)))
     if all(is_standard(kind) and not issubclass(kind, dist.transforms.Transform) for kind in kinds):

@@ -31,6 +31,7 @@ class Status(IntEnum):
     PARTICLES_COLLAPSED = 4
     INVALID_MODEL = 5
     LOST = 6
+    NODES_MOVED = 7
 
     @property
     def message(self) -> str:
@@ -59,6 +60,10 @@ _MESSAGES = {
     Status.INVALID_MODEL: (
         "the model gave no valid distribution or signal. Check the input for NaN, and the "
         "model's parameters"
+    ),
+    Status.NODES_MOVED: (
+        "this live state lies on other nodes, since `with_params` has moved a limit, a guard or "
+        "the grid. Run the log again from `init`, or make that limit an input"
     ),
     Status.LOST: (
         f"more than {PATIENCE} readings in a row were unusable, so the plant has been lost. "

@@ -67,6 +67,9 @@ class Detector(Frozen):
     def sample_logs(self, keys: jax.Array, us: GivenInputs | None, steps: int) -> jax.Array:
         """One log for each key, drawn from the model."""
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}, on_error={self.on_error!r}>"
+
     def init(self) -> FilterState:
         """The live state before the first reading."""
         engine = self._engine()
@@ -85,11 +88,15 @@ class Detector(Frozen):
         inputs, given = self.model.read_inputs(u)
         if lead or given or state.failure.shape:
             raise ValueError("step takes one state, one reading and one input: for more, use `run`")
-        if inputs is not None and not transforming() and engine.cache:
-            prepared = engine.cache.for_step(next_inputs(state, inputs))
-            return self._packed_step(prepared, (state, reading, inputs))
-        with _precision_of(engine):
-            return _live_step(engine, None, (_in_default_float(state), reading, inputs))
+        try:
+            if inputs is not None and not transforming() and engine.cache:
+                prepared = engine.cache.for_step(next_inputs(state, inputs))
+                return self._packed_step(prepared, (state, reading, inputs))
+            with _precision_of(engine):
+                return _live_step(engine, None, (_in_default_float(state), reading, inputs))
+        except (TypeError, ValueError):
+            self._resume(engine, state, ())  # which names a state that does not fit
+            raise
 
     @derived
     def _packed_step(self) -> Callable[[PyTree, PyTree], tuple[FilterState, Trace]]:

@@ -168,6 +168,63 @@ def test_a_tiled_window_widens_with_the_noise():
 def test_a_point_start_has_a_fingerprint_that_follows_the_parameters():
     detector = grid(tank().replace(initial=0.0), points=32)
     assert detector.fingerprint != detector.with_params(noise=0.6).fingerprint
+    assert detector.fingerprint == jax.device_put(detector).fingerprint
+
+
+def test_a_live_state_goes_on_under_other_parameters_unless_its_nodes_have_moved():
+    detector = grid(tank())
+    state = detector.run(READINGS[:2], INPUTS[:2]).state
+    same, other = (detector.with_params(noise=n).step(state, np.nan, 0.0)[1] for n in (0.5, 0.7))
+    assert other.status == 0 and other.p_fault == same.p_fault
+    _, step = detector.with_params(offset=0.05).step(state, 1.0, 0.0)
+    assert step.status == fd.Status.NODES_MOVED and np.isnan(step.p_fault)
+    with pytest.raises(ValueError, match="another detector"):
+        detector.step(grid(tank(), points=32).init(), 1.0, 0.0)
+
+
+@pytest.mark.slow
+def test_a_traced_parameter_cannot_hide_a_steep_sigmoid_between_the_nodes():
+    def friction(x, u, p):
+        return dist.Normal(0.5 * x + u - jnp.tanh(p["keep"] * (x - 0.4)), 0.5)
+
+    detector = grid(tank().replace(transition=friction))
+    run = jax.jit(lambda gain: detector.with_params(keep=gain).run(READINGS, INPUTS).status[-1])
+    assert [run(gain) for gain in (0.3, 1.0, 30.0, 100.0, 1e4)] == [0, 0, 3, 3, 3]
+
+
+@pytest.mark.slow
+def test_a_quantiser_whose_step_is_a_parameter():
+    def sensor(step):
+        return lambda x, u, p: dist.Normal(step(p) * jnp.round(x / step(p)), 0.5)
+
+    moving, fixed = (
+        grid(tank().replace(observation=sensor(f))) for f in (lambda p: p["noise"], lambda p: 0.5)
+    )
+    assert last(moving) == pytest.approx(float(last(fixed)), abs=1e-3)
+
+
+GAIN = {"now": 0.9}
+
+
+def with_a_global(x, u, p):
+    return dist.Normal(GAIN["now"] * x, 0.5)
+
+
+def test_a_pickle_is_refused_where_its_functions_have_changed(monkeypatch):
+    stored = pickle.dumps(tank().replace(transition=with_a_global))
+    monkeypatch.setitem(GAIN, "now", 0.1)
+    with pytest.raises(ValueError, match="does not compute what it did"):
+        pickle.loads(stored)
+
+
+def test_nested_parameters_change_one_by_one_and_never_in_place():
+    system = tank().replace(params=PARAMS | {"extra": {"a": 1.0, "b": [2.0]}})
+    changed = system.with_params(extra={"a": 3.0})
+    changed.params["extra"]["a"] = 4.0
+    chex.assert_trees_all_close(changed.params["extra"], {"a": 3.0, "b": np.array([2.0])})
+    with pytest.raises(ValueError, match="read-only"):
+        changed.params["extra"]["b"][0] = 5.0
+    assert system.params["extra"]["a"] == 1
 
 
 def test_what_is_refused():

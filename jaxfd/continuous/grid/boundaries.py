@@ -48,6 +48,7 @@ class Boundaries(Structure):
         moving: for each axis, the switches that move along it, with the input or a parameter.
         spare_edges: for each axis, the edges that are set aside for those.
         slanted: the switches of predicates and guards that lie across the axes.
+        sigmoids: those that pass for regular, although a parameter could make them steep.
         creased: whether the dynamics or the sensors bend across the axes.
         parametric: whether any switch depends on a parameter.
         unrolled: for the noises and the conditions, whether loops must be unrolled to see them.
@@ -57,6 +58,7 @@ class Boundaries(Structure):
     moving: list[np.ndarray]
     spare_edges: list[int]
     slanted: np.ndarray
+    sigmoids: np.ndarray
     creased: bool
     parametric: bool
     unrolled: list[bool]
@@ -78,6 +80,25 @@ class Boundaries(Structure):
         """The margins of the slanted predicates and guards, as a function of a flat state."""
         sides_at = self._sides(model, self.slanted, u)
         return lambda x: sides_at(x)[1]
+
+    def steepest(self, model: MonitoredPlant, u: Inputs, states: jax.Array) -> list[jax.Array]:
+        """For each axis, the nodes, each moved to the middle of any sigmoid before the next.
+
+        `states` has one axis for each of the grid's, and then the state variables.
+        """
+        if not len(self.sigmoids):
+            return []
+        flat = states.reshape(-1, states.shape[-1])
+        margins = jax.vmap(self._sides(model, self.sigmoids, u))(flat)[1]
+        here, found = margins.reshape(*states.shape[:-1], -1), []
+        for axis, size in enumerate(states.shape[:-1]):
+            onward = np.minimum(np.arange(size) + 1, size - 1)
+            there = here.take(onward, axis)
+            change = jnp.where(here * there <= 0, jnp.abs(here - there), 0)
+            share = jnp.where(change > 0, jnp.abs(here) / change, 0)
+            share = jnp.take_along_axis(share, change.argmax(-1, keepdims=True), -1)
+            found.append(states + share * (states.take(onward, axis) - states))
+        return jax.lax.stop_gradient(found)
 
     def _sides(
         self, model: MonitoredPlant, chosen: np.ndarray, u: Inputs
@@ -120,11 +141,17 @@ def boundaries_of(model: MonitoredPlant, bounds: np.ndarray) -> Boundaries:
             "HybridSystem, or use a ParticleFilter"
         )
     moving = [np.flatnonzero(on & aligned & moves & distinct) for on in axes.T]
+    spare = [int(len(own) + curved[own].sum() + curved[own].any()) for own in moving]
+    for axis, own in enumerate(moving):
+        if model.plant.params and curved[own].any():  # A quantiser, say, switches many times.
+            count = len(search.breaks(axis, np.isin(np.arange(len(switches)), own))) - 2
+            spare[axis] = spare[axis] if count <= spare[axis] else 1 << count.bit_length()
     return Boundaries(
         [search.breaks(axis, on & aligned & ~moves) for axis, on in enumerate(axes.T)],
         moving,
-        [int(len(own) + curved[own].sum() + curved[own].any()) for own in moving],
+        spare,
         slanted=np.flatnonzero(across & ~in_noise),
+        sigmoids=np.flatnonzero(soft & depend_on(Depends.PARAMETER) & ~axes.any(1)),
         creased=bool((across & in_noise).any()),
         parametric=bool(depend_on(Depends.PARAMETER).any()),
         unrolled=list(unrolled),

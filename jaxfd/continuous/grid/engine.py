@@ -21,7 +21,7 @@ from jaxfd.continuous.grid.step import SUBSAMPLES, GridStep
 from jaxfd.continuous.grid.storage import GridBelief, RowGroup, row_groups
 from jaxfd.continuous.grid.tables import StepTable, step_table
 from jaxfd.continuous.monitored import MonitoredPlant
-from jaxfd.core.arrays import default_float, digest, is_traced, namespace, repeat_leading
+from jaxfd.core.arrays import default_float, is_traced, namespace, repeat_leading
 from jaxfd.core.pytrees import derived
 from jaxfd.core.types import Array
 from jaxfd.detect.engine import Batching, Update
@@ -72,12 +72,9 @@ class GridEngine(PlantEngine[GridBelief]):
 
     @property
     def settings(self) -> object:
-        """The grid. That of a plant with parameters may have been planned for other values."""
-        axes = self.layout.axes
-        grid = "grid", self.layout.bounds.tolist(), self.points, [axis.rule.order for axis in axes]
-        if self.model.plant.params:
-            return *grid, digest([axis.edges.astype(np.float16) for axis in axes])
-        return grid
+        """The grid."""
+        orders = [axis.rule.order for axis in self.layout.axes]
+        return "grid", self.layout.bounds.tolist(), self.points, orders
 
     @derived
     def _moves(self) -> MonitorMoves:
@@ -100,7 +97,9 @@ class GridEngine(PlantEngine[GridBelief]):
         chances = namespace(modes).asarray([*modes, *[0.0] * (len(flows) - len(modes))], dtype)
         mass = [[chance * part for part in parts] for chance in chances]
         unjudged = np.zeros(len(self.model.blocks), dtype)
-        return GridBelief._make(repeat_leading((mass, unjudged, unjudged[0]), runs.shape))
+        ends = sum(len(axis.edges) + axis.extra for axis in self.layout.axes)
+        edges = np.zeros(ends, dtype) if self.model.plant.params else None
+        return GridBelief._make(repeat_leading((mass, unjudged, unjudged[0], edges), runs.shape))
 
     def prepare(self, inputs: StepInputs) -> StepTable:
         """The model at the nodes."""
@@ -125,7 +124,7 @@ class GridEngine(PlantEngine[GridBelief]):
                     moved = jnp.where(restarted[:, None, None], parts[i], 0.0)
                     total, parts[i] = total.at[:, group.nodes].add(moved.sum(1)), parts[i] - moved
                 parts[own[0][0]] = parts[own[0][0]].at[:, 0].add(total)
-        return GridBelief(mass, jnp.where(which, 0.0, belief.unjudged), belief.suspected)
+        return belief._replace(mass=mass, unjudged=jnp.where(which, 0.0, belief.unjudged))
 
     def abandon(self, belief: GridBelief, failed: jax.Array) -> GridBelief:
         """Empty a failed run, where empty tiles are passed over."""

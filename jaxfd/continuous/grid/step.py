@@ -82,13 +82,20 @@ class GridStep(NamedTuple):
         unjudged = belief.unjudged + jax.lax.stop_gradient(beyond)
         fatal = first_of((fatal != 0, fatal), ((unjudged > UNJUDGED).any(-1), Status.OUT_OF_BOUNDS))
 
+        edges = None
+        if table.panels is not None and belief.edges is not None:
+            moved = (jnp.abs(belief.edges - table.panels.before) > table.panels.slack).any(-1)
+            fatal = first_of((moved, Status.NODES_MOVED), (True, fatal))
+            unusable = jnp.where(moved, 0, unusable)
+            edges = jnp.broadcast_to(table.panels.after, (len(readings), len(table.panels.after)))
+
         posterior = _unless(blind, total(totals), total(map(jnp.multiply, totals, by_mode)), norm)
         results = self.model.results(rows) | self._moments(table, posterior)
         if plant.mode_names:
             results["p_mode"] = self._modes(mass)
         log_likelihood = jnp.where(blind, 0.0, jnp.log(norm) + peak)
         return Update(
-            GridBelief(mass, unjudged, suspected), log_likelihood, results, unusable, fatal
+            GridBelief(mass, unjudged, suspected, edges), log_likelihood, results, unusable, fatal
         )
 
     def predict(self, table: StepTable, mass: Mass) -> Mass:

@@ -31,11 +31,13 @@ class GridBelief(NamedTuple):
             that was ever too small to be accurate.
         unjudged: for each monitor, what has been beyond the bounds without a fault.
         suspected: a bound on the chance that the plant has jumped far beyond them.
+        edges: the ends of the panels that the mass lies on, if parameters can move them.
     """
 
     mass: Mass
     unjudged: jax.Array
     suspected: jax.Array
+    edges: jax.Array | None
 
 
 class RowGroup(NamedTuple):

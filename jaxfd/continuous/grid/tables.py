@@ -23,6 +23,17 @@ MAX_ROUNDING = 5e-3
 """The most that rounding may move a node, in standard deviations. More counts as too coarse."""
 
 
+class Panels(NamedTuple):
+    """The ends of the panels of all axes, before a step and after it.
+
+    A belief fits the step if its own ends are within `slack` of those `before`.
+    """
+
+    before: jax.Array
+    after: jax.Array
+    slack: jax.Array
+
+
 class StepTable(NamedTuple):
     """The model, worked out at the nodes for one pair of inputs. Steps with those inputs share it.
 
@@ -34,6 +45,7 @@ class StepTable(NamedTuple):
         shares: for each branch, the share of each node's mass that takes each move of a monitor.
         guards: each branch's probability at each node.
         flags: the `NodeFlags`, as numbers of shape (modes, nodes, flags).
+        panels: where the panels end, if parameters can move them.
     """
 
     input: Inputs
@@ -43,6 +55,7 @@ class StepTable(NamedTuple):
     shares: list[jax.Array]
     guards: jax.Array
     flags: jax.Array
+    panels: Panels | None
 
 
 @full_precision
@@ -71,7 +84,15 @@ def step_table(
         moves.shares(gates, jnp.where(first, boost, 1.0)),
         gates[moves.width - 1 : -1 : moves.width],
         jnp.stack(jnp.broadcast_arrays(*flags), -1, dtype=default_float()),
+        _panels(motion) if model.plant.params else None,
     )
+
+
+def _panels(motion: Motion) -> Panels:
+    before, after = (jnp.concatenate([n.edges for n in axes]) for axes in motion[:2])
+    spacing = [jnp.full_like(n.edges, jnp.ptp(n.edges) / len(n.places)) for n in motion.source]
+    slack = 1e-3 * jnp.concatenate(spacing) + 8 * np.finfo(before.dtype).eps * jnp.abs(before)
+    return jax.lax.stop_gradient(Panels(before, after, jnp.where(motion.first, jnp.inf, slack)))
 
 
 def _start(
@@ -115,8 +136,10 @@ def _flags(
     undefined: jax.Array,
 ) -> NodeFlags:
     plant, states = model.plant, mesh([nodes.states for nodes in target])
-    xs = states.reshape(-1, *plant.state_shape)
-    blind, seeing, valid = jax.vmap(lambda x: sharpness(plant, x, u))(xs)
+    look = jax.vmap(lambda x: sharpness(plant, x.reshape(plant.state_shape), u))
+    blind, seeing, valid = look(states)
+    for steepest in layout.boundaries.steepest(model, u, states.reshape(*layout.shape, -1)):
+        blind, seeing = map(jnp.fmax, (blind, seeing), look(steepest.reshape(states.shape))[:2])
     widths = mesh([nodes.widths for nodes in target]) / layout.limits
     rounding = np.finfo(widths.dtype).eps * jnp.abs(states) / MAX_ROUNDING
     widths = jnp.where(widths > 0, jnp.maximum(widths, rounding), 0.0) ** 2
