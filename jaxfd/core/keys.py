@@ -19,7 +19,7 @@ def key_data(key: jax.Array) -> jax.Array:
 
 def as_key(data: Array) -> jax.Array:
     """Keys from their numbers. This generator gives a run the same draws in every batch."""
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(data), impl="threefry2x32")
 
 
 @jax.jit
