@@ -1,6 +1,7 @@
 """The monitor of a requirement: the requirement model R of Chen and Kumar."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import default_float, is_traced, violated
+from jaxfd.core.arrays import default_float, is_traced, transforming, violated
 from jaxfd.core.drawing import draw_graph
 from jaxfd.core.pytrees import Frozen
 from jaxfd.core.steps import check_even
@@ -156,24 +157,27 @@ class Monitor(Frozen):
                 )
 
     def _each(
-        self, method: Callable[[Predicate, Values], jax.Array], signals: Signals
+        self, method: Callable[[Predicate, Values], jax.Array], signals: Signals, kind: type
     ) -> jax.Array:
         if self._stacked:
             raise ValueError("this is a stack of monitors: pass it through jax.vmap")
-        values, shape = read_signals(signals, self._machine.extents, self.constants)
-        columns = [jnp.broadcast_to(method(p, values), shape) for p in self.predicates]
-        return jnp.stack(columns, -1) if columns else jnp.zeros((*shape, 0))
+        dtype = default_float() if kind is float else kind
+        # float32 cannot tell Unix times a minute apart. A transformation leaves no choice.
+        with nullcontext() if transforming() else jax.enable_x64(True):
+            values, shape = read_signals(signals, self._machine.extents, self.constants)
+            columns = [jnp.broadcast_to(method(p, values), shape) for p in self.predicates]
+            return (jnp.stack(columns, -1) if columns else jnp.zeros((*shape, 0))).astype(dtype)
 
     def truth(self, signals: Signals) -> jax.Array:
         """Whether each predicate holds, on a new last axis."""
-        return self._each(Predicate.truth, signals).astype(bool)
+        return self._each(Predicate.truth, signals, bool)
 
     def margins(self, signals: Signals) -> jax.Array:
         """Left minus right side of each predicate, or ±1 for a Boolean signal, on a new last axis.
 
         An inequality holds where its margin is positive. Differentiable in signals and constants.
         """
-        return self._each(Predicate.margin, signals).astype(default_float())
+        return self._each(Predicate.margin, signals, float)
 
     def defined(self, signals: Signals) -> jax.Array:
         """False where a signal or margin is NaN, or two exclusive signals are true together."""

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import default_float, namespace, unmasked
+from jaxfd.core.arrays import default_float, namespace, transforming, unmasked
 from jaxfd.core.types import Numbers, Scalar, Shape
 from jaxfd.logic.syntax import ZERO, Node, hint, names, show, walk
 
@@ -107,7 +107,9 @@ def read_signals(signals: Signals, extents: Extents, constants: Values) -> tuple
         array = value if isinstance(value, jax.Array) else namespace(value).asarray(value)
         if array.dtype.kind in "cOSUMm":
             raise ValueError(f"the signal '{name}' must hold real numbers, not {array.dtype}")
-        values[name] = value = jnp.asarray(array, default_float())
+        # A float32 stays one, so that it still equals the constant that it was rounded from.
+        narrow = array.dtype == np.float32 and not transforming()
+        values[name] = value = jnp.asarray(array, np.float32 if narrow else default_float())
         split = value.ndim - len(extent)
         if split < 0 or np.less(value.shape[split:], extent).any():
             raise ValueError(

@@ -218,3 +218,12 @@ def test_drawn_names_stay_text(room):
     svg = draw_graph(names, [(names[0], "<i>", names[1])], names[0]).pipe(format="svg")
     assert {e.text for e in ElementTree.fromstring(svg).findall(".//{*}text")} == {*names, "<i>"}
     assert "80 &lt; temp &lt; 90" in room._repr_svg_()
+
+
+def test_large_numbers_keep_their_differences_and_float32_its_ties():
+    watchdog, start = fd.Monitor([("ok", "now - seen <= 30", "ok")]), 1_700_000_000
+    signals = {"now": start + np.arange(0, 70, 10), "seen": start}
+    assert (watchdog.run(signals) == watchdog.fault).tolist() == [False] * 4 + [True] * 3
+    assert watchdog.margins(signals).dtype == np.float32
+    limit = fd.Monitor([("ok", "x <= high", "ok")], high=0.1)
+    assert limit.run({"x": np.float32([0.1, 0.1000001])}).tolist() == [0, limit.fault]
