@@ -155,7 +155,7 @@ class Detector(Frozen):
         settings = Settings(self._engine(), np.bool_(policy == "skip"), self._thresholds(rearm))
         batch = read_batch(self.model, observations, us, lengths, strict=policy == "raise")
         if lengths is None and state is None:
-            refuse_column(batch)
+            refuse_column(self.model, batch, us)
         trace = self._scan(settings, batch, record, state, first_run)
         if policy == "raise":
             raise_first_failure(trace.status, lambda at: self.model.describe(batch.readings[at]))
@@ -186,7 +186,7 @@ class Detector(Frozen):
         engine = self._engine(monitored=False)
         batch = read_batch(self._unmonitored_model(), observations, us, lengths)
         if lengths is None:
-            refuse_column(batch)
+            refuse_column(self.model, batch, us)
         if transforming() and not skip and (quick := engine.quick_likelihood(batch)):
             return reshape_leading(quick, (len(batch.readings),), batch.shape)
         trace = self._scan(Settings(engine, np.bool_(skip)), batch, record=())

@@ -110,10 +110,11 @@ def read_batch(
     return Batch(shape, readings, inputs, None if inputs is None else active)
 
 
-def refuse_column(batch: Batch) -> None:
-    """Refuse runs of one step, which are far more likely to be one log in a column."""
+def refuse_column(model: Model, batch: Batch, us: GivenInputs | None) -> None:
+    """Refuse runs of one step, which may be one log in a column, unless they share one input."""
     runs, steps = batch.readings.shape[:2]
-    if steps == 1 and batch.shape == (runs,) and runs > 1:
+    column = steps == 1 and batch.shape == (runs,) and runs > 1
+    if column and (us is None or model.read_inputs(us)[1] != (1,)):
         raise ValueError(
             f"readings with the axes ({runs}, 1) could be one log in a column, or {runs} runs of "
             "one step. Drop that axis for one log, or give `lengths` or `state` for the runs"

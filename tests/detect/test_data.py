@@ -92,6 +92,7 @@ def test_a_column_is_not_taken_for_runs_of_one_step(grid):
     expected = dist.Normal(0, 1.09**0.5).log_prob(column[:, 0])
     for found in (
         grid.run(column, lengths=[1, 1]).log_likelihood,
+        grid.run(column, [0.0]).log_likelihood,
         grid.run(column, state=grid.init()).log_likelihood,
         fd.Observations(grid, steps=1).log_prob(column),
     ):
