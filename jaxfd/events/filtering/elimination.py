@@ -17,7 +17,7 @@ from jaxfd.core.pytrees import Frozen
 from jaxfd.core.types import Array
 from jaxfd.events.automaton import group_sums
 from jaxfd.events.composition import spans
-from jaxfd.events.filtering.moves import BLOCK, Moves, Paths, in_blocks, sweep
+from jaxfd.events.filtering.moves import Moves, Paths, block_size, in_blocks, sweep
 from jaxfd.events.filtering.silence import NEVER, silent_paths
 
 MAX_CORE = 4000
@@ -81,7 +81,7 @@ def sparse_inverse(silent: Moves, exits: Array) -> Factors | Series:
         fill = np.bincount(source, minlength=states) * np.bincount(target, minlength=states)
         chosen = _independent_states(source, target, fill, remaining, random)
         work += len(source) + fill[chosen].sum()
-        cost = _MOVE_COST * (chosen[source].sum() + chosen[target].sum() + BLOCK)
+        cost = _MOVE_COST * (chosen[source].sum() + chosen[target].sum() + block_size())
         if work > _MAX_WORK or cost > left**2 - (left - chosen.sum()) ** 2:
             break
         step = _eliminate(moves, exits, chosen)

@@ -13,9 +13,6 @@ from jaxfd.core.arrays import namespace
 from jaxfd.core.types import Array
 from jaxfd.events.automaton import group_sums
 
-BLOCK = 128
-"""Moves are applied in blocks of this many, which stay in cache."""
-
 _UNCHECKED = "promise_in_bounds"
 
 
@@ -68,12 +65,18 @@ class Moves(NamedTuple):
         return self.weight.map(lambda w: group_sums(w, entry, math.prod(shape)).reshape(shape))
 
 
+def block_size() -> int:
+    """The moves that are applied at once. Small blocks need less filling, but more launches."""
+    return 32 if jax.default_backend() == "cpu" else 128
+
+
 def in_blocks(*groups: Moves) -> Moves:
-    """The moves in rows of `BLOCK`, for `sweep`. Moves of weight 0 fill each group's last row."""
+    """The moves in blocks, for `sweep`. Moves of weight 0 fill each group's last."""
+    size = block_size()
 
     def cut(*arrays: Array) -> Array:
-        filled = [part for a in arrays for part in (a, np.zeros(-len(a) % BLOCK, a.dtype))]
-        return namespace(filled).concatenate(filled).reshape(-1, BLOCK)
+        filled = [part for a in arrays for part in (a, np.zeros(-len(a) % size, a.dtype))]
+        return namespace(filled).concatenate(filled).reshape(-1, size)
 
     none = Moves(np.zeros(0, np.int32), np.zeros(0, np.int32), Paths(np.zeros(0), np.zeros(0)))
     return jax.tree.map(cut, none, *groups)
