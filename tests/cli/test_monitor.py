@@ -111,6 +111,7 @@ print("for the terminal, not for the JSON")
     assert "would overwrite" in monitor(LOG, "--out", "monitors/low.json", more=more).err
 
 
+@pytest.mark.slow
 def test_a_ready_detector_with_vectors_and_no_times(monitor):
     more = """
 import jax, jax.numpy as jnp

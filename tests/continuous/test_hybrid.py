@@ -57,6 +57,7 @@ def test_against_enumeration_of_the_mode_sequences(run):
     assert trace.log_likelihood == pytest.approx(np.log(sum(weights)), abs=3 * error)
 
 
+@pytest.mark.slow
 def test_guards_on_the_state_a_reset_and_a_fault_mode(run):
     system = fd.HybridSystem(
         0.0,

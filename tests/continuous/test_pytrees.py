@@ -115,6 +115,7 @@ def test_the_gradient_of_a_filter_is_in_its_parameters():
         assert slopes[name] == pytest.approx((high - low) / (2 * step), abs=5e-3)
 
 
+@pytest.mark.slow
 def test_a_filter_on_closures_can_come_out_of_vmap():
     noises = np.array([0.4, 0.7])
     stack = jax.vmap(lambda noise: grid(closed(noise=noise), points=64))(noises)
@@ -158,6 +159,7 @@ def test_a_hybrid_plant_takes_parameters_in_its_guards():
         assert not compilations
 
 
+@pytest.mark.slow
 def test_a_tiled_window_widens_with_the_noise():
     wander = lambda x, u, p: dist.Normal(x, p["step"])  # noqa: E731
     system = fd.System(0.0, wander, observation, params={"step": 0.05, "noise": 1.0})

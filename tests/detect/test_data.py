@@ -101,6 +101,7 @@ def test_a_column_is_not_taken_for_runs_of_one_step(grid):
 
 
 @pytest.mark.parametrize("default", ["threefry2x32", "rbg"])
+@pytest.mark.slow
 def test_keys_of_any_generator(default):
     def draws(key):
         states = fd.simulate(key, TANK, None, steps=1, runs=400).states

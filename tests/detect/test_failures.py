@@ -11,7 +11,7 @@ from tests.continuous.references import Linear
 YS, US, EXACT = room_case()
 
 
-@pytest.fixture(scope="module", params=["grid", "particles"])
+@pytest.fixture(scope="module", params=["grid", pytest.param("particles", marks=pytest.mark.slow)])
 def detector(request):
     if request.param == "grid":
         return fd.GridFilter(room(), room_monitor(), (65, 100))

@@ -28,7 +28,7 @@ def grid():
     return build("grid", room_monitor())
 
 
-@pytest.fixture(scope="module", params=["grid", "particles"])
+@pytest.fixture(scope="module", params=["grid", pytest.param("particles", marks=pytest.mark.slow)])
 def detector(request, grid):
     return grid if request.param == "grid" else build("particles", room_monitor())
 
@@ -174,6 +174,7 @@ def test_a_system_serves_both_precisions_and_a_filter_only_its_own(grid):
             grid.run(YS, US)
 
 
+@pytest.mark.slow
 def test_a_filter_that_is_dropped_is_freed():
     detector = fd.ParticleFilter(room(), None, 16, key=jax.random.key(0))
     detector.run(YS[0, :1], US[:1])

@@ -72,6 +72,7 @@ def walled(strays):
     return model
 
 
+@pytest.mark.slow
 def test_what_only_the_start_and_the_warm_up_try_is_not_reported():
     strays = []
     draws = sample(sampler(walled(strays), draws=50), 0.3)

@@ -24,6 +24,7 @@ def test_the_band_is_that_of_one_run_for_each_draw():
     )
 
 
+@pytest.mark.slow
 def test_thinning_leaves_the_mean_exact_and_hides_no_failure(monkeypatch):
     monkeypatch.setattr(posterior, "KEPT_VALUES", 1)
     misses = np.linspace(0.0, 0.5, 1000)[::-1]

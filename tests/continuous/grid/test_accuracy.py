@@ -187,7 +187,7 @@ PLANTS = {
         ),
     ),
 }
-QUICK = ("nonlinear", "uniform", "heavy-tailed", "dynamics that jump", "switches")
+QUICK = ("nonlinear", "uniform process", "heavy-tailed", "dynamics that jump")
 
 
 @pytest.mark.parametrize(
@@ -269,6 +269,7 @@ def test_the_small_cells_agree_with_brute_force_sampling():
     ],
     ids=["with edges", "finer than the grid", "wider than the bounds"],
 )
+@pytest.mark.slow
 def test_spread_initial_states(initial, reference):
     system = fd.System(initial(), NORMAL_MOVE[0], normal_sensor)
     trace = fd.GridFilter(system, always("x < 1.25"), (-5, 5)).run(YS[2:])
@@ -310,6 +311,7 @@ def test_a_band_far_narrower_than_the_nodes_is_found():
 
 
 @pytest.mark.parametrize("correlation", [0.0, 0.6])
+@pytest.mark.slow
 def test_single_components_may_be_missing(correlation):
     r = np.array([[0.16, 0.2 * correlation], [0.2 * correlation, 0.25]])
 
@@ -327,6 +329,7 @@ def test_single_components_may_be_missing(correlation):
     close(trace.log_likelihood, reference.path(ys)[2])
 
 
+@pytest.mark.slow
 def test_a_sensor_far_finer_than_the_dynamics():
     ys, us, _ = room_case()
     ys, us = np.append(ys[0, 1:4], 80.004), us[:5]

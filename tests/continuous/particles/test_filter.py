@@ -39,7 +39,7 @@ def test_a_reading_four_standard_deviations_out(walk):
     assert trace.log_likelihood.mean() == pytest.approx(kalman.path(ys)[2], abs=0.03)
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_p_fault_does_not_wander_once_its_cause_is_long_past(walk):
     ys = np.concatenate([[0, 2, 5, 3, 1, -1, -2], np.full(300, -3.0)])
     trace, kalman = both(walk, ys, 1.0, 1.0, runs=4)
@@ -67,6 +67,7 @@ def test_noise_with_no_density():
     np.testing.assert_allclose(trace.p_fault, [0, 0, 1 / 4, 1 / 4, 3 / 8], atol=0.015)
 
 
+@pytest.mark.slow
 def test_a_sensor_a_thousand_times_finer_than_the_process_noise(walk):
     ys = np.array([0, 1.5, 3.5])
     trace, kalman = both(walk, ys, 1.0, 1e-3, runs=2)

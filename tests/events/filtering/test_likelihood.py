@@ -38,7 +38,7 @@ def test_likelihood_and_p_fault_match_path_enumeration():
     assert counter.run(["y", "y", "x"]).p_fault[-1] == pytest.approx(chance[True] / total, abs=1e-5)
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_gradients_match_finite_differences_at_zero_probabilities(engine, monkeypatch):
     monkeypatch.setattr(elimination, "_MAX_ROUNDS", 1)
     logs = [list("xyxxyxxxyy" * 40), list("xyy"), [], list("y" * 400)]
