@@ -21,7 +21,7 @@ from jaxfd.core.arrays import digest, full_precision, is_traced
 from jaxfd.core.pytrees import Frozen
 from jaxfd.core.types import Array, PyTree
 
-Function = Callable[..., PyTree]  # type: ignore[explicit-any]
+Function = Callable[..., PyTree]
 """One of a model's functions, of (x, u) or of (x, u, params)."""
 
 _UNSEEN = "unseen"

@@ -34,8 +34,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 ByName: TypeAlias = T | dict[str, T]
 """One value or, where the requirements are named, a dict with one for each."""
 
-PyTree: TypeAlias = Any  # type: ignore[explicit-any]
+PyTree: TypeAlias = Any
 """Nested arrays whose structure is the caller's own, such as a controller's memory."""
 
-Json: TypeAlias = Any  # type: ignore[explicit-any]
+Json: TypeAlias = Any
 """What `json` reads or writes, before it has been checked."""
