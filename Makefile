@@ -32,7 +32,9 @@ env: $(READY)
 demo: $(READY)
 	$(PYTHON) -m examples.room_heating
 
-PYTEST := OPENBLAS_NUM_THREADS=1 $(PYTHON) -m pytest -q -n logical --maxprocesses 8 --dist loadfile
+# The workers fill the cores, so splitting one compilation over threads only adds work.
+ONE_THREAD := OPENBLAS_NUM_THREADS=1 XLA_FLAGS=--xla_cpu_parallel_codegen_split_count=1
+PYTEST := $(ONE_THREAD) $(PYTHON) -m pytest -q -n logical --maxprocesses 8 --dist loadfile
 
 test: $(READY)
 	$(PYTEST) -m "not slow"

@@ -93,6 +93,5 @@ def reference():
 
 def flops():
     """Those of the kernel's products: the stored masses of a run, each sent to every node."""
-    detector = fd.GridFilter(system(), monitor(), (65, 100))
-    stored = sum(part.size for part in detector.init().belief.mass[0])
-    return OURS_UNITS * 200 * stored * (detector.points[0] + 2) * 2
+    mass = fd.GridFilter(system(), monitor(), (65, 100)).run(*logs(OURS_UNITS)).state.belief.mass[0]
+    return 200 * sum(part.size for part in mass) * mass[0].shape[-1] * 2

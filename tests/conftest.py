@@ -31,8 +31,10 @@ def precision(request):
 
 @pytest.fixture(autouse=True)
 def quick_compilation(request):
-    """Quick tests spend their time compiling. Slow ones are optimised, as users' code is."""
-    optimised = any(map(request.node.get_closest_marker, ["slow", "optimised"]))
+    """Most tests spend their time compiling. The slow ones that compute are optimised."""
+    small = request.path.parent.name in ("continuous", "detect", "grid")
+    slow = request.node.get_closest_marker("slow") and not small
+    optimised = bool(slow or request.node.get_closest_marker("optimised"))
     jax.config.update("jax_disable_most_optimizations", not optimised)
 
 

@@ -11,6 +11,7 @@ import shutil
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 import jaxfd as fd
@@ -70,6 +71,32 @@ def test_a_filter_goes_on_from_its_state(kind, tolerance, copies):
     for y, u in READINGS_AND_INPUTS:
         state, step = detector.step(state, y, u)
     assert float(step.p_fault) == pytest.approx(EXPECTED[kind], abs=tolerance)
+
+
+PLANTS = runpy.run_path(RELEASE / "plants.py")
+SAVED = json.loads((RELEASE / "states" / "expected.json").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PLANTS["FILTERS"])
+def test_the_masses_of_a_grid_find_their_nodes_again(name):
+    build, steps = PLANTS["FILTERS"][name]
+    detector = build()
+    state = fd.load_state(RELEASE / "states" / f"{name}.state", detector)
+    arrays = detector.export_state(state)
+    mass = arrays["belief_mass"][0, :, :-1].sum((0, 1)).ravel()
+    states = arrays["belief_states"][0].reshape(len(mass), -1)
+    np.testing.assert_allclose(mean := mass @ states, SAVED[name]["mean"], atol=1e-5)
+    np.testing.assert_allclose((mass @ (states - mean) ** 2) ** 0.5, SAVED[name]["std"], 1e-4)
+    if name in ("cells", "hybrid"):
+        _, step = detector.step(state, PLANTS["READINGS"][steps], PLANTS["INPUTS"][steps])
+        assert step.p_fault == pytest.approx(SAVED[name]["next"], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_search_for_instruments_goes_on_from_its_cache(copies):
+    best = fd.select_sensors(PLANTS["study"](), weights=30, cache="states/monitoring.db")
+    assert list(best.sensors) == SAVED["search"]
 
 
 def test_a_diagnoser_goes_on_from_its_state(copies):

@@ -6,16 +6,21 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxfd.continuous.exact_readings import refuse_exact_readings
 from jaxfd.continuous.fingerprint import fingerprint
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
 from jaxfd.continuous.simulation import simulate_model
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import default_float, digest, transforming
+from jaxfd.core.arrays import default_float, digest, on_device, transforming
 from jaxfd.core.pytrees import derived
 from jaxfd.core.status import OnError, check_on_error
-from jaxfd.core.types import GivenInputs, Numbers, PyTree
+from jaxfd.core.types import GivenInputs, Numbers, PyTree, Readings, T
 from jaxfd.detect.driver import Detector
 from jaxfd.detect.engine import Belief, Engine
+from jaxfd.detect.logs import read_batch
+from jaxfd.detect.refining import Attempt
+from jaxfd.detect.scanning import Scan
+from jaxfd.detect.step import Settings
 
 
 class PlantEngine(Engine[Belief]):
@@ -23,10 +28,34 @@ class PlantEngine(Engine[Belief]):
 
     Attributes:
         transformed: whether a JAX transformation is at work, which may ask for a gradient.
+        wide: whether it works in float64, whatever JAX is set to.
     """
 
     model: MonitoredPlant
     transformed: bool = eqx.field(static=True, default=False, kw_only=True)
+    wide: bool = eqx.field(static=True, default=False, kw_only=True)
+
+    @property
+    def precision(self) -> np.dtype:
+        """The floats that it works in, outside a JAX transformation."""
+        return np.dtype(float) if self.wide else default_float()
+
+    @derived
+    def widened(self) -> Self:  # type: ignore[override]
+        """The same in float64."""
+        return self._with(wide=True)
+
+    def resuming(self, belief: Belief) -> Self:
+        """The widened engine for a belief in float64."""
+        wide = any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(belief))
+        return (
+            self.widened if wide and self.precision != np.float64 and not transforming() else self
+        )
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether it is known before any log that its floats are too coarse."""
+        return False
 
     def differentiable(self) -> Self:
         """The same, knowing that it is `transformed`."""
@@ -55,6 +84,7 @@ class Filter(Detector):
     def __init__(self, engine: PlantEngine[PyTree], on_error: OnError = "raise") -> None:
         self.engine, self.on_error = engine, check_on_error(on_error)
         self._precision = default_float()
+        refuse_exact_readings(engine.model)
 
     @property
     def model(self) -> MonitoredPlant:
@@ -85,6 +115,27 @@ class Filter(Detector):
         model = self.model._with(plant=self.system.with_params(**values))
         return self._with(engine=self.engine.with_model(model))
 
+    def refined(
+        self,
+        observations: Readings,
+        us: GivenInputs | None = None,
+        *,
+        lengths: Numbers | None = None,
+    ) -> Self:
+        """The same filter, starting from the grid that these logs turn out to need.
+
+        `run` refines a grid by itself, but not under a JAX transformation. Call this beforehand,
+        on typical logs. It also saves `run` the search at each call.
+        """
+        if transforming():
+            raise ValueError("a filter cannot be refined inside a JAX transformation")
+        batch = read_batch(self.model, observations, us, lengths)
+        return self._with(
+            engine=Scan(
+                self.model, Settings(self._engine(), np.True_), batch, thrifty=False
+            )().engine
+        )
+
     @derived
     def fingerprint(self) -> str:
         """A hash of the model's behaviour, the requirement and the filter's settings."""
@@ -100,7 +151,18 @@ class Filter(Detector):
                 f"this filter was built in {self._precision}: build one for {default_float()}"
             )
         engine = self.engine if monitored else self._unwatched
-        return engine.differentiable() if transforming() else engine
+        if transforming():
+            return engine.differentiable()
+        return engine.widened if self._hopeless else engine
+
+    @derived
+    def _hopeless(self) -> bool:
+        return self.engine.hopeless
+
+    def _deliver(self, attempt: Attempt, results: T) -> T:
+        """What needed float64 stays in NumPy, where JAX cannot round it."""
+        narrow = transforming() or attempt.engine.precision == default_float()
+        return on_device(results) if narrow else results
 
     @derived
     def _unwatched(self) -> PlantEngine[PyTree]:

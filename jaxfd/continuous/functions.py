@@ -9,15 +9,17 @@ then shares compiled code, and a changed one never does.
 import copy
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Jaxpr, Literal
 from jax.tree_util import PyTreeDef
 
-from jaxfd.core.arrays import digest, full_precision, is_traced
+from jaxfd.core.arrays import default_float, digest, full_precision, is_traced
 from jaxfd.core.pytrees import Frozen
 from jaxfd.core.types import Array, PyTree
 
@@ -32,6 +34,7 @@ class _Recording:
     """What a function did with arguments like `example`. Only the `signature` is compared.
 
     Attributes:
+        dtype: the floats that JAX was set to.
         jaxpr: None if the function gives a distribution of the user's own, which may hold more
             than it shows. The function is then called each time, and shares no compiled code.
         constants: what the jaxpr closes over, with None in place of each traced value.
@@ -39,6 +42,7 @@ class _Recording:
     """
 
     signature: str
+    dtype: np.dtype
     function: Function = field(compare=False)
     example: PyTree = field(compare=False)
     jaxpr: Jaxpr | None = field(compare=False, default=None)
@@ -46,7 +50,7 @@ class _Recording:
     result: PyTreeDef | None = field(compare=False, default=None)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _record_again, (self.function, self.example, self.signature)
+        return _record_again, (self.function, self.example, self.dtype, self.signature)
 
 
 class ModelFunction(Frozen):
@@ -57,36 +61,43 @@ class ModelFunction(Frozen):
     """
 
     captured: list[Array]
-    _recording: _Recording = eqx.field(static=True)
+    _recordings: tuple[_Recording, ...] = eqx.field(static=True)
 
     def __init__(self, function: Function, *example: PyTree) -> None:
-        self._recording, self.captured = _record(original(function), _shapes(example))
+        recording, self.captured = _record(original(function), _shapes(example))
+        self._recordings = (recording, *([] if self.captured else _in_float64(recording)))
 
     def __call__(self, *args: PyTree) -> PyTree:
         """The function's result."""
-        recording, shapes = self._recording, _shapes(args)
-        if self.captured:  # They may have changed, so the recording serves the other precision too.
-            shapes = jax.tree.map(lambda x: x.shape, shapes)
-            fits = shapes == jax.tree.map(lambda x: x.shape, recording.example)
-        else:
-            fits = shapes == recording.example
+        recording = next((each for each in self._recordings if self._fits(each, args)), None)
         # Under `disable_jit` loops are to be unrolled, which only the function itself can do.
-        if not (recording.jaxpr and recording.result and fits) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
-            return recording.function(*args)
+        if not (recording and recording.jaxpr and recording.result) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            return self.function(*args)
         captured = iter(self.captured)
         constants = [next(captured) if value is None else value for value in recording.constants]
         given = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), args, recording.example)
         leaves = jax.core.eval_jaxpr(recording.jaxpr, constants, *jax.tree.leaves(given))
         return jax.tree.unflatten(recording.result, leaves)
 
+    def _fits(self, recording: _Recording, args: PyTree) -> bool:
+        given, example = _shapes(args), recording.example
+        if self.captured:  # They may have changed, so the recording serves the other precision too.
+            return jax.tree.map(np.shape, given) == jax.tree.map(np.shape, example)
+        return recording.dtype == default_float() and given == example
+
+    @property
+    def function(self) -> Function:
+        """The function as it was given."""
+        return self._recordings[0].function
+
     def __repr__(self) -> str:
-        return repr(self._recording.function)
+        return repr(self.function)
 
 
 def original(function: Function) -> Function:
     """The user's own function, unless the traced values that it closed over have moved on."""
     if isinstance(function, ModelFunction) and not function.captured:
-        return function._recording.function
+        return function.function
     return function
 
 
@@ -124,14 +135,30 @@ def _record(function: Function, example: PyTree) -> tuple[_Recording, list[Array
     closed = jax.make_jaxpr(arrays)(*example)
     ((result, numeric),) = found
     if not (numeric and all(map(is_standard, classes_in(result)))):
-        return _Recording(_unique(), function, example), []
+        return _Recording(_unique(), default_float(), function, example), []
 
     captured = [constant for constant in closed.consts if is_traced(constant)]
     constants = tuple(None if is_traced(c) else copy.copy(c) for c in closed.consts)
     name = signature(closed.jaxpr, constants, str(result))
     if captured and "scan" in str(closed.jaxpr):  # Unrolling it will call these very tracers.
         name = _unique()
-    return _Recording(name, function, example, closed.jaxpr, constants, result), captured
+    recording = _Recording(
+        name, default_float(), function, example, closed.jaxpr, constants, result
+    )
+    return recording, captured
+
+
+def _in_float64(narrow: _Recording) -> list[_Recording]:
+    """The same function with all the digits of its numbers, for when float32 proves too coarse."""
+    if narrow.dtype == np.float64 or narrow.jaxpr is None:
+        return []
+
+    def widen(leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(leaf.shape, float if leaf.dtype == narrow.dtype else leaf.dtype)
+
+    with jax.enable_x64(True), suppress(TypeError):  # It may insist on float32 somewhere.
+        return [_record(narrow.function, jax.tree.map(widen, narrow.example))[0]]
+    return []
 
 
 def signature(jaxpr: Jaxpr, constants: Sequence[Array | None] = (), note: str = "") -> str:
@@ -139,16 +166,17 @@ def signature(jaxpr: Jaxpr, constants: Sequence[Array | None] = (), note: str = 
     text = f"{jaxpr} {note}"
     if "callback" in text or " at 0x" in text:
         return _unique()
-    return digest(text.encode(), [*_known_numbers(jaxpr, constants)])
+    return digest(text.encode(), [*known_numbers(jaxpr, constants)])
 
 
-def _record_again(function: Function, example: PyTree, before: str) -> _Recording:
+def _record_again(function: Function, example: PyTree, dtype: np.dtype, before: str) -> _Recording:
     """A pickle holds only a function's name, and the variables that it reads may differ here."""
-    recording = _record(function, _shapes(example))[0]
+    with jax.enable_x64(dtype == np.float64):
+        recording = _record(function, _shapes(example))[0]
     if recording.signature != before and not before.startswith(_UNSEEN):
         raise ValueError(
             f"{function!r} does not compute what it did in the model that was pickled. A variable "
-            "that it reads has changed, or JAX's version or precision: give its numbers as `params`"
+            "that it reads has changed, or JAX's version: give its numbers as `params`"
         )
     return recording
 
@@ -157,7 +185,7 @@ def _unique() -> str:
     return f"{_UNSEEN} {uuid.uuid4()}"
 
 
-def _known_numbers(jaxpr: Jaxpr, constants: Sequence[Array | None]) -> Iterator[Array]:
+def known_numbers(jaxpr: Jaxpr, constants: Sequence[Array | None]) -> Iterator[Array]:
     """The numbers in a jaxpr and in those that it calls, which its text may leave out."""
     atoms = [
         *getattr(jaxpr, "jaxpr", jaxpr).outvars,
@@ -167,7 +195,7 @@ def _known_numbers(jaxpr: Jaxpr, constants: Sequence[Array | None]) -> Iterator[
     literals = [atom.val for atom in atoms if isinstance(atom, Literal)]
     for value in jax.tree.leaves([constants, literals, settings]):
         if hasattr(value, "eqns"):
-            yield from _known_numbers(value, getattr(value, "consts", ()))
+            yield from known_numbers(value, getattr(value, "consts", ()))
         elif eqx.is_array_like(value) and not is_traced(value):
             is_key = jnp.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
             with jax.core.eval_context():

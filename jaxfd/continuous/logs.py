@@ -46,7 +46,7 @@ class InputForm(Structure):
         return {real: jax.tree.map(partial(convert, real), self.example) for real in reals}
 
     def read(self, us: GivenInputs) -> tuple[Inputs, Shape]:
-        """The inputs in the model's own types, and the shape of their leading axes."""
+        """The inputs in the model's own kinds of number, and the shape of their leading axes."""
         template = self.template
         if not isinstance(template, dict):
             if isinstance(us, Mapping):
@@ -86,6 +86,11 @@ def as_example(example: GivenInputs | None) -> Inputs:
     return convert(0.0 if example is None else example)
 
 
+def _as_floats(array: Array) -> Array:
+    """Known numbers keep all their digits, since a filter may turn out to need them."""
+    return array if isinstance(array, np.ndarray) else array.astype(default_float())
+
+
 def _read_input(values: object, like: Array, what: str) -> tuple[Array, Shape]:
     array = as_numbers(values, what, _REMEDY)
     lead = array.shape[: array.ndim - like.ndim]
@@ -96,7 +101,7 @@ def _read_input(values: object, like: Array, what: str) -> tuple[Array, Shape]:
     if lead:
         check_even(values, what)
     if like.dtype.kind == "f":
-        return array.astype(like.dtype), lead
+        return _as_floats(array), lead
     converted = namespace(array).nan_to_num(array, nan=0.5).astype(like.dtype)
     if violated(converted == array):
         kind = "true or false" if like.dtype == bool else "whole numbers"
@@ -127,8 +132,7 @@ class ReadingForm(Structure):
             raise ValueError(f"readings of shape {readings.shape} must end in the model's {shape}")
         if lead:
             check_even(observations, "the readings")
-        with np.errstate(over="ignore"):
-            readings = readings.reshape(*lead, math.prod(shape)).astype(default_float())
+        readings = _as_floats(readings.reshape(*lead, math.prod(shape)))
         for group in self.inseparable:
             missing = namespace(readings).isnan(readings[..., group])
             if violated(whole := missing.all(-1) | ~missing.any(-1)):

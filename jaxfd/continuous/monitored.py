@@ -178,8 +178,13 @@ class MonitoredPlant(Frozen):
             chosen = jnp.where(rows[0] == self.blocks[0].fault, len(draws) - 1, chosen)
         return draws[0] if len(draws) == 1 else draws[chosen]
 
-    def results(self, rows: jax.Array) -> dict[str, ByName[Array]]:
-        """Equation (10) and the trace's other fields about the monitors, from ([runs,] rows)."""
+    def results(self, rows: jax.Array, error: jax.Array) -> dict[str, ByName[Array]]:
+        """Equation (10) and the trace's other fields about the monitors.
+
+        Args:
+            rows: the probability of each, of shape ([runs,] rows).
+            error: that of each monitor's P(fault), of shape ([runs,] monitors).
+        """
         # Into [0, 1], leaving the gradient alone at the ends.
         rows = jnp.where(rows < 0, 0.0, jnp.where(rows > 1, 1.0, rows))
 
@@ -187,8 +192,10 @@ class MonitoredPlant(Frozen):
             never = jnp.zeros(rows.shape[:-1], rows.dtype)
             return self.by_name([never if at is None else rows[..., at] for at in places])
 
-        results = {
+        errors: list[Array] = list(jnp.moveaxis(error, -1, 0))
+        results: dict[str, ByName[Array]] = {
             "p_fault": of([block.fault for block in self.blocks]),
+            "error": self.by_name(errors),
             "p_location": of([slice(block.rows.start, block.rows.stop) for block in self.blocks]),
         }
         if any(block.broken is not None for block in self.blocks):

@@ -1,6 +1,8 @@
-"""What the filters need to know about a NumPyro distribution, whatever its family."""
+"""What kind of thing a NumPyro distribution is: what it is made of, and whether it is smooth.
 
-import math
+These are first guesses from the family alone. A wrong one costs time, since the grid measures.
+"""
+
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -9,35 +11,76 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro.distributions import Distribution as Noise
 from numpyro.distributions import constraints
+from numpyro.distributions.transforms import AbsTransform, AffineTransform, Transform
 
 from jaxfd.continuous.functions import Function
-from jaxfd.core.arrays import default_float
-from jaxfd.core.types import Scalar
 
 Sensors: TypeAlias = Noise | Sequence[Noise]
 Mixture: TypeAlias = dist.MixtureSameFamily | dist.MixtureGeneral
+Censored: TypeAlias = (
+    dist.LeftCensoredDistribution
+    | dist.RightCensoredDistribution
+    | dist.IntervalCensoredDistribution
+)
+Truncated: TypeAlias = (
+    dist.LeftTruncatedDistribution
+    | dist.RightTruncatedDistribution
+    | dist.TwoSidedTruncatedDistribution
+)
 
 _GAUSSIAN = (dist.Normal, dist.MultivariateNormal)
-_REGULAR = (
+SMOOTH = (
     *_GAUSSIAN,
     dist.Cauchy,
     dist.Gumbel,
     dist.Logistic,
-    dist.LowRankMultivariateNormal,
     dist.MultivariateStudentT,
     dist.SoftLaplace,
     dist.StudentT,
 )
-_KINKED = (dist.Laplace, dist.AsymmetricLaplace, dist.AsymmetricLaplaceQuantile, dist.Delta)
+"""The families on the whole line whose densities have every derivative."""
+
+_KINKED = (dist.Laplace, dist.AsymmetricLaplace, dist.AsymmetricLaplaceQuantile)
 
 
 def bare(noise: Noise) -> Noise:
-    """The distribution without the wrappers that only change its shape."""
+    """The distribution without the wrappers that only change its shape, in its plainest family."""
     while isinstance(noise, dist.Independent | dist.ExpandedDistribution):
         noise = noise.base_dist
     if isinstance(noise, dist.LowRankMultivariateNormal):
         return dist.MultivariateNormal(noise.loc, scale_tril=noise.scale_tril)
+    if isinstance(noise, dist.HurdleProbs) and not noise.is_discrete:
+        gate = jnp.broadcast_to(noise.gate, noise.batch_shape)
+        which = dist.Categorical(jnp.stack([gate, 1 - gate], -1))
+        parts = [dist.Delta(jnp.zeros(noise.batch_shape)), noise.base_dist]
+        return dist.MixtureGeneral(which, parts, support=constraints.real)
     return noise
+
+
+def drawn(noise: Noise) -> Noise:
+    """What `sample` draws from. A mask or censoring changes only what a value tells."""
+    plain = bare(noise)
+    if not isinstance(plain, dist.MaskedDistribution | Censored):
+        return noise
+    inner = drawn(plain.base_dist)
+    if isinstance(plain, dist.IntervalCensoredDistribution):
+        return inner.expand(noise.shape()[:-1])
+    return inner.expand(noise.shape()[: len(noise.shape()) - inner.event_dim])
+
+
+def support(noise: Noise) -> constraints.Constraint:
+    """Its support, which a class of the user's own may leave unsaid."""
+    if isinstance(noise, dist.Levy):  # which loses it on its way through a pytree
+        return constraints.greater_than(noise.loc)
+    return noise.support or constraints.independent(constraints.real, noise.event_dim)
+
+
+def is_discrete(noise: Noise) -> bool:
+    """Whether it takes whole numbers only."""
+    plain = bare(noise)
+    if isinstance(plain, Mixture | dist.TransformedDistribution):
+        return is_counted(plain) and not has_density(plain)
+    return bool(support(plain).is_discrete)
 
 
 def is_elementwise(noise: Noise) -> bool:
@@ -45,79 +88,18 @@ def is_elementwise(noise: Noise) -> bool:
     return bare(noise).event_shape == () or isinstance(bare(noise), dist.Delta)
 
 
-def _is_transformed(noise: Noise) -> bool:
-    return type(noise) is dist.TransformedDistribution and noise.event_shape == ()
+def as_transformed(noise: Noise) -> tuple[Noise, list[Transform]] | None:
+    """The base and the one-to-one transforms of a distribution that is made so, if it is scalar."""
+    if not isinstance(noise, dist.TransformedDistribution) or noise.event_shape != ():
+        return None
+    if type(noise).log_prob is not dist.TransformedDistribution.log_prob:
+        return None
+    if isinstance(noise.transforms[0], AbsTransform):  # NumPyro takes a shifted fold apart.
+        return dist.FoldedDistribution(noise.base_dist), noise.transforms[1:]
+    return noise.base_dist, noise.transforms
 
 
-def _sources(noise: Noise) -> list[Noise]:
-    """The plain distributions that this one is mixed or transformed from."""
-    noise = bare(noise)
-    if isinstance(noise, dist.MixtureSameFamily):
-        return _sources(noise.component_distribution)
-    if isinstance(noise, dist.MixtureGeneral):
-        return [source for part in noise.component_distributions for source in _sources(part)]
-    if type(noise) is dist.TransformedDistribution:
-        return _sources(noise.base_dist)
-    return [noise]
-
-
-def is_gaussian(noise: Noise) -> bool:
-    """Whether it is normal, jointly or in each component."""
-    return type(bare(noise)) in _GAUSSIAN
-
-
-def is_regular(noise: Noise) -> bool:
-    """Whether the density is known to have no edge or kink on the whole line."""
-    if type(bare(noise)) is dist.LogNormal:  # it fades out at 0 with all its derivatives
-        return True
-    support = bare(noise).support
-    whole_line = getattr(support, "base_constraint", support) is constraints.real
-    return whole_line and all(type(source) in _REGULAR for source in _sources(noise))
-
-
-def is_regular_inside(noise: Noise) -> bool:
-    """Whether the density is known to have no edge or kink between its `ends`."""
-    sources = _sources(noise)
-    if len(sources) > 1 or isinstance(bare(noise), Mixture):
-        return is_regular(noise)
-    return type(sources[0]).__module__.startswith("numpyro.") and not isinstance(
-        sources[0], _KINKED
-    )
-
-
-def is_regular_in_parameters(noise: Noise) -> bool:
-    """Whether the density of a fixed value is known to have no edge or kink in the parameters."""
-    noise = bare(noise)
-    if all(type(source) in _REGULAR for source in _sources(noise)):
-        return True
-    fixed_support = not constraints.is_dependent(type(noise).support)
-    known = type(noise).__module__.startswith("numpyro.") and not isinstance(noise, _KINKED)
-    return known and (fixed_support or noise.is_discrete)
-
-
-def is_one_sided(noise: Noise) -> bool:
-    """Whether it is made from a distribution on the positive numbers, such as a gamma."""
-    halves = constraints.positive, constraints.nonnegative
-    return any(type(source).support is half for source in _sources(noise) for half in halves)
-
-
-def has_atom(noise: Noise) -> bool:
-    """Whether some single value has a probability of its own."""
-    return any(isinstance(source, dist.Delta) or source.is_discrete for source in _sources(noise))
-
-
-def has_known_density(noise: Noise, example: jax.Array) -> bool:
-    """Whether it is NumPyro's own and has a density. A user's class may only pretend to."""
-    if not all(type(part).__module__.startswith("numpyro.") for part in (noise, *_sources(noise))):
-        return False
-    try:
-        log_density(noise, example)
-    except NotImplementedError:
-        return False
-    return not has_atom(noise)
-
-
-def _by_component(function: Function, mixture: Mixture, *value: jax.Array, axis: int) -> jax.Array:
+def by_component(function: Function, mixture: Mixture, *value: jax.Array, axis: int) -> jax.Array:
     """`function` of each component of a mixture, stacked on `axis`."""
     if isinstance(mixture, dist.MixtureSameFamily):
         spread_out = [jnp.expand_dims(v, mixture.mixture_dim) for v in value]
@@ -126,144 +108,82 @@ def _by_component(function: Function, mixture: Mixture, *value: jax.Array, axis:
     return jnp.stack(jnp.broadcast_arrays(*results), axis)
 
 
-def centre(noise: Noise) -> jax.Array:
-    """A value in the bulk: the mean, or something like it where there is none."""
-    return _summary(noise)[0]
-
-
-def spread(noise: Noise) -> jax.Array:
-    """The width of the bulk in each component: the standard deviation, or something like it."""
-    return _summary(noise)[1]
-
-
-def _summary(noise: Noise) -> jax.Array:
-    plain = bare(noise)
-    if isinstance(plain, Mixture):
-        axis = plain.mixture_dim
-        middles, widths = _by_component(_summary, plain, axis=axis)
-        weights = jnp.expand_dims(plain.mixing_distribution.probs, tuple(range(axis + 1, 0)))
-        middle = (weights * middles).sum(axis)
-        offsets = middles - jnp.expand_dims(middle, axis)
-        width = jnp.sqrt((weights * (widths**2 + offsets**2)).sum(axis))
-    elif type(plain) is dist.TransformedDistribution:
-        middle, width = _carried(plain, *_summary(plain.base_dist))
-    elif type(plain) in (dist.Cauchy, dist.StudentT):
-        middle, width = plain.loc, plain.scale
-    elif type(plain) is dist.MultivariateStudentT:
-        middle, width = plain.loc, jnp.linalg.norm(plain.scale_tril, axis=-1)
-    elif isinstance(plain, dist.CategoricalProbs | dist.CategoricalLogits):
-        middle, width = jnp.argmax(plain.probs, -1), jnp.ones(())
-    else:
-        try:
-            middle, width = plain.mean, jnp.sqrt(plain.variance)
-        except NotImplementedError:
-            middle, width = _sampled_summary(plain)
-        if isinstance(plain, dist.HalfCauchy):
-            middle = width = plain.scale
-    both = [jnp.broadcast_to(part, noise.shape()) for part in (middle, width)]
-    return jnp.stack(both).astype(default_float())
-
-
-def humps(noise: Noise) -> jax.Array:
-    """The centre and the width of each part of a mixture, of shape (2, parts, *shape)."""
-    plain = bare(noise)
-    if isinstance(plain, dist.MixtureGeneral):
-        return jnp.concatenate([_widen(humps(p), noise) for p in plain.component_distributions], 1)
-    if isinstance(plain, dist.MixtureSameFamily):
-        found = jnp.moveaxis(humps(plain.component_distribution), plain.mixture_dim, 1)
-        return _widen(found.reshape(2, -1, *found.shape[3:]), noise)
-    if _is_transformed(plain):
-        return _widen(jnp.stack(_carried(plain, *humps(plain.base_dist))), noise)
-    return _summary(noise)[:, None]
-
-
-def _widen(found: jax.Array, noise: Noise) -> jax.Array:
-    return jax.vmap(jax.vmap(lambda one: jnp.broadcast_to(one, noise.shape())))(found)
-
-
-def _carried(
-    transformed: dist.TransformedDistribution, middle: jax.Array, width: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    forward = dist.transforms.ComposeTransform(transformed.transforms)
-    return forward(middle), jnp.abs(forward(middle + width / 2) - forward(middle - width / 2))
-
-
-def _sampled_summary(noise: Noise) -> tuple[jax.Array, jax.Array]:
-    draws = noise.sample(jax.random.key(0), (32,))
-    return draws.mean(0), draws.std(0)
-
-
-def typical(noise: Noise, offset: Scalar = 0.0) -> jax.Array:
-    """A value that could be drawn, `offset` widths from the centre, and constant to `grad`."""
-    middle, width = jax.lax.stop_gradient(_summary(noise))
-    value = middle + offset * width
-    return jnp.round(value) if noise.is_discrete else value
-
-
-def log_density(noise: Noise, value: jax.Array) -> jax.Array:
-    """The log density, minus infinity outside the support, with finite gradients there.
-
-    Where `is_elementwise`, the components are not summed.
-    """
+def ingredients(noise: Noise) -> list[Noise]:
+    """The distribution, and all that it is mixed, transformed, masked or censored from."""
     noise = bare(noise)
-    if isinstance(noise, dist.Delta):
-        return jnp.where(value == noise.v, 0.0, -jnp.inf)
-    if isinstance(noise, dist.MultivariateNormal):
-        return _normal_log_density(value - noise.loc, noise.scale_tril)
-    if isinstance(noise, Mixture) and noise.event_shape == ():
-        logs = _by_component(log_density, noise, value, axis=-1)
-        possible = (logs != -jnp.inf).any(-1)
-        logs = jnp.where(possible[..., None], logs, 0.0)
-        mixed = jax.nn.logsumexp(logs + jax.nn.log_softmax(noise.mixing_distribution.logits), -1)
-        return jnp.where(possible, mixed, -jnp.inf)
-    if type(noise) in _REGULAR:
-        return noise.log_prob(value)
-    inside = noise.support(value)
-    mask = inside.reshape(inside.shape + (1,) * len(noise.event_shape))
-    value = jnp.where(mask, value, typical(noise))
-    if _is_transformed(noise):
-        forward = dist.transforms.ComposeTransform(noise.transforms)
-        base = forward.inv(value)
-        logs = log_density(noise.base_dist, base) - forward.log_abs_det_jacobian(base, value)
-    else:
-        logs = noise.log_prob(value.astype(int) if noise.is_discrete else value)
-    return jnp.where(inside, logs, -jnp.inf)
+    inner: list[Noise] = []
+    if isinstance(noise, dist.MixtureSameFamily):
+        inner = [noise.component_distribution]
+    elif isinstance(noise, dist.MixtureGeneral):
+        inner = noise.component_distributions
+    elif made := as_transformed(noise):
+        inner = [made[0]]
+    elif type(noise) is dist.TransformedDistribution or drawn(noise) is not noise:
+        inner = [noise.base_dist]  # type: ignore[attr-defined]
+    return [noise, *(each for part in inner for each in ingredients(part))]
 
 
-def _normal_log_density(offset: jax.Array, scale_tril: jax.Array) -> jax.Array:
-    """Forward substitution, written out so that it fuses with what follows."""
-    whitened: list[jax.Array] = []
-    for i in range(offset.shape[-1]):
-        explained = sum(scale_tril[..., i, j] * z for j, z in enumerate(whitened))
-        whitened.append((offset[..., i] - explained) / scale_tril[..., i, i])
-    log_scale = jnp.log(jnp.diagonal(scale_tril, axis1=-2, axis2=-1)).sum(-1)
-    return -log_scale - sum(z**2 + math.log(2 * math.pi) for z in whitened) / 2
+def sources(noise: Noise) -> list[Noise]:
+    """The plain distributions among its `ingredients`."""
+    return [each for each in ingredients(noise) if len(ingredients(each)) == 1]
 
 
-def cdf(noise: Noise, value: jax.Array) -> jax.Array:
-    """Each component's distribution function on the whole line, or `NotImplementedError`."""
-    noise = bare(noise)
-    if isinstance(noise, Mixture):
-        return (_by_component(cdf, noise, value, axis=-1) * noise.mixing_distribution.probs).sum(-1)
-    middle = typical(noise)
-    inside = noise.support(value)
-    safe = jnp.where(inside, value, middle)
-    if _is_transformed(noise):
-        forward = dist.transforms.ComposeTransform(noise.transforms)
-        below = cdf(noise.base_dist, forward.inv(safe))
-        below = jnp.where(forward.sign < 0, 1 - below, below)
-    else:
-        below = noise.cdf(safe)
-    return jnp.where(inside, jnp.clip(below, 0, 1), value > middle)
+def _is_bent(noise: Noise) -> bool:
+    """Whether a transform takes part of the line away, as the exponential does."""
+    transforms = [t for each in ingredients(noise) for t in getattr(each, "transforms", ())]
+    ranges = [t.codomain for t in transforms if not isinstance(t, AffineTransform)]
+    return any(getattr(each, "base_constraint", each) is not constraints.real for each in ranges)
 
 
-def ends(noise: Noise) -> tuple[Scalar, Scalar]:
-    """The least and the greatest value of each component, infinite where unknown."""
-    noise = bare(noise)
-    if _is_transformed(noise) and all(
-        isinstance(part, dist.transforms.AffineTransform) for part in noise.transforms
-    ):
-        first, last = map(dist.transforms.ComposeTransform(noise.transforms), ends(noise.base_dist))
-        return jnp.minimum(first, last), jnp.maximum(first, last)
-    support = constraints.real if isinstance(noise, Mixture) else noise.support
-    return getattr(support, "lower_bound", -jnp.inf), getattr(support, "upper_bound", jnp.inf)
+def is_gaussian(noise: Noise) -> bool:
+    """Whether it is normal, jointly or in each component."""
+    return type(bare(noise)) in _GAUSSIAN
+
+
+def is_smooth(noise: Noise) -> bool:
+    """Whether the density, but for any atoms, has no edge or kink on the whole line."""
+    if type(bare(noise)) is dist.LogNormal:  # it fades out at 0 with all its derivatives
+        return True
+    return not _is_bent(noise) and all(type(source) in SMOOTH for source in sources(noise))
+
+
+def is_known(noise: Noise) -> bool:
+    """Whether it is made of NumPyro's own families."""
+    return all(type(each).__module__.startswith("numpyro.") for each in ingredients(noise))
+
+
+def is_kinked(noise: Noise) -> bool:
+    """Whether its density has a kink, as Laplace's has."""
+    plain = [s.base_dist if isinstance(s, Truncated) else s for s in sources(noise)]
+    return any(isinstance(source, _KINKED) for source in plain)
+
+
+def is_smooth_inside(noise: Noise) -> bool:
+    """Whether the density is smooth and bounded from the one end of its support to the other."""
+    if len(sources(noise)) > 1 or any(isinstance(each, Mixture) for each in ingredients(noise)):
+        return is_smooth(noise)
+    may_pile_up = isinstance(sources(noise)[0], dist.Gamma | dist.Beta | dist.Weibull)
+    return is_known(noise) and not (is_kinked(noise) or may_pile_up)
+
+
+def is_one_sided(noise: Noise) -> bool:
+    """Whether it is made from a distribution on a half-line, such as a gamma."""
+    supports = [support(source) for source in sources(noise)]
+    return _is_bent(noise) or any(
+        hasattr(each, "lower_bound") != hasattr(each, "upper_bound") for each in supports
+    )
+
+
+def has_atoms(noise: Noise) -> bool:
+    """Whether it is a point, or a mixture with one."""
+    return any(isinstance(source, dist.Delta) for source in sources(noise))
+
+
+def has_density(noise: Noise) -> bool:
+    """Whether some part of it is continuous."""
+    return not all(isinstance(s, dist.Delta) or support(s).is_discrete for s in sources(noise))
+
+
+def is_counted(noise: Noise) -> bool:
+    """Whether some part of it takes whole numbers only."""
+    return any(support(s).is_discrete and not isinstance(s, dist.Delta) for s in sources(noise))

@@ -1,14 +1,17 @@
 """One reading from one sensor or several, with some or all components missing."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from jaxfd.continuous.noise import Noise, Sensors, bare, humps, is_elementwise, log_density, typical
-from jaxfd.core.arrays import default_float, matmul
+from jaxfd.continuous.densities import log_density
+from jaxfd.continuous.noise import Noise, Sensors, bare, drawn, is_discrete, is_elementwise
+from jaxfd.continuous.outline import humps, typical
+from jaxfd.core.arrays import default_float, matmul, total
 
 
 def parts(sensors: Sensors) -> list[Noise]:
@@ -41,32 +44,51 @@ def inseparable(sensors: Sensors) -> list[np.ndarray]:
 
 def sample_reading(key: jax.Array, sensors: Sensors) -> jax.Array:
     """A flat reading. Each sensor has its own key, so adding one leaves the others' noise alone."""
+    if any(drawn(part).shape() != part.shape() for part in parts(sensors)):
+        raise ValueError(
+            "a reading that is an interval cannot be simulated, since the model does not say how "
+            "its ends are chosen: simulate the plant with the uncensored sensor"
+        )
     draws = [part.sample(jax.random.fold_in(key, i)) for i, part in enumerate(parts(sensors))]
     return jnp.concatenate([jnp.ravel(draw).astype(default_float()) for draw in draws])
 
 
 def reading_log_density(sensors: Sensors, reading: jax.Array) -> jax.Array:
     """log h(y | x, u) of a flat reading, over the components that are not NaN."""
-    total = jnp.zeros((), default_float())
-    for part, columns in zip(parts(sensors), _columns(sensors), strict=True):
-        value = reading[columns.flat[0] : columns.flat[-1] + 1].reshape(columns.shape)
-        total += _observed_log_density(part, value).sum()
-    return total
+    return total(logs.sum() for logs in log_densities(sensors, reading))
 
 
-def best_log_density(sensors: Sensors, reading: jax.Array) -> jax.Array:
-    """About the highest log density of a reading that lacks the same components as this one."""
-    total = jnp.zeros((), default_float())
-    for part, columns in zip(parts(sensors), _columns(sensors), strict=True):
-        values = jnp.where(jnp.isnan(reading[columns]), jnp.nan, humps(part)[0])
-        values = jnp.round(values) if part.is_discrete else values
-        total += jnp.stack([_observed_log_density(part, value).sum() for value in values]).max()
-    return total
+def log_densities(sensors: Sensors, reading: jax.Array) -> list[jax.Array]:
+    """For each sensor, that of each independent component."""
+    return list(map(_observed_log_density, parts(sensors), split(sensors, reading)))
+
+
+def best_log_densities(sensors: Sensors, reading: jax.Array) -> list[jax.Array]:
+    """About the highest that those could be, for a reading that lacks the same components."""
+    found = []
+    for part, value in zip(parts(sensors), split(sensors, reading), strict=True):
+        if drawn(part).shape() != part.shape():  # An interval has a probability.
+            found.append(jnp.zeros(drawn(part).shape()))
+            continue
+        values = jnp.where(
+            jnp.isnan(value), jnp.nan, jnp.concatenate([humps(part)[0], typical(part)[None]])
+        )
+        values = jnp.round(values) if is_discrete(part) else values
+        found.append(jax.vmap(partial(_observed_log_density, part))(values).max(0))
+    return found
+
+
+def split(sensors: Sensors, reading: jax.Array) -> list[jax.Array]:
+    """Each sensor's part of a flat reading, in its own shape."""
+    return [reading[at.flat[0] : at.flat[-1] + 1].reshape(at.shape) for at in _columns(sensors)]
 
 
 def _observed_log_density(noise: Noise, value: jax.Array) -> jax.Array:
     seen, plain = ~jnp.isnan(value), bare(noise)
-    value = jnp.where(seen, value, typical(noise))
+    usual = typical(noise)
+    if usual.shape != value.shape:  # the two ends of an interval
+        usual = usual[..., None]
+    value = jnp.where(seen, value, usual)
     if is_elementwise(noise):
         return jnp.where(seen, log_density(noise, value), 0.0)
     if isinstance(plain, dist.MultivariateNormal):

@@ -13,20 +13,25 @@ from jaxfd.continuous.functions import Function, ModelFunction
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
 from jaxfd.continuous.noise import Noise
 from jaxfd.continuous.readings import sample_reading
+from jaxfd.continuous.rounding import MOST_ROUNDING, rounding
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import (
     default_float,
     full_precision,
+    in_default_float,
     namespace,
     on_device,
+    on_host,
     repeat_leading,
     reshape_leading,
+    transforming,
+    violated,
 )
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.keys import as_key, key_data, run_keys
 from jaxfd.core.scan import scan_runs
 from jaxfd.core.status import Status, raise_first_failure
-from jaxfd.core.types import Array, ByName, GivenInputs, Inputs, PyTree
+from jaxfd.core.types import Array, ByName, GivenInputs, Inputs, PyTree, Scalar
 
 
 class Controller(NamedTuple):
@@ -144,6 +149,13 @@ def simulate_model(
         inputs if per_run else None,
         chunk=chunk_size(count, 512 * plant.dimensions),
     )
+    inputs = in_default_float(inputs)
+    lost = _rounding_along(model, states, used)
+    if default_float() != np.float64 and violated(lost <= MOST_ROUNDING) and not transforming():
+        with jax.enable_x64(True):  # The results stay in NumPy, where JAX cannot round them.
+            return on_host(simulate_model(key, model, us, runs, steps, first_run))
+    if transforming():
+        states, readings = (jnp.where(lost > MOST_ROUNDING, np.nan, a) for a in (states, readings))
     status = namespace(valid).where(valid, 0, int(Status.INVALID_MODEL))
     raise_first_failure(status.reshape(*batch, -1))
 
@@ -158,6 +170,23 @@ def simulate_model(
     )
     result = reshape_leading(result, (count,), batch)
     return on_device(result if controller or us is None else result._replace(inputs=inputs))
+
+
+def _rounding_along(model: MonitoredPlant, states: Array, inputs: Inputs) -> Scalar:
+    """The most `rounding` at a few steps: some spread over the runs, and the extremes."""
+    xp = namespace(states, inputs)
+    at = reshape_leading((states, inputs), states.shape[:2], (math.prod(states.shape[:2]),))
+    sizes = [
+        xp.nan_to_num(abs(a.reshape(len(a), -1) * 1.0), posinf=0).max(1)
+        for a in jax.tree.leaves(at)
+    ]
+    chosen = [*np.linspace(0, len(at[0]) - 1, 16).astype(int), *(size.argmax() for size in sizes)]
+    if not transforming() and max(size.max() for size in sizes[1:]) > 2**24:  # such as a Unix time
+        return 1.0
+    return _most_rounding(model, *jax.tree.map(lambda a: a[xp.asarray(chosen)], at))
+
+
+_most_rounding = jax.jit(lambda *at: jax.vmap(rounding, (None, 0, 0))(*at).max())
 
 
 def as_controller(us: InputSource) -> Controller | None:

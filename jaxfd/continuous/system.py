@@ -15,7 +15,7 @@ import numpyro.distributions as dist
 
 from jaxfd.continuous.functions import Function, ModelFunction, classes_in, is_standard, original
 from jaxfd.continuous.logs import InputForm, ReadingForm, as_example
-from jaxfd.continuous.noise import Noise, Sensors
+from jaxfd.continuous.noise import Noise, Sensors, is_discrete
 from jaxfd.continuous.readings import inseparable, parts, reading_shape
 from jaxfd.core.arrays import as_numbers, default_float
 from jaxfd.core.names import suggest
@@ -83,6 +83,11 @@ class Plant(Frozen):
     def mode_probabilities(self) -> tuple[Scalar, ...]:
         """The probability of starting in each mode."""
         return (1.0,)
+
+    @property
+    def switches(self) -> bool:
+        """Whether a change of mode or a fault can change how it moves."""
+        return bool(self.mode_names) or self.after_fault is not None
 
     @property
     def transitions(self) -> list[Transition]:
@@ -284,7 +289,7 @@ def _as_initial(initial: Noise | Numbers) -> Noise | ModelFunction:
         return dist.Delta(as_numbers(initial, "`initial`").astype(float))
     kinds = list(classes_in(jax.tree.structure(initial)))
     if all(is_standard(kind) and not issubclass(kind, dist.transforms.Transform) for kind in kinds):
-        return jax.tree.map(_itself if initial.is_discrete else as_numbers, initial)
+        return jax.tree.map(_itself if is_discrete(initial) else as_numbers, initial)
     return ModelFunction(partial(_itself, initial))
 
 

@@ -6,6 +6,7 @@ Known numbers are worked on in NumPy, since each JAX operation on a new shape is
 
 import hashlib
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial, reduce, wraps
 from types import ModuleType
 from typing import ParamSpec
@@ -15,6 +16,7 @@ import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from numpy.typing import DTypeLike
 
 from jaxfd.core.types import Array, PyTree, Shape, T
 
@@ -122,6 +124,16 @@ def repeat_leading(tree: T, leading: Shape) -> T:
     return jax.tree.map(lambda x: namespace(x).broadcast_to(x, leading + np.shape(x)), tree)
 
 
+def evaluated(function: Callable[..., T], *values: PyTree) -> T:
+    """A function at each of some values, with no gradient, and worked out just once.
+
+    XLA would otherwise copy the function's code into every use of the results, and take long to
+    compile them all.
+    """
+    values = jax.lax.optimization_barrier(jax.lax.stop_gradient(values))
+    return jax.lax.optimization_barrier(jax.lax.stop_gradient(jax.vmap(function)(*values)))
+
+
 def total(arrays: Iterable[jax.Array]) -> jax.Array:
     """The sum of one or more arrays."""
     return reduce(jnp.add, arrays)
@@ -130,6 +142,25 @@ def total(arrays: Iterable[jax.Array]) -> jax.Array:
 def default_float() -> np.dtype:
     """float32, or float64 where the user has switched JAX to it."""
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def in_floats(dtype: DTypeLike) -> AbstractContextManager[object]:
+    """JAX set to float32 or float64. A user's transformation leaves no choice."""
+    if dtype == default_float() or transforming():
+        return nullcontext()
+    return jax.enable_x64(dtype == np.float64)
+
+
+def in_default_float(tree: T) -> T:
+    """Every array of floats in JAX's present width."""
+    dtype = default_float()
+
+    def convert(leaf: PyTree) -> PyTree:
+        other = hasattr(leaf, "dtype") and leaf.dtype.kind == "f" and leaf.dtype != dtype
+        return on_host(leaf).astype(dtype) if other else leaf
+
+    with np.errstate(over="ignore"):
+        return jax.tree.map(convert, tree)
 
 
 def round_up(size: int, multiple: int) -> int:

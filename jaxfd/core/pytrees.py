@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import fields, is_dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Generic, Self, cast
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from jaxfd.core.arrays import is_traced
@@ -92,3 +93,17 @@ class derived(Generic[T]):
             return kept[self]
         value = self._function(instance)
         return value if is_traced(value) else kept.setdefault(self, value)
+
+
+def named_leaves(tree: PyTree) -> dict[str, np.ndarray]:
+    """Each leaf, by the names on the way to it."""
+    name = partial(jax.tree_util.keystr, simple=True, separator="_")
+    return {name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def from_named_leaves(like: T, arrays: Mapping[str, np.ndarray]) -> T:
+    """The way back, or a `KeyError` for an array that is absent or of another shape or kind."""
+    for name, leaf in (leaves := named_leaves(like)).items():
+        if (arrays[name].shape, arrays[name].dtype.kind) != (leaf.shape, leaf.dtype.kind):
+            raise KeyError(name)
+    return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in leaves])

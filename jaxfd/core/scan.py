@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,7 @@ def scan_runs(
     *,
     chunk: int,
     block: int = 256,
+    runs_last: bool = False,
 ) -> tuple[PyTree, PyTree]:
     """Scan `step(shared, state, common_t, each_t) -> (state, out)` over time.
 
@@ -37,12 +39,14 @@ def scan_runs(
         each: what differs between runs, with leaves of shape (runs, time, ...).
         chunk: the runs that one device takes at once.
         block: the steps in one call to the device.
+        runs_last: whether `step` moves the runs to the last axis and back. The loop then keeps
+            them there, and XLA cancels the moves.
 
     Returns:
         The last state, and the outputs with leaves of shape (runs, time, ...).
     """
     if transforming():
-        return map_chunks(_WholeScan(step), (shared, common), (state, each), chunk)
+        return map_chunks(_WholeScan(step, runs_last), (shared, common), (state, each), chunk)
 
     common, each = jax.tree.map(np.asarray, (common, each))
     steps = [leaf.shape[1] for leaf in jax.tree.leaves(each)] or [len(jax.tree.leaves(common)[0])]
@@ -50,13 +54,13 @@ def scan_runs(
     for start in range(0, max(steps[0], 1), block):
         count = min(block, steps[0] - start)
         state, out = map_chunks(
-            _BlockScan(step, block),
+            _BlockScan(step, runs_last, block),
             (shared, _cut(common, 0, start, block), np.int32(count)),
             (state, _cut(each, 1, start, block)),
             chunk,
         )
         outs.append(jax.tree.map(lambda leaf, count=count: leaf[:, :count], out))
-    return state, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *outs)
+    return state, jax.tree.map(lambda *parts: np.hstack(parts), *outs) if outs[1:] else outs[0]
 
 
 def _cut(tree: T, axis: int, start: int, block: int) -> T:
@@ -74,29 +78,41 @@ def _swap(tree: T) -> T:
 
 
 @dataclass(frozen=True)
-class _WholeScan:
+class _Scan:
     step: Step
+    runs_last: bool
 
-    def __call__(self, fixed: PyTree, batched: PyTree) -> tuple[PyTree, PyTree]:
-        (shared, common), (state, each) = fixed, batched
-        state, out = jax.lax.scan(
-            lambda state, now: self.step(shared, state, *now), state, (common, _swap(each))
-        )
-        return state, _swap(out)
+    def stow(self, state: T) -> T:
+        return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), state) if self.runs_last else state
+
+    def fetch(self, state: T) -> T:
+        return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), state) if self.runs_last else state
+
+    def advance(self, shared: PyTree, state: PyTree, now: PyTree) -> tuple[PyTree, PyTree]:
+        state, out = self.step(shared, self.fetch(state), *now)
+        return self.stow(state), out
 
 
 @dataclass(frozen=True)
-class _BlockScan:
-    step: Step
+class _WholeScan(_Scan):
+    def __call__(self, fixed: PyTree, batched: PyTree) -> tuple[PyTree, PyTree]:
+        (shared, common), (state, each) = fixed, batched
+        series = common, _swap(each)
+        state, out = jax.lax.scan(partial(self.advance, shared), self.stow(state), series)
+        return self.fetch(state), _swap(out)
+
+
+@dataclass(frozen=True)
+class _BlockScan(_Scan):
     block: int
 
     def __call__(self, fixed: PyTree, batched: PyTree) -> tuple[PyTree, PyTree]:
         (shared, common, count), (state, each) = fixed, batched
-        series = (common, _swap(each))
+        state, series = self.stow(state), (common, _swap(each))
 
         @jax.jit  # so that the step is traced once, for its shapes and for the loop
         def advance(state: PyTree, time: jax.Array) -> tuple[PyTree, PyTree]:
-            return self.step(shared, state, *jax.tree.map(lambda leaf: leaf[time], series))
+            return self.advance(shared, state, jax.tree.map(lambda leaf: leaf[time], series))
 
         def body(time: jax.Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
             state, out = advance(carry[0], time)
@@ -107,4 +123,4 @@ class _BlockScan:
         shapes = jax.eval_shape(advance, state, first)[1]
         empty = jax.tree.map(lambda leaf: jnp.zeros((self.block, *leaf.shape), leaf.dtype), shapes)
         state, out = jax.lax.fori_loop(first, count, body, (state, empty))
-        return state, _swap(out)
+        return self.fetch(state), _swap(out)

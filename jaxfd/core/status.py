@@ -32,6 +32,7 @@ class Status(IntEnum):
     INVALID_MODEL = 5
     LOST = 6
     NODES_MOVED = 7
+    IMPRECISE = 8
 
     @property
     def message(self) -> str:
@@ -49,9 +50,9 @@ _MESSAGES = {
         "the state may have left the grid's bounds. Widen `bounds`, or use a ParticleFilter"
     ),
     Status.GRID_TOO_COARSE: (
-        "the grid is too coarse for the noise or for a predicate's boundary. Raise `points`, "
-        "narrow `bounds`, give typical `inputs` if the noise depends on them, or switch JAX to "
-        "float64 if the noise is tiny beside the state"
+        "the grid is too coarse for its `accuracy`, and could not be refined enough, as it cannot "
+        "at all under a JAX transformation. Raise `points`, call `refined` on a typical log "
+        "beforehand, narrow `bounds`, or use a ParticleFilter"
     ),
     Status.PARTICLES_COLLAPSED: (
         "the particles collapsed, with too few left to explain the reading. Check the reading "
@@ -63,7 +64,11 @@ _MESSAGES = {
     ),
     Status.NODES_MOVED: (
         "this live state lies on other nodes, since `with_params` has moved a limit, a guard or "
-        "the grid. Run the log again from `init`, or make that limit an input"
+        "the grid. Take one step outside the JAX transformation, or make that limit an input"
+    ),
+    Status.IMPRECISE: (
+        "the floats are too coarse for these states, readings or inputs. Under a JAX "
+        "transformation, switch JAX to float64. Or measure them from a nearer origin"
     ),
     Status.LOST: (
         f"more than {PATIENCE} readings in a row were unusable, so the plant has been lost. "
@@ -100,6 +105,12 @@ def first_of(*cases: tuple[bool | Array, int | Array]) -> jax.Array:
     for holds, code in reversed(cases):
         status = jnp.where(holds, jnp.int32(code), status)
     return status
+
+
+def leading_status(unusable: int | Array, fatal: int | Array) -> jax.Array:
+    """The status of a step that has both. Some faults of the step would spoil any reading."""
+    spoils = (fatal == Status.INVALID_MODEL) | (fatal >= Status.NODES_MOVED)
+    return first_of((spoils, fatal), (unusable != 0, unusable), (True, fatal))
 
 
 def raise_first_failure(

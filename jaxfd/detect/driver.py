@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 
 import equinox as eqx
 import jax
@@ -12,7 +11,8 @@ import numpy as np
 from jaxfd.core.arrays import (
     as_numbers,
     default_float,
-    namespace,
+    in_default_float,
+    in_floats,
     on_device,
     on_host,
     repeat_leading,
@@ -20,19 +20,19 @@ from jaxfd.core.arrays import (
     transforming,
     violated,
 )
-from jaxfd.core.devices import chunk_size
 from jaxfd.core.packing import packed
-from jaxfd.core.pytrees import Frozen, derived
-from jaxfd.core.scan import scan_runs
+from jaxfd.core.pytrees import Frozen, derived, from_named_leaves, named_leaves
 from jaxfd.core.status import OnError, check_on_error, raise_first_failure
-from jaxfd.core.types import Array, GivenInputs, Numbers, PyTree, Readings, Scalar, Shape
+from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, PyTree, Readings, Scalar, Shape, T
 from jaxfd.detect.engine import Engine
-from jaxfd.detect.inputs import along_log
-from jaxfd.detect.logs import Batch, Model, first_if_equal, read_batch, refuse_column
+from jaxfd.detect.logs import Batch, Model, read_batch, refuse_column
+from jaxfd.detect.refining import Attempt, is_content
 from jaxfd.detect.results import RECORD, FilterState, Trace
-from jaxfd.detect.step import Moment, Settings, Step, live_step, next_inputs
+from jaxfd.detect.scanning import Scan, start
+from jaxfd.detect.step import Settings, live_step, next_inputs
 
 Thresholds = Scalar | Mapping[str, Scalar]
+PackedStep = Callable[[PyTree, PyTree], tuple[FilterState, Trace]]
 
 _live_step = jax.jit(live_step)
 _restart = jax.jit(lambda engine, belief, which: engine.restart(belief, which))
@@ -73,8 +73,8 @@ class Detector(Frozen):
     def init(self) -> FilterState:
         """The live state before the first reading."""
         engine = self._engine()
-        with _precision_of(engine):
-            return reshape_leading(self._start(engine, np.arange(1)), (1,), ())
+        with in_floats(engine.precision):
+            return reshape_leading(start(self.model, engine, np.arange(1)), (1,), ())
 
     def step(
         self, state: FilterState, y: Readings, u: GivenInputs | None = None
@@ -83,26 +83,46 @@ class Detector(Frozen):
 
         A reading that cannot be used is skipped, and `status` says why. Nothing is raised for it.
         """
-        engine = self._engine()
+        engine = self._engine().resuming(state.belief)
         reading, lead = self.model.read_readings(y, self.on_error == "raise")
         inputs, given = self.model.read_inputs(u)
         if lead or given or state.failure.shape:
             raise ValueError("step takes one state, one reading and one input: for more, use `run`")
         try:
+            new, step = self._step(engine, state, reading, inputs)
+        except (TypeError, ValueError):
+            self._checked(engine, state, ())  # which names a state that does not fit
+            raise
+        if transforming() or is_content(engine, new, step) or state.failure:
+            return new, step
+        batch = Batch((), *repeat_leading((reading, inputs), (1, 1)), None)
+        trace = Scan(self.model, Settings(engine, np.True_), batch, RECORD, on_host(state))().trace
+        step = trace._replace(state=None, log_likelihood=trace.log_likelihood[None])
+        return reshape_leading(trace.state, (1,), ()), reshape_leading(step, (1, 1), ())  # type: ignore[return-value]
+
+    def _step(
+        self, engine: Engine[PyTree], state: FilterState, reading: Array, inputs: Inputs | None
+    ) -> tuple[FilterState, Trace]:
+        with in_floats(engine.precision):
+            reading, inputs = in_default_float((reading, inputs))
             if inputs is not None and not transforming() and engine.cache:
                 prepared = engine.cache.for_step(next_inputs(state, inputs))
-                return self._packed_step(prepared, (state, reading, inputs))
-            with _precision_of(engine):
-                return _live_step(engine, None, (_in_default_float(state), reading, inputs))
-        except (TypeError, ValueError):
-            self._resume(engine, state, ())  # which names a state that does not fit
-            raise
+                return self._packed_step(engine, (state, reading, inputs))(
+                    prepared, (state, reading, inputs)
+                )
+            result = _live_step(engine, None, (in_default_float(state), reading, inputs))
+        return result if transforming() or engine.precision == default_float() else on_host(result)
 
     @derived
-    def _packed_step(self) -> Callable[[PyTree, PyTree], tuple[FilterState, Trace]]:
+    def _packed_steps(self) -> dict[Engine[PyTree], PackedStep]:
+        return {}
+
+    def _packed_step(self, engine: Engine[PyTree], example: PyTree) -> PackedStep:
         """With all else prepared, a step's time goes on passing arrays. This passes the fewest."""
-        reading, _ = self.model.read_readings(np.zeros(self.model.reading_shape))
-        return packed(live_step, self._engine(), (self.init(), reading, self.model.input_template))
+        if engine not in (known := self._packed_steps):
+            fresh = reshape_leading(start(self.model, engine, np.arange(1)), (1,), ())
+            known[engine] = packed(live_step, engine, (fresh, *example[1:]))
+        return known[engine]
 
     def reset(
         self, state: FilterState, requirements: Sequence[str] | str | None = None
@@ -112,14 +132,14 @@ class Detector(Frozen):
         A window diagnoser counts from 0 again. A run that has failed stays failed: start it again
         from `init`.
         """
-        engine, names = self._engine(), self.model.names or ("",)
+        engine, names = self._engine().resuming(state.belief), self.model.names or ("",)
         chosen = [requirements] if isinstance(requirements, str) else requirements
         if unknown := set(chosen or ()) - set(names):
             raise ValueError(f"{sorted(unknown)} is not among the named requirements")
         shape, runs = state.failure.shape, state.failure.size
         which = np.tile([chosen is None or name in chosen for name in names], (runs, 1))
-        with _precision_of(engine):
-            belief = reshape_leading(on_host(_in_default_float(state).belief), shape, (runs,))
+        with in_floats(engine.precision):
+            belief = reshape_leading(on_host(in_default_float(state).belief), shape, (runs,))
             belief = on_host(_restart(engine, belief, which))
         return state._replace(belief=reshape_leading(belief, (runs,), shape))
 
@@ -152,15 +172,22 @@ class Detector(Frozen):
         policy = check_on_error(self.on_error if on_error is None else on_error)
         if unknown := set(record) - set(RECORD):
             raise ValueError(f"`record` takes some of {RECORD}, not {sorted(unknown)}")
-        settings = Settings(self._engine(), np.bool_(policy == "skip"), self._thresholds(rearm))
+        engine = self._engine() if state is None else self._engine().resuming(state.belief)
+        settings = Settings(engine, np.bool_(policy == "skip"), self._thresholds(rearm))
         batch = read_batch(self.model, observations, us, lengths, strict=policy == "raise")
         if lengths is None and state is None:
             refuse_column(self.model, batch, us)
-        trace = self._scan(settings, batch, record, state, first_run)
+        state = None if state is None else self._checked(engine, state, batch.shape)
+        best = Scan(self.model, settings, batch, record, state, first_run)()
+        trace = reshape_leading(best.trace, (len(batch.readings),), batch.shape)
         if policy == "raise":
             raise_first_failure(trace.status, lambda at: self.model.describe(batch.readings[at]))
-        shown = on_device(self._present(trace._replace(state=None), policy))
+        shown = self._deliver(best, self._present(trace._replace(state=None), policy))
         return shown._replace(state=trace.state)
+
+    def _deliver(self, attempt: Attempt, results: T) -> T:
+        """Results as users get them."""
+        return on_device(results)
 
     def _present(self, trace: Trace, policy: OnError) -> Trace:
         """A last chance to rearrange a trace, while it is still on the host."""
@@ -187,10 +214,15 @@ class Detector(Frozen):
         batch = read_batch(self._unmonitored_model(), observations, us, lengths)
         if lengths is None:
             refuse_column(self.model, batch, us)
-        if transforming() and not skip and (quick := engine.quick_likelihood(batch)):
+        if (
+            transforming()
+            and not skip
+            and (quick := engine.quick_likelihood(in_default_float(batch)))
+        ):
             return reshape_leading(quick, (len(batch.readings),), batch.shape)
-        trace = self._scan(Settings(engine, np.bool_(skip)), batch, record=())
-        return trace.log_likelihood, trace.status
+        trace = Scan(self.model, Settings(engine, np.bool_(skip)), batch)().trace
+        results = trace.log_likelihood, trace.status
+        return reshape_leading(results, (len(batch.readings),), batch.shape)
 
     def _unmonitored_model(self) -> Model:
         return self.model
@@ -214,59 +246,38 @@ class Detector(Frozen):
         nothing = np.full((*shape, *lead[-1:], *self.model.reading_shape), np.nan)
         return self.run(nothing, us, state=state)
 
-    def _start(self, engine: Engine[PyTree], runs: np.ndarray) -> FilterState:
-        zeros, inputs = np.zeros(len(runs), np.int32), self.model.input_template
-        time = None if inputs is None else zeros
-        belief = on_host(engine.start(runs))
-        return FilterState(belief, repeat_leading(inputs, runs.shape), time, zeros, zeros)
+    def export_state(self, state: FilterState) -> dict[str, np.ndarray]:
+        """The live state of one run as named arrays, as `save_state` writes them."""
+        if not isinstance(state, FilterState) or state.failure.shape:
+            raise ValueError(
+                "this is not a live state of this detector. Pass the state that its `init` or "
+                "`step` gave, for a single run"
+            )
+        engine = self._engine().resuming(state.belief)
+        state = self._checked(engine, state, ())
+        with in_floats(engine.precision):
+            belief = engine.export(in_default_float(state.belief))
+        return named_leaves(state._replace(belief=belief))
 
-    def _resume(self, engine: Engine[PyTree], state: FilterState, shape: Shape) -> FilterState:
-        """A user's state, checked, and with one leading axis of runs."""
-        state, runs = on_host(_in_default_float(state)), math.prod(shape)
-        own = state.failure.shape
-        expected = jax.tree.leaves(self._start(engine, np.arange(1)))
+    def restore_state(self, arrays: dict[str, np.ndarray]) -> FilterState:
+        """The state from such arrays. It raises a `KeyError` for one that does not fit."""
+        own = {
+            name.removeprefix("belief_"): a
+            for name, a in arrays.items()
+            if name.startswith("belief_")
+        }
+        state = from_named_leaves(self.init()._replace(belief=None), arrays)
+        return state._replace(belief=self._engine().restore(own))
+
+    def _checked(self, engine: Engine[PyTree], state: FilterState, shape: Shape) -> FilterState:
+        """A user's state, on the host, with one leading axis of runs or with none."""
+        state, own = on_host(state), state.failure.shape
+        expected = jax.tree.leaves(start(self.model, engine, np.arange(1)))
         if [x.shape[len(own) :] for x in jax.tree.leaves(state)] != [x.shape[1:] for x in expected]:
             raise ValueError("this state is from another detector. Start from init()")
         if own not in ((), shape):
             raise ValueError(f"the state is for runs of shape {own}, not {shape}")
-        return reshape_leading(state, own, (runs,)) if own else repeat_leading(state, (runs,))
-
-    def _scan(
-        self,
-        settings: Settings,
-        batch: Batch,
-        record: Sequence[str],
-        state: FilterState | None = None,
-        first_run: int = 0,
-    ) -> Trace:
-        """Step through a batch, on all devices."""
-        engine, runs = settings.engine, len(batch.readings)
-        with _precision_of(engine):
-            if state is None:
-                start = self._start(engine, first_run + np.arange(runs))
-            else:
-                start = self._resume(engine, state, batch.shape)
-            moments, shared = Moment(None), True
-            if batch.inputs is not None:
-                before = start if state is None or state.failure.shape else _alone(state)
-                previous, time = first_if_equal((before.input, before.time))
-                assert previous is not None and time is not None
-                inputs = along_log(batch.inputs, previous, time)
-                prepared, index = (engine.cache and engine.cache.for_log(inputs)) or (None, None)
-                settings = settings._replace(prepared=prepared)
-                moments, shared = Moment(inputs, index), len(inputs.phase) == 1
-            batching = engine.batching(runs, shared)
-            kept = tuple(name for name in RECORD if name in record)
-            end, trace = scan_runs(
-                Step(kept, self.model.names, batching.vectorise, transforming()),
-                settings,
-                start,
-                reshape_leading(moments, (1,), ()) if shared else None,
-                (batch.readings, batch.active, None if shared else moments),
-                chunk=chunk_size(runs, batching.bytes_per_run),
-                block=batching.steps,
-            )
-        return reshape_leading(_finish(trace, batch.active, end), (runs,), batch.shape)
+        return reshape_leading(state, own, (math.prod(shape),)) if own else state
 
     def _thresholds(self, rearm: Thresholds | None) -> Array | None:
         if rearm is None:
@@ -279,34 +290,4 @@ class Detector(Frozen):
         )
         if values.ndim > 1 or violated((values > 0) & (values < 1)):
             raise ValueError(f"`rearm` is the alarm's threshold, between 0 and 1, not {rearm}")
-        return values.astype(default_float())
-
-
-def _precision_of(engine: Engine[PyTree]) -> AbstractContextManager[object]:
-    """JAX set to the engine's floats. A user's transformation leaves no choice."""
-    return nullcontext() if transforming() else jax.enable_x64(engine.precision == np.float64)
-
-
-def _in_default_float(state: FilterState) -> FilterState:
-    """A state may pass between plain calls and transformed ones, whose floats can differ."""
-
-    def convert(leaf: Array) -> Array:
-        other = leaf.dtype.kind == "f" and leaf.dtype != default_float()
-        return on_host(leaf).astype(default_float()) if other else leaf
-
-    return jax.tree.map(convert, state)
-
-
-def _alone(state: FilterState) -> FilterState:
-    return repeat_leading(on_host(state._replace(belief=None)), (1,))
-
-
-def _finish(trace: Trace, active: Array | None, end: FilterState) -> Trace:
-    """Sum the log-likelihood, and hold each log's last results past its end."""
-    xp, terms = namespace(trace, active), trace.log_likelihood
-    if active is not None:
-        terms = xp.where(active, terms, 0)
-        last = xp.maximum(xp.cumsum(active, 1) - 1, 0)
-        held = jax.tree.map(lambda leaf: leaf[np.arange(len(last))[:, None], last], trace)
-        trace = held._replace(status=xp.where(active, trace.status, 0))
-    return trace._replace(log_likelihood=terms.sum(1, dtype=float), state=end)
+        return values

@@ -7,11 +7,12 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 import jax
 import numpy as np
 
-from jaxfd.core.arrays import default_float
-from jaxfd.core.pytrees import Frozen
-from jaxfd.core.types import Array, ByName, PyTree
+from jaxfd.core.arrays import default_float, reshape_leading
+from jaxfd.core.pytrees import Frozen, from_named_leaves, named_leaves
+from jaxfd.core.types import Array, ByName, Inputs, PyTree
 from jaxfd.detect.inputs import StepInputs
 from jaxfd.detect.logs import Batch
+from jaxfd.detect.results import FilterState
 
 Belief = TypeVar("Belief")
 
@@ -41,11 +42,25 @@ class Batching(NamedTuple):
         bytes_per_run: its working memory, which decides how many runs a device takes at once.
         vectorise: whether runs with inputs of their own go through `vmap`, or one by one.
         steps: the steps in one call to the device.
+        runs_last: whether its `update` works with the runs on the last axis.
     """
 
     bytes_per_run: float
     vectorise: bool = True
     steps: int = 256
+    runs_last: bool = False
+
+
+class Shortfall(NamedTuple):
+    """Where an engine was not good enough.
+
+    Attributes:
+        statuses: how it failed, if it did.
+        inputs: those of some steps of the log, with the ones at fault first.
+    """
+
+    statuses: set[int]
+    inputs: Inputs
 
 
 class PreparedCache(Protocol):
@@ -62,7 +77,8 @@ class Engine(Frozen, Generic[Belief]):
     """Holds a belief about some runs, and updates it by one reading each.
 
     An engine must have `start`, `update` and `restart`, and may `prepare`. The rest is there for
-    speed. It is a pytree, and the driver compiles once for all engines of one structure.
+    speed, or to take a log again more finely. It is a pytree, and the
+    driver compiles once for all engines of one structure.
     """
 
     @abstractmethod
@@ -107,3 +123,36 @@ class Engine(Frozen, Generic[Belief]):
     def quick_likelihood(self, batch: Batch) -> tuple[Array, Array] | None:
         """Each run's log-likelihood and statuses, if a sampler has a quicker way to them."""
         return None
+
+    def anticipating(self, batch: Batch, thrifty: bool) -> Self:
+        """The engine to try first on a batch. If `thrifty`, it need serve no other."""
+        return self
+
+    def wishes(self, belief: Belief, live: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Which runs call for an `improved` engine, short of failing, and which for float64."""
+        return np.False_, np.False_  # type: ignore[return-value]
+
+    def improved(self, shortfall: Shortfall, belief: Belief) -> Self | None:
+        """The next engine to try on a log that ended in this belief, if there is one."""
+        return None
+
+    @property
+    def widened(self) -> Self | None:
+        """The same in float64, if it can be had."""
+        return None
+
+    def resuming(self, belief: Belief) -> Self:
+        """The engine that a live belief comes from, which may be an improved or a widened one."""
+        return self
+
+    def taking_over(self, state: FilterState) -> tuple[Self, Belief]:
+        """The form of this engine that can go on from some runs of another, and their belief."""
+        return self, state.belief
+
+    def export(self, belief: Belief) -> dict[str, np.ndarray]:
+        """One run's belief as named arrays, for a saved state. The names are part of its format."""
+        return named_leaves(belief)
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> Belief:
+        """The belief from such arrays, or a `KeyError` if they do not fit."""
+        return from_named_leaves(reshape_leading(self.start(np.arange(1)), (1,), ()), arrays)

@@ -44,6 +44,8 @@ class Trace(NamedTuple):
         state: the live state after the last step of `run`.
         count: a window diagnoser's count, with the axes of `p_fault`. These are integers, or
             floats if traced, under on_error="nan", or once a run is lost.
+        error: how far `p_fault` may be from the exact value for the model, in the same shape. The
+            true error is under it at 95 steps of 100 or more. It says nothing of a wrong model.
     """
 
     p_fault: ByName[Array]
@@ -57,6 +59,7 @@ class Trace(NamedTuple):
     effective_sample_size: Array | None = None
     state: FilterState | None = None
     count: Array | None = None  # type: ignore[assignment]
+    error: ByName[Array] | None = None
 
 
 RECORD = ("p_location", "p_mode", "mean", "std")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.core.arrays import full_precision, namespace, reshape_leading
-from jaxfd.core.status import PATIENCE, Status, first_of
+from jaxfd.core.status import PATIENCE, Status, first_of, leading_status
 from jaxfd.core.types import Array, Inputs, PyTree
 from jaxfd.detect.engine import Engine, Update
 from jaxfd.detect.inputs import StepInputs
@@ -131,11 +131,11 @@ def _apply_policy(
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(u)], bool).all()
     streak = jnp.where(is_missing(readings), state.streak, 0)
     streak = jnp.where(unusable != 0, state.streak + 1, streak)
+    failed = leading_status(jnp.where(skip, 0, unusable), fatal)
     failure = first_of(
         (state.failure != 0, state.failure),
-        (~finite | (fatal == Status.INVALID_MODEL), Status.INVALID_MODEL),
-        (jnp.logical_not(skip) & (unusable != 0), unusable),
-        (fatal != 0, fatal),
+        (~finite, Status.INVALID_MODEL),
+        (failed != 0, failed),
         (streak > PATIENCE, Status.LOST),
     )
     return first_of((failure != 0, failure), (True, unusable)), streak, failure

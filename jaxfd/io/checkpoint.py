@@ -6,18 +6,22 @@ import os
 import jax
 import numpy as np
 
+from jaxfd.continuous.filter import Filter
+from jaxfd.continuous.version1.states import FormerFilter
 from jaxfd.core.files import atomic_path
-from jaxfd.core.types import Json, PathLike, Shape
+from jaxfd.core.types import Json, PathLike
 from jaxfd.detect.driver import Detector
 from jaxfd.detect.results import FilterState
 
-FORMAT, VERSION = "jaxfd state", 1
+FORMAT, VERSION = "jaxfd state", 2
+
+Arrays = dict[str, np.ndarray]
 
 
 def save_state(path: PathLike, detector: Detector, state: FilterState) -> None:
     """Save the live state of a filter or a diagnoser, whole or not at all.
 
-    The file is a NumPy `.npz` archive of plain arrays, with a version and the detector's
+    The file is a NumPy `.npz` archive of plain, named arrays, with a version and the detector's
     fingerprint. It holds no pickle.
 
     Args:
@@ -42,7 +46,7 @@ def save_state(path: PathLike, detector: Detector, state: FilterState) -> None:
 def load_state(path: PathLike, detector: Detector) -> FilterState:
     """Restore a state that `save_state` wrote, for `detector.step` to go on from.
 
-    A damaged file, one of another version, and the state of another model are refused with a
+    A damaged file, one of a later version, and the state of another model are refused with a
     `ValueError`. `save_state` has an example.
 
     Args:
@@ -50,41 +54,49 @@ def load_state(path: PathLike, detector: Detector) -> FilterState:
         detector: one built like the detector that was saved, in this process or another.
     """
     header, arrays = _read(path)
-    if header["fingerprint"] != detector.fingerprint:
+    former = (
+        FormerFilter(detector) if header["version"] == 1 and isinstance(detector, Filter) else None
+    )
+    if header["fingerprint"] != (former or detector).fingerprint:
         raise ValueError(
             f"{path} is the state of another model, or of this one with other settings or "
             "precision. Build the detector as it was when the state was saved, or start afresh"
         )
-    leaves = jax.tree.leaves(fresh := detector.init())
-    if _layout(arrays) != _layout(leaves):
+    try:
+        if header["version"] == 1:
+            arrays = _migrated(arrays, detector, former)
+        return detector.restore_state(arrays)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
         raise ValueError(
-            f"the arrays in {path} do not fit this detector. Use the precision and the version "
-            "of jaxfd that saved them, or start afresh"
-        )
-    return jax.tree.unflatten(jax.tree.structure(fresh), arrays)
+            f"the arrays in {path} do not fit this detector. Restore a copy, or start afresh"
+        ) from error
+
+
+def _migrated(arrays: Arrays, detector: Detector, former: FormerFilter | None) -> Arrays:
+    """Version 1 numbered its arrays, and a belief did not know its error."""
+    leaves, fresh = [arrays[f"arr_{i}"] for i in range(len(arrays))], detector.init()
+    last, rest = jax.tree.flatten(fresh._replace(belief=None))
+    state = jax.tree.unflatten(rest, leaves[-len(last) :])
+    leaves, named = (
+        leaves[: -len(last)],
+        detector.export_state(state._replace(belief=fresh.belief)),
+    )
+    if former:
+        belief = former.arrays(leaves, state.input, int(state.time))
+    else:
+        belief = dict(zip(["phi_mass", "phi_exponent", "phi_last", "counts"], leaves, strict=True))
+    named = {name: array for name, array in named.items() if "hint" not in name}
+    return named | {f"belief_{name}": array for name, array in belief.items()}
 
 
 def write_checkpoint(
     path: PathLike, detector: Detector, state: FilterState, notes: dict[str, Json]
 ) -> None:
     """Save a state together with `notes`, which is anything that JSON can hold."""
-    fresh = detector.init()
-    expected = jax.tree.leaves(fresh)
-    # A diagnoser counts in float64, but its state comes out of a user's `jit` in JAX's own floats.
-    leaves = [*map(np.asarray, jax.tree.leaves(state))]
-    if type(state) is type(fresh) and len(leaves) == len(expected):
-        leaves = [
-            a.astype(np.result_type(a.dtype, b.dtype))
-            for a, b in zip(leaves, expected, strict=True)
-        ]
-    if type(state) is not type(fresh) or _layout(leaves) != _layout(expected):
-        raise ValueError(
-            "this is not a live state of this detector. Pass the state that its `init` or `step` "
-            "gave, for a single run"
-        )
+    arrays = detector.export_state(state)
     header = {"format": FORMAT, "version": VERSION, "fingerprint": detector.fingerprint}
     with atomic_path(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, *leaves, header=json.dumps({**header, "notes": notes}))
+        np.savez(file, header=json.dumps({**header, "notes": notes}), **arrays)  # type: ignore[arg-type]
 
 
 def read_notes(path: PathLike) -> dict[str, Json]:
@@ -92,16 +104,16 @@ def read_notes(path: PathLike) -> dict[str, Json]:
     return _read(path)[0]["notes"]
 
 
-def _read(path: PathLike) -> tuple[dict[str, Json], list[np.ndarray]]:
+def _read(path: PathLike) -> tuple[dict[str, Json], Arrays]:
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
             if sum(each.file_size for each in archive.zip.infolist()) > os.path.getsize(path):
                 raise ValueError("a saved state is not compressed, so it cannot outgrow its file")
             header = json.loads(archive["header"].item())
             kind, version = header["format"], header["version"]
-            if (kind, version) == (FORMAT, VERSION):
-                arrays = [archive[f"arr_{i}"] for i in range(len(archive) - 1)]
-                return {name: header[name] for name in ("fingerprint", "notes")}, arrays
+            if kind == FORMAT and version in range(1, VERSION + 1):
+                arrays = {name: archive[name] for name in archive if name != "header"}
+                return {name: header[name] for name in ("version", "fingerprint", "notes")}, arrays
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # Damage shows as any of a dozen errors of zipfile, NumPy and json.
@@ -109,10 +121,6 @@ def _read(path: PathLike) -> tuple[dict[str, Json], list[np.ndarray]]:
             f"{path} is damaged, or is not a saved state. Restore a copy, or start afresh"
         ) from error
     raise ValueError(
-        f"{path} is a {kind} of version {version}, and this jaxfd reads a {FORMAT} of version "
+        f"{path} is a {kind} of version {version}, and this jaxfd reads a {FORMAT} up to version "
         f"{VERSION}. Use the jaxfd that saved it, or start afresh"
     )
-
-
-def _layout(leaves: list[np.ndarray]) -> list[tuple[Shape, np.dtype]]:
-    return [(np.shape(leaf), np.asarray(leaf).dtype) for leaf in leaves]

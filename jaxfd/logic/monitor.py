@@ -1,5 +1,6 @@
 """The monitor of a requirement: the requirement model R of Chen and Kumar."""
 
+import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -231,8 +232,20 @@ class Monitor(Frozen):
         return _follow(self._machine.guarded_table, letters)
 
     def _guarded_letter(self, signals: Signals) -> jax.Array:
-        usable = self.defined(signals) & self.valid
+        usable = self.defined(signals) & self.valid & ~self._rounded_away(signals)
         return jnp.where(usable, self.letter(signals), self.table.shape[1])
+
+    def _rounded_away(self, signals: Signals) -> jax.Array:
+        """Where a transformation's float32 decides a comparison of numbers such as Unix times."""
+        lost, eps = jnp.array(False), np.finfo(np.float32).eps
+        if default_float() != np.float32 or not transforming():
+            return lost
+        values, _ = read_signals(signals, self._machine.extents, self.constants)
+        own, truth = {name: values[name] for name in self.signals}, self.truth(signals)
+        for name, side in itertools.product(own, (-1, 1)):
+            nudge = jnp.where(eps * jnp.abs(own[name]) > 2, side * eps * own[name], 0)
+            lost |= (self.truth(own | {name: own[name] + nudge}) != truth).any(-1)
+        return lost
 
     def with_constants(self, **values: Numbers) -> "Monitor":
         """The same requirement with other constants.

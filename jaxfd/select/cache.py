@@ -2,20 +2,26 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from jaxfd.core.files import atomic_path
 from jaxfd.core.types import Json, PathLike
 
-FORMAT, VERSION = "jaxfd selection cache", 1
+FORMAT, VERSION = "jaxfd selection cache", 2
 
 
 class Cache:
-    """JSON values by JSON key, for one study. Any other file is refused and left as it is."""
+    """JSON values by JSON key, for one study. Any other file is refused and left as it is.
 
-    def __init__(self, path: PathLike, fingerprint: str):
+    Args:
+        path: the file.
+        fingerprint: the study's.
+        former: gives the one that the study had in version 1, which files of that version hold.
+    """
+
+    def __init__(self, path: PathLike, fingerprint: str, former: Callable[[], str] | None = None):
         self.path = Path(path)
         if not self.path.is_file() or not self.path.stat().st_size:
             with atomic_path(path) as scratch, closing(sqlite3.connect(scratch)) as file, file:
@@ -24,11 +30,11 @@ class Cache:
                 file.execute("INSERT INTO about VALUES (?, ?, ?)", (FORMAT, VERSION, fingerprint))
         with self._open() as file:
             about = file.execute("SELECT format, version, study FROM about").fetchall()
-        if [row[:2] for row in about] != [(FORMAT, VERSION)]:
+        if [row[:2] for row in about] not in ([(FORMAT, 1)], [(FORMAT, VERSION)]):
             raise ValueError(
-                f"{path} is not a version {VERSION} cache of a sensor search: name another file"
+                f"{path} is not a search's cache of version {VERSION} or less: name another file"
             )
-        if about[0][2] != fingerprint:
+        if about[0][2] != (former() if former and about[0][1] == 1 else fingerprint):
             raise ValueError(
                 f"the cache {path} belongs to another study (its model, sensors, key or settings "
                 "differ): name another file, or delete this one"

@@ -21,6 +21,7 @@ from jaxfd.continuous.particles.filter import ParticleFilter
 from jaxfd.continuous.readings import parts
 from jaxfd.continuous.simulation import Controller, Runs, simulate
 from jaxfd.continuous.system import Observation, Plant
+from jaxfd.continuous.version1.states import FormerFilter
 from jaxfd.core.arrays import digest
 from jaxfd.core.keys import key_data
 from jaxfd.core.status import StepError
@@ -163,9 +164,16 @@ class MonitoringStudy(SimulatedStudy[Instrument]):
     @property
     def fingerprint(self) -> str:
         """A hash of the model's behaviour, the candidates, the settings and the simulated runs."""
+        return self._digest(self.detector.fingerprint)
+
+    def former_fingerprint(self) -> str:
+        """The one that a cache of version 1 holds."""
+        return self._digest(FormerFilter(self.detector).fingerprint)
+
+    def _digest(self, model: str) -> str:
         settings = repr((self.costs, self.targets, self.score, self.delay, self._identity))
         runs = self._readings, self._inputs, self._faults, self._owners
-        return digest("monitoring", self.detector.fingerprint, settings, self.thresholds, runs)
+        return digest("monitoring", model, settings, self.thresholds, runs)
 
     def fresh(self) -> Self:
         """The same study on the runs that come after its own."""

@@ -66,7 +66,7 @@ def fine_grid(edges, start, move_cdf, likelihood, safe, ys):
     inside = x + np.linspace(-0.48, 0.48, 25)[:, None] * np.diff(edges)
     sound, faulty, p_fault, log_likelihood = np.diff(start(edges)), np.zeros_like(x), [], 0.0
     for y in ys:
-        weight = np.ones_like(x) if np.isnan(y) else likelihood(y, inside).mean(0)
+        weight = np.ones_like(x) if np.isnan(y).all() else likelihood(y, inside).mean(0)
         evidence = (sound + faulty) @ weight
         sound, faulty = sound * weight / evidence, faulty * weight / evidence
         sound, faulty = sound * safe(x), faulty + sound * ~safe(x)

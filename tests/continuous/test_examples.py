@@ -7,6 +7,7 @@ from examples import liveness, room_heating, tclab, two_rooms
 pytestmark = [pytest.mark.spot, pytest.mark.slow]
 
 
+@pytest.mark.optimised
 def test_the_room(tmp_path, capsys):
     room_heating.main(["--runs", "1000", "--out", str(tmp_path)])
     happened, expected = re.search(
@@ -16,18 +17,21 @@ def test_the_room(tmp_path, capsys):
     assert len(list(tmp_path.glob("room_*.png"))) >= 4
 
 
+@pytest.mark.optimised
 def test_the_papers_examples_1_and_2(tmp_path, capsys):
     liveness.main(["--runs", "400", "--out", str(tmp_path)])
     printed = capsys.readouterr().out
     assert "no finite evidence" in printed and "falls toward zero" in printed
 
 
+@pytest.mark.optimised
 def test_a_stuck_heater_is_found(tmp_path, capsys):
     two_rooms.main(["--steps", "20", "--out", str(tmp_path)])
     line = re.search(r"stuck +broken: step (\d+) +alarm: step (\d+)", capsys.readouterr().out)
     assert 0 <= int(line[2]) - int(line[1]) <= 8
 
 
+@pytest.mark.optimised
 def test_the_three_real_tclab_logs(tmp_path, capsys, shared_data):
     tclab.main([*map(str, sorted(shared_data.glob("tclab/*.csv"))), "--out", str(tmp_path)])
     lines = capsys.readouterr().out.splitlines()

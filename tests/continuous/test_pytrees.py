@@ -122,6 +122,7 @@ def test_a_filter_on_closures_can_come_out_of_vmap():
     np.testing.assert_allclose(jax.vmap(last)(stack), [exact(noise=n) for n in noises], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_closures_share_code_only_while_they_compute_the_same():
     now = {"noise": 0.5}
     system = closed().replace(observation=lambda x, u: dist.Normal(x, now["noise"]))
@@ -173,15 +174,18 @@ def test_a_point_start_has_a_fingerprint_that_follows_the_parameters():
     assert detector.fingerprint == jax.device_put(detector).fingerprint
 
 
-def test_a_live_state_goes_on_under_other_parameters_unless_its_nodes_have_moved():
+@pytest.mark.slow
+def test_a_live_state_goes_on_under_other_parameters_though_its_nodes_move():
     detector = grid(tank())
     state = detector.run(READINGS[:2], INPUTS[:2]).state
     same, other = (detector.with_params(noise=n).step(state, np.nan, 0.0)[1] for n in (0.5, 0.7))
     assert other.status == 0 and other.p_fault == same.p_fault
-    _, step = detector.with_params(offset=0.05).step(state, 1.0, 0.0)
-    assert step.status == fd.Status.NODES_MOVED and np.isnan(step.p_fault)
+    moved = detector.with_params(offset=0.05)
+    assert jax.jit(moved.step)(state, np.nan, 0.0)[1].status == fd.Status.NODES_MOVED
+    _, step = moved.step(state, np.nan, 0.0)
+    assert step.status == 0 and step.mean == pytest.approx(same.mean, abs=1e-5)
     with pytest.raises(ValueError, match="another detector"):
-        detector.step(grid(tank(), points=32).init(), 1.0, 0.0)
+        detector.step(fd.GridFilter(tank(), None, (-5, 9)).init(), 1.0, 0.0)
 
 
 @pytest.mark.slow

@@ -46,7 +46,7 @@ class ChainEngine(PlantEngine):
         evidence = weighted.sum((1, 2))
         moves = jax.nn.one_hot(jax.vmap(next_rows)(LEVELS), len(rows))
         belief = jnp.einsum("nrx,xrs->nsx", weighted, moves) / evidence[:, None, None]
-        results = self.model.results(belief.sum(-1))
+        results = self.model.results(belief.sum(-1), error=jnp.zeros((len(belief), 1)))
         return Update(belief, jnp.log(evidence), results, impossible * fd.Status.IMPOSSIBLE_READING)
 
     def restart(self, belief, which):

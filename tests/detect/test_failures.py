@@ -96,28 +96,6 @@ def test_a_limit_beyond_the_bounds_is_not_quietly_met():
         fd.GridFilter(noise, always("abs(x) < 4.1"), (-4, 4)).run(np.full(500, np.nan))
 
 
-@pytest.mark.parametrize("noise", [{"sensor": 0.05}, {"process": 0.05}])
-def test_a_grid_too_coarse_for_the_noise(noise):
-    with pytest.raises(fd.StepError, match=r"step 1.*too coarse"):
-        fd.GridFilter(room(**noise), None, (65, 100), points=100).run([80, 82, 80.8], US[:3])
-
-
-def test_noise_that_float32_cannot_resolve_beside_the_state(precision):
-    pressure = fd.System(
-        101325.0, lambda x, u: dist.Normal(x, 1.0), lambda x, u: dist.Normal(x, 2.0)
-    )
-    trace = fd.GridFilter(pressure, None, (101305, 101345), on_error="nan").run([101325, 101326])
-    assert trace.status.tolist() == [0, fd.Status.GRID_TOO_COARSE * (precision == "float32")]
-
-
-def test_a_switch_inside_a_while_loop_is_refused():
-    def halved(x, u):
-        return dist.Normal(jax.lax.while_loop(lambda x: x > 1, lambda x: x / 2, x))
-
-    with pytest.raises(ValueError, match="while_loop"):
-        fd.GridFilter(fd.System(0.0, halved, halved), None, (-9, 9))
-
-
 def test_the_traced_likelihood_fails_as_the_filter_does():
     detector, ys = fd.GridFilter(room(), None, (65, 100)), spoiled(17, 120)
     ys[2, 30], lengths = np.nan, np.array([40, 30, 35])
@@ -131,15 +109,13 @@ def test_the_traced_likelihood_fails_as_the_filter_does():
 
 
 @pytest.mark.slow
-def test_noise_that_shrinks_with_the_input_is_sized_by_inputs():
+def test_noise_that_shrinks_with_the_input_needs_no_inputs_beforehand():
     system = fd.System(
         0.0, lambda x, u: dist.Normal(x / 2, 1 / (1 + u)), lambda x, u: dist.Normal(x, 1.0)
     )
     ys, us = np.array([0.0, 0.4, 0.1, 0.3]), np.array([0, 19, 19, 0])
-    with pytest.raises(fd.StepError, match=r"too coarse.*`inputs`"):
-        fd.GridFilter(system, None, (-6, 6)).run(ys, us)
     reference = Linear(0.5, np.zeros(4), (1.0 + us[:, None, None]) ** -2, 1, 1, 0.0, 0.0)
-    trace = fd.GridFilter(system, None, (-6, 6), inputs=us).run(ys, us)
+    trace = fd.GridFilter(system, None, (-6, 6)).run(ys, us)
     assert trace.log_likelihood == pytest.approx(reference.path(ys)[2], abs=1e-3)
 
 
@@ -188,6 +164,7 @@ def test_a_signal_that_is_not_a_number_fails_the_step():
         (lambda d: fd.GridFilter(d.system, "G(temp < 90)", (65, 100)), "fd.ltl"),
         (lambda d: fd.GridFilter(d.system, always("tmp < 90"), (65, 100)), "tmp"),
         (lambda d: fd.GridFilter(d.system, None, (100, 65)), "bounds"),
+        (lambda d: fd.GridFilter(d.system, None, (65, 100), accuracy=0), "accuracy"),
         (lambda d: fd.GridFilter(d.system, None, (0, np.inf)), "ParticleFilter"),
         (lambda d: fd.GridFilter(d.system, None, (65, 100), points=10**9), "ParticleFilter"),
         (lambda d: fd.ParticleFilter(d.system, None, 10**10, key=jax.random.key(0)), "limit"),

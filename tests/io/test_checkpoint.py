@@ -63,6 +63,20 @@ def test_stopped_and_restored_gives_the_same_as_running_through(build, log, tmp_
         fd.load_state(path, build(0.06))
 
 
+def plain(move):
+    plant = fd.System(0.0, lambda x, u: dist.Normal(move(x, u)), lambda x, u: dist.Normal(x))
+    return fd.ParticleFilter(plant, None, key=jax.random.key(0)).fingerprint
+
+
+def test_a_fingerprint_sees_a_special_input_and_not_how_it_is_written():
+    def band(x, u):
+        return x / 2 + (abs(u - 1234.56) < 0.01)
+
+    ordinary = plain(lambda x, u: x / 2)
+    assert len({ordinary, plain(band), plain(lambda x, u: x / 2 + (u == 713.3))}) == 3
+    assert ordinary == plain(lambda x, u: 0.5 * x + 0 * 17.7)
+
+
 def test_a_counters_state_may_come_out_of_jit(tmp_path):
     detector = counter()
     state = jax.jit(detector.run)(detector.encode(SYMBOLS[:3])).state
@@ -86,7 +100,7 @@ def saved(tmp_path):
 def test_a_small_file_is_not_unpacked_into_a_large_array(saved):
     path, detector = saved
     with np.load(path) as archive:
-        arrays = dict(archive) | {"arr_0": np.zeros(2**20)}
+        arrays = dict(archive) | {"belief_counts": np.zeros(2**20)}
     with path.open("wb") as file:
         np.savez_compressed(file, **arrays)
     with pytest.raises(ValueError, match="not a saved state"):
@@ -114,8 +128,8 @@ def test_damage_is_refused_or_harmless(saved):
 def test_pickles_other_versions_and_absent_files_are_refused(saved):
     path, detector = saved
     with path.open("wb") as file:
-        np.savez(file, header=json.dumps({"format": "jaxfd state", "version": 2}))
-    with pytest.raises(ValueError, match="version 2"):
+        np.savez(file, header=json.dumps({"format": "jaxfd state", "version": 3}))
+    with pytest.raises(ValueError, match="version 3"):
         fd.load_state(path, detector)
     path.write_bytes(pickle.dumps(detector.init()))
     with pytest.raises(ValueError, match="not a saved state"):

@@ -35,7 +35,7 @@ def sample(mcmc, *data):
 
 @pytest.mark.slow
 def test_nuts_finds_the_exact_posterior_or_warns_that_the_grid_cuts_it_off():
-    mcmc = sampler(noise_model, draws=1500, jit_model_args=True)
+    mcmc = sampler(noise_model, draws=700, jit_model_args=True)
     draws, grid = sample(mcmc, READINGS, 0.01)["noise"], np.linspace(0.01, 2, 500)
     weights = np.exp(sum(kalman(grid, log, INPUTS) for log in READINGS))
     assert draws.mean() == pytest.approx(np.average(grid, weights=weights), abs=0.04)

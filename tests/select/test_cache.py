@@ -77,7 +77,7 @@ def test_other_files_are_refused_and_left_alone(tmp_path):
     study, _ = random_problem(SEED)
     for name in "other", "newer":
         fd.select_sensors(study, cache=tmp_path / name)
-    for name, change in ("newer", "UPDATE about SET version = 2"), ("db", "CREATE TABLE t (x)"):
+    for name, change in ("newer", "UPDATE about SET version = 3"), ("db", "CREATE TABLE t (x)"):
         with closing(sqlite3.connect(tmp_path / name)) as file, file:
             file.execute(change)
     (tmp_path / "text").write_text("sensor,cost\n")

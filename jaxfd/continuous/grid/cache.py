@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxfd.continuous.filter import PlantEngine
-from jaxfd.continuous.grid.storage import GridBelief
+from jaxfd.continuous.grid.belief import GridBelief
 from jaxfd.continuous.grid.tables import StepTable
 from jaxfd.core.arrays import transforming
 from jaxfd.core.types import Shape

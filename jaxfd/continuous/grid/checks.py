@@ -1,4 +1,7 @@
-"""Whether a step on a grid can be trusted: the statuses and their thresholds."""
+"""Whether a step on a grid can be trusted: the statuses and their thresholds.
+
+Masses here have the shape (twins, nodes, runs). The thresholds on mass are shares of the accuracy.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,24 +10,34 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfd.continuous.grid.layout import Layout
 from jaxfd.core.arrays import einsum, total
 from jaxfd.core.status import Status, first_of
 from jaxfd.core.types import Array, Scalar
 
-OUTSIDE = 3e-4
-"""The share of the belief that may lie beyond the bounds, or where the model is not valid."""
+OUTSIDE = 0.3
+"""The belief that may lie beyond the bounds, or where the model is not valid."""
 
-UNJUDGED = 1e-3
-"""The share that may, over a whole run, have been beyond the bounds without a fault."""
+UNDERFLOWN = 0.1
+"""The belief that may descend from mass that was too small to be accurate."""
 
-UNDERFLOWN = 1e-4
-"""The share that may descend from mass that was too small to be accurate."""
+COARSE = 10
+"""The belief that may lie in panels that are too wide."""
 
-COARSE = 1e-2
-"""The share that may lie in panels that are too wide."""
+ROUGH = 0.01
+"""The prior that may lie at rough places. It is little: a reading could favour them unseen."""
 
-DEFECT = 2e-3
+DEFECT = 2
 """How far from 1 the prior's mass may be."""
+
+EVIDENCE = 10
+"""The error that one reading's log-likelihood may have."""
+
+ROUNDING = 5
+"""The most that rounding may move a noise, in its standard deviations."""
+
+CUT = 1e-6
+"""The belief whose tails a tile's window may cut off."""
 
 
 class NodeFlags(NamedTuple):
@@ -35,6 +48,8 @@ class NodeFlags(NamedTuple):
         out_of_bounds: the node stands for states beyond the bounds.
         too_coarse: its panel is too wide for a step with a reading.
         too_coarse_blind: it is too wide even for a step without one.
+        rough: from 0 to 1, how far the model jumps or bends between it and its neighbours.
+        rounding: how far rounding moves a noise there, in standard deviations.
         invalid: the model gives no valid distribution or signal there.
     """
 
@@ -42,16 +57,39 @@ class NodeFlags(NamedTuple):
     out_of_bounds: Array
     too_coarse: Array
     too_coarse_blind: Array
+    rough: Array
+    rounding: Array
     invalid: Array
 
 
 class Verdict(NamedTuple):
-    """For each run: the statuses of an `Update`, whether it has no usable reading, and its mass."""
+    """What is made of one step of each run.
+
+    Attributes:
+        unusable, fatal: the statuses of an `Update`.
+        blind: whether it has no usable reading.
+        norm: each twin's mass after the reading, of shape (twins, runs).
+        outside: the share of the belief that is, or may be, beyond the bounds.
+        rounding: the mean of that flag.
+    """
 
     unusable: jax.Array
     fatal: jax.Array
     blind: jax.Array
     norm: jax.Array
+    outside: jax.Array
+    rounding: jax.Array
+
+
+def blended(layout: Layout, twins: Array) -> jax.Array:
+    """One result from the twins', which are on the first axis."""
+    first, second = layout.rule.blend
+    return jnp.asarray(first * twins[0] + second * twins[1])
+
+
+def gap(layout: Layout, twins: Array) -> jax.Array:
+    """A bound on the error of that."""
+    return jax.lax.stop_gradient(layout.rule.doubt * jnp.abs(twins[0] - twins[1]))
 
 
 def underflow(prior: jax.Array, inherited: jax.Array, floor: float) -> jax.Array:
@@ -64,7 +102,7 @@ def far_weight(
     priors: list[jax.Array],
     likelihoods: list[jax.Array],
     headroom: jax.Array,
-    suspected: jax.Array,
+    suspected: Array,
 ) -> jax.Array:
     """A bound on the weight of having jumped far beyond the bounds, if the reading points there.
 
@@ -72,55 +110,81 @@ def far_weight(
     the mass that it stands for could explain it `headroom` times better still, and so could what
     earlier such readings have made `suspected`.
     """
-    prior, likelihood = jnp.stack(priors), jnp.stack(likelihoods)
-    best = jnp.where(outer, 0.0, likelihood).max((0, 2))
-    pointing = likelihood > best[:, None]
-    mass = jnp.where(pointing, prior, 0.0).sum((0, 2))
+    prior, likelihood = jnp.stack(priors)[:, 0], jnp.stack(likelihoods)[:, 0]
+    best = jnp.where(outer[:, None], 0.0, likelihood).max((0, 1))
+    pointing = likelihood > best
+    mass = jnp.where(pointing, prior, 0.0).sum((0, 1))
     return jax.lax.stop_gradient(
-        jnp.where(pointing.any((0, 2)), (mass + suspected) * headroom, 0.0)
+        jnp.where(pointing.any((0, 1)), (mass + suspected) * headroom, 0.0)
     )
 
 
 def judge(
+    layout: Layout,
     flags: jax.Array,
     priors: list[jax.Array],
     underflows: list[jax.Array],
     likelihoods: list[jax.Array],
     readings: jax.Array,
-    floor: float,
     far: Scalar = 0.0,
+    cut: Scalar = 0.0,
 ) -> Verdict:
     """Judge one step.
 
     Args:
-        flags: the `NodeFlags`, of shape (modes, nodes, flags).
-        priors, underflows, likelihoods: those of each mode, of shape (runs, nodes).
+        layout: the grid.
+        flags: the `NodeFlags`, of shape (modes, flags, nodes).
+        priors, underflows, likelihoods: those of each mode.
         readings: each run's.
-        floor: the mass under which the belief is no longer accurate.
         far: as `far_weight` gives it.
+        cut: the mass whose tails a tile's window cut off.
     """
 
     def flagged(masses: Iterable[jax.Array]) -> NodeFlags:
-        by_mode = [einsum("rn,nk->kr", *pair) for pair in zip(masses, flags, strict=True)]
-        return NodeFlags(*total(by_mode))
+        masses = list(masses)
+        by_mode = [
+            einsum("tkn,tnr->tkr", jnp.stack([own, own]), jax.lax.stop_gradient(mass))
+            for own, mass in zip(flags, masses, strict=True)
+        ]
+        found = NodeFlags(*jnp.swapaxes(total(by_mode), 0, 1))
+        return found._replace(anywhere=total(masses).sum(1)) if layout.differentiable else found
+
+    def over(mass: Array, share: float, of: Scalar = 1.0) -> jax.Array:
+        """Both twins must agree, since on a coarse grid one lacks what the other has to spare."""
+        return jnp.asarray(mass > share * layout.accuracy * of).all(0)
 
     before, after = flagged(priors), flagged(map(jnp.multiply, priors, likelihoods))
-    evidence, prior_mass = jnp.asarray(after.anywhere), before.anywhere
-    underflown = sum(part.sum(-1) for part in map(jnp.multiply, underflows, likelihoods))
+    evidence, prior_mass = jnp.asarray(after.anywhere), jnp.asarray(before.anywhere)
+    underflown = sum(
+        (part.sum(1) for part in map(jnp.multiply, underflows, likelihoods)), 0 * evidence
+    )
     missing = jnp.isnan(readings).all(-1)
     unusable = first_of(
         (missing, Status.OK),
-        (after.out_of_bounds + far > OUTSIDE * evidence, Status.OUT_OF_BOUNDS),
-        (~(evidence > floor) | jnp.isinf(evidence), Status.IMPOSSIBLE_READING),
-        (underflown > UNDERFLOWN * evidence, Status.IMPOSSIBLE_READING),
-        (after.too_coarse > COARSE * evidence, Status.GRID_TOO_COARSE),
+        (over(after.out_of_bounds + far, OUTSIDE, evidence), Status.OUT_OF_BOUNDS),
+        (
+            ~(evidence > layout.floor).any(0) & over(before.too_coarse, COARSE),
+            Status.GRID_TOO_COARSE,
+        ),
+        (~(evidence > layout.floor).any(0) | jnp.isinf(evidence).any(0), Status.IMPOSSIBLE_READING),
+        (over(underflown, UNDERFLOWN, evidence), Status.IMPOSSIBLE_READING),
+        (after.too_coarse[0] > COARSE * layout.accuracy * evidence[0], Status.GRID_TOO_COARSE),
+        (~(gap(layout, jnp.log(evidence)) < EVIDENCE * layout.accuracy), Status.GRID_TOO_COARSE),
     )
     blind = missing | (unusable != 0)
+    # If float32 is far too coarse, the masses mean nothing.
+    rounding = jnp.fmax(before.rounding[0] / prior_mass[0], NodeFlags(*flags[0]).rounding.min())
+    defect = jnp.abs(blended(layout, prior_mass) - 1) + gap(layout, prior_mass) / EVIDENCE
     fatal = first_of(
-        (before.invalid > OUTSIDE, Status.INVALID_MODEL),
-        (blind & (before.out_of_bounds > OUTSIDE), Status.OUT_OF_BOUNDS),
-        (~(jnp.abs(prior_mass - 1) < DEFECT), Status.GRID_TOO_COARSE),
-        (blind & (before.too_coarse_blind > COARSE), Status.GRID_TOO_COARSE),
+        (rounding > ROUNDING * min(layout.accuracy, 0.01), Status.IMPRECISE),
+        (over(before.invalid, OUTSIDE), Status.INVALID_MODEL),
+        (cut > CUT * layout.accuracy, Status.GRID_TOO_COARSE),
+        (blind & over(before.out_of_bounds, OUTSIDE), Status.OUT_OF_BOUNDS),
+        (~(defect < DEFECT * layout.accuracy), Status.GRID_TOO_COARSE),
+        (over(before.rough, ROUGH), Status.GRID_TOO_COARSE),
+        (blind & over(before.too_coarse_blind, COARSE), Status.GRID_TOO_COARSE),
     )
     norm = jnp.where(blind, jnp.where(prior_mass > 0, prior_mass, 1), evidence)
-    return Verdict(unusable, fatal, blind, norm)
+    outside = jnp.where(blind, before.out_of_bounds, after.out_of_bounds + far) / norm
+    measures = jax.lax.stop_gradient((outside.mean(0), rounding))
+    return Verdict(unusable, fatal, blind, norm, *measures)

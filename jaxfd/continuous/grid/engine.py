@@ -10,18 +10,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.filter import PlantEngine
+from jaxfd.continuous.grid.belief import GridBelief
 from jaxfd.continuous.grid.cache import FEW, TableCache
+from jaxfd.continuous.grid.estimate import Doubt
 from jaxfd.continuous.grid.kernels import TiledKernel
 from jaxfd.continuous.grid.layout import Layout
 from jaxfd.continuous.grid.likelihood import MAX_MASSES, log_likelihood
 from jaxfd.continuous.grid.monitor_moves import MonitorMoves
-from jaxfd.continuous.grid.planning import Plan, fit_window, plan_grid, suits
+from jaxfd.continuous.grid.placing import Edges
+from jaxfd.continuous.grid.plan import Effort, Plan
+from jaxfd.continuous.grid.planning import fit_window, plan_grid, suits
+from jaxfd.continuous.grid.quadrature import TWINS
 from jaxfd.continuous.grid.request import Request
 from jaxfd.continuous.grid.step import SUBSAMPLES, GridStep
-from jaxfd.continuous.grid.storage import GridBelief, RowGroup, row_groups
+from jaxfd.continuous.grid.storage import RowGroup
 from jaxfd.continuous.grid.tables import StepTable, step_table
 from jaxfd.continuous.monitored import MonitoredPlant
-from jaxfd.core.arrays import default_float, is_traced, namespace, repeat_leading
+from jaxfd.core.arrays import (
+    default_float,
+    in_floats,
+    is_traced,
+    namespace,
+    repeat_leading,
+    reshape_leading,
+)
 from jaxfd.core.pytrees import derived
 from jaxfd.core.types import Array
 from jaxfd.detect.engine import Batching, Update
@@ -29,23 +41,37 @@ from jaxfd.detect.inputs import StepInputs, along_log
 from jaxfd.detect.logs import Batch
 
 
+class TooLarge(ValueError):
+    """A grid that would pass `max_bytes`."""
+
+
 class GridEngine(PlantEngine[GridBelief]):
-    """Equations (5)-(10) of Chen and Kumar by quadrature, on a grid that is planned for a model."""
+    """Equations (5)-(10) of Chen and Kumar by quadrature, on a grid that is planned for a model.
+
+    Attributes:
+        plan: the grid.
+        unseen: whether it was given traced parameters, so that a tile may reach anywhere.
+    """
 
     plan: Plan = eqx.field(static=True)
-    groups: tuple[RowGroup, ...] = eqx.field(static=True)
+    unseen: bool = eqx.field(static=True, default=False)
 
     def __init__(self, model: MonitoredPlant, request: Request) -> None:
-        self.model, self.plan = model, plan_grid(model, request)
-        self.groups = row_groups(model, self.plan.layout)
-        self._check_memory(2 * self._bytes_per_run + self._table_bytes)
-        self.plan = fit_window(self.plan, model)
-        size = self.layout.kernel.working_size(model.rows + 1, self.layout.families.joint)
-        self._check_memory(size * default_float().itemsize)
+        self.model, self.plan = model, plan_grid(model, request, Effort())
+        self.plan = self._fitted(self.plan).plan
+
+    def _fitted(self, plan: Plan) -> Self:
+        """The engine on a grid whose window is yet to be fitted, unless that is too large."""
+        engine = self._with(plan=plan, wide=plan.effort.wide)
+        engine._check_memory(2 * engine._bytes_per_run + engine._table_bytes)
+        engine = engine._with(plan=fit_window(plan, self.model))
+        size = engine.layout.kernel.working_size(self.model.rows + 1, plan.layout.families.joint)
+        engine._check_memory(size * default_float().itemsize)
+        return engine
 
     def _check_memory(self, needed: float) -> None:
         if needed > (limit := self.plan.request.max_bytes):
-            raise ValueError(
+            raise TooLarge(
                 f"a grid of {' × '.join(map(str, self.points))} nodes for {self.model.rows} "
                 f"locations needs {needed / 2**30:.3g} GiB, and the limit is {limit / 2**30:.3g} "
                 "GiB: use a ParticleFilter, narrow `bounds`, or raise `max_bytes`"
@@ -53,17 +79,16 @@ class GridEngine(PlantEngine[GridBelief]):
 
     def with_model(self, model: MonitoredPlant) -> Self:
         """The engine on the same nodes if they suit the new parameters, or else on others."""
-        if not suits(self.plan, model):
-            return type(self)(model, self.plan.request)
-        return self._with(model=model, plan=fit_window(self.plan, model, keep=True))
+        engine = self._with(model=model, unseen=is_traced(model.plant.params))
+        return engine if suits(self.plan, model) else engine._with_effort(self.plan.effort)
 
-    @property
+    @derived
     def layout(self) -> Layout:
-        """The grid, with a kernel that can be differentiated if that may be needed."""
+        """The grid, in the form for a JAX transformation if one is at work."""
         layout = self.plan.layout
-        if self.transformed and isinstance(layout.kernel, TiledKernel):
-            return replace(layout, kernel=replace(layout.kernel, differentiable=True))
-        return layout
+        if self.unseen and isinstance(layout.kernel, TiledKernel):
+            layout = replace(layout, kernel=replace(layout.kernel, window=layout.shape))
+        return replace(layout, differentiable=True) if self.transformed else layout
 
     @property
     def points(self) -> tuple[int, ...]:
@@ -72,14 +97,13 @@ class GridEngine(PlantEngine[GridBelief]):
 
     @property
     def settings(self) -> object:
-        """The grid."""
-        orders = [axis.rule.order for axis in self.layout.axes]
-        return "grid", self.layout.bounds.tolist(), self.points, orders
+        """What was asked for. A saved state holds its own nodes."""
+        return "grid", self.layout.bounds.tolist(), self.plan.request.points
 
     @derived
     def _moves(self) -> MonitorMoves:
         unwatched = (RowGroup(range(1), range(self.layout.size)),)
-        return MonitorMoves(self.model, self.groups if self.model.watching else unwatched)
+        return MonitorMoves(self.model, self.plan.groups if self.model.watching else unwatched)
 
     @property
     def _step(self) -> GridStep:
@@ -87,31 +111,49 @@ class GridEngine(PlantEngine[GridBelief]):
 
     def start(self, runs: np.ndarray) -> GridBelief:
         """Equation (5). The mass sits on one node until the first step spreads it."""
-        dtype, groups, flows = default_float(), self._moves.groups, self._moves.flows
-        parts = [np.zeros((len(group.rows), len(group.held)), dtype) for group in groups]
+        dtype, layout, groups = default_float(), self.layout, self._moves.groups
+        parts = [np.zeros((TWINS, len(group.rows), len(group.held)), dtype) for group in groups]
         for group, part in zip(groups, parts, strict=True):
-            part[0, 0] = group.rows.start in self.model.initial_rows
-        parts += [np.zeros((1, self.layout.size), dtype)] * (not self.layout.forgets)
+            part[:, 0, 0] = group.rows.start in self.model.initial_rows
+        parts += [np.zeros((TWINS, 1, layout.size), dtype)] * (not layout.forgets)
         # The first flows are those of staying in each mode.
-        modes = self.model.plant.mode_probabilities
+        modes, flows = self.model.plant.mode_probabilities, self._moves.flows
         chances = namespace(modes).asarray([*modes, *[0.0] * (len(flows) - len(modes))], dtype)
         mass = [[chance * part for part in parts] for chance in chances]
-        unjudged = np.zeros(len(self.model.blocks), dtype)
-        ends = sum(len(axis.edges) + axis.extra for axis in self.layout.axes)
-        edges = np.zeros(ends, dtype) if self.model.plant.params else None
-        return GridBelief._make(repeat_leading((mass, unjudged, unjudged[0], edges), runs.shape))
+        lines = layout.size // layout.shape[layout.inner]
+        cuts = np.zeros((TWINS, lines, layout.cuts), dtype) if layout.cuts else None
+        where: object = Edges._make(
+            [[np.zeros(len(a.orders) + 1, dtype) for a in layout.axes], cuts]
+        )
+        if layout.by_run:
+            where = np.tile(layout.bounds.mean(1).astype(dtype), (TWINS, layout.size, 1))
+        one = mass, where, Doubt.none(self.model)
+        return GridBelief(self.plan, *repeat_leading(one, runs.shape))  # type: ignore[arg-type]
 
-    def prepare(self, inputs: StepInputs) -> StepTable:
-        """The model at the nodes."""
+    def prepare(self, inputs: StepInputs) -> StepTable | StepInputs:
+        """The model at the nodes, if the runs share them."""
+        if self.layout.by_run:
+            return inputs
         return step_table(self.model, self.layout, self._moves, inputs)
 
     def update(
-        self, prepared: StepTable, belief: GridBelief, readings: jax.Array
+        self, prepared: StepTable | StepInputs, belief: GridBelief, readings: jax.Array
     ) -> Update[GridBelief]:
         """One step."""
-        # Fused into the loops over nodes, a table's lookup would stop XLA from vectorising them.
-        prepared, readings = jax.lax.optimization_barrier((prepared, readings))
-        return self._step(prepared, belief, readings)
+        if isinstance(prepared, StepTable):
+            # Fused into the loops over nodes, a table's lookup would keep them from vectorising.
+            table, readings = jax.lax.optimization_barrier((prepared, readings))
+            return self._step(table, belief, readings)
+
+        def alone(run: tuple[GridBelief, jax.Array]) -> Update[GridBelief]:
+            source, reading = run[0].where, run[1][:-1] if self.model.plant.outputs else run[1]
+            assert not isinstance(source, Edges)
+            table = step_table(self.model, self.layout, self._moves, prepared, source, reading)
+            return reshape_leading(self.update(table, *reshape_leading(run, (), (1,))), (1,), ())
+
+        if self.layout.kernel.whole and jax.default_backend() != "cpu":
+            return jax.vmap(alone)((belief, readings))
+        return jax.lax.map(alone, (belief, readings))
 
     def restart(self, belief: GridBelief, which: jax.Array) -> GridBelief:
         """Gather the mass of some monitors in their first rows."""
@@ -119,49 +161,54 @@ class GridEngine(PlantEngine[GridBelief]):
         for block, restarted in zip(self.model.blocks, which.T, strict=True):
             own = [(i, group) for i, group in enumerate(groups) if group.rows.start in block.rows]
             for parts in mass:
-                total = jnp.zeros((len(which), self.layout.size))
+                total = jnp.zeros((len(which), TWINS, self.layout.size))
                 for i, group in own:
-                    moved = jnp.where(restarted[:, None, None], parts[i], 0.0)
-                    total, parts[i] = total.at[:, group.nodes].add(moved.sum(1)), parts[i] - moved
-                parts[own[0][0]] = parts[own[0][0]].at[:, 0].add(total)
-        return belief._replace(mass=mass, unjudged=jnp.where(which, 0.0, belief.unjudged))
+                    moved = jnp.where(restarted[:, None, None, None], parts[i], 0.0)
+                    total, parts[i] = total.at[..., group.nodes].add(moved.sum(2)), parts[i] - moved
+                parts[own[0][0]] = parts[own[0][0]].at[:, :, 0].add(total)
+        return belief._with(mass=mass, doubt=belief.doubt.restarted(which))
 
     def abandon(self, belief: GridBelief, failed: jax.Array) -> GridBelief:
         """Empty a failed run, where empty tiles are passed over."""
         if self.layout.kernel.whole:
             return belief
-        mass = jax.tree.map(lambda part: jnp.where(failed[:, None, None], 0.0, part), belief.mass)
-        return belief._replace(mass=mass)
+        failed = failed[:, None, None, None]
+        return belief._with(mass=jax.tree.map(lambda m: jnp.where(failed, 0.0, m), belief.mass))
 
     def batching(self, runs: int, shared_inputs: bool) -> Batching:
         """Under `vmap` no tile would be passed over."""
-        tables = 0 if shared_inputs else self._table_bytes
-        return Batching(self._bytes_per_run + tables, vectorise=self.layout.kernel.whole)
+        whole, by_run = self.layout.kernel.whole, self.layout.by_run
+        size = self._bytes_per_run + (self._table_bytes if by_run or not shared_inputs else 0)
+        if by_run or not (shared_inputs and whole):
+            return Batching(size, vectorise=whole)
+        return Batching(size / 4, runs_last=True)  # Wide products gain more than the cache does.
 
     @property
     def _bytes_per_run(self) -> float:
         layout, moves = self.layout, self._moves
         rows = len(moves.flows) * (self.model.rows + 1)
-        lines = 2 * rows + moves.count / 8 + SUBSAMPLES * layout.families.rough_sensor
-        return lines * layout.size * default_float().itemsize
+        lines = 2 * rows + moves.count / 8 + SUBSAMPLES * layout.averages_sensors
+        return TWINS * lines * layout.size * default_float().itemsize
 
     @property
     def _table_bytes(self) -> int:
         layout, moves, plant = self.layout, self._moves, self.model.plant
         kernel_rows = len(plant.transitions) * layout.size * layout.kernel.whole
         lines = moves.count + (moves.width + 5) * len(plant.branches) + kernel_rows
-        return lines * layout.size * default_float().itemsize
+        lines += 2 * plant.dimensions + layout.axes[layout.inner].rule.order * bool(layout.cuts)
+        return TWINS * lines * layout.size * default_float().itemsize
 
     @derived
     def cache(self) -> TableCache | None:
         """The tables of the inputs that were seen last, if they are small enough to keep."""
         cache = TableCache(self._with(), self._table_bytes)
-        return cache if cache.room >= FEW else None
+        return cache if cache.room >= FEW and not self.layout.by_run else None
 
     def quick_likelihood(self, batch: Batch) -> tuple[Array, Array] | None:
         """All steps at once, for a plain plant and one short series of known inputs."""
         layout, inputs = self.layout, batch.inputs
-        plain = layout.kernel.whole and not (layout.families.long_jumps or self.model.watching)
+        plain = layout.kernel.whole and not layout.cuts
+        plain &= not (layout.families.long_jumps or self.model.watching)
         few = 0 < math.prod(batch.readings.shape[:2]) * layout.size <= MAX_MASSES
         if not (plain and few and self.cache and inputs is not None) or is_traced(inputs):
             return None
@@ -170,6 +217,10 @@ class GridEngine(PlantEngine[GridBelief]):
         before = repeat_leading(self.model.input_template, (1,))
         found = self.cache.for_log(along_log(inputs, before, np.zeros(1, np.int32)))
         return found and _log_likelihood(self, *found, batch.readings, batch.active)
+
+    def _with_effort(self, effort: Effort) -> Self:
+        with in_floats(np.float64 if effort.wide else default_float()):
+            return self._fitted(plan_grid(self.model, self.plan.request, effort))
 
 
 _log_likelihood = jax.jit(lambda engine, *rest: log_likelihood(engine._step, *rest))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxfd.continuous.filter import Filter
-from jaxfd.continuous.grid.engine import GridEngine
-from jaxfd.continuous.grid.request import read_request
+from jaxfd.continuous.grid.adaptive import AdaptiveGrid
+from jaxfd.continuous.grid.request import ACCURACY, read_request
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
 from jaxfd.continuous.system import Plant
 from jaxfd.core.status import OnError
@@ -20,16 +20,17 @@ class GridFilter(Filter):
     """The probability that a plant has violated a requirement, for up to three state variables.
 
     It carries the joint distribution of the state and the monitor's location on quadrature nodes.
-    Panels end where a predicate, a guard or the dynamics switch, and are as narrow as the noise
-    needs for an error in P(fault) under 1e-3. Each step checks that they still are.
+    Each step measures its own error, which is `trace.error`. Where that passes `accuracy`, the
+    filter takes the log again on a better grid. Where it cannot, as under `jit`, the step fails.
 
     Args:
         system: a `System` or a `HybridSystem`.
         requirement: a `Monitor`, a dict of them by name, or None for a plain filter.
         bounds: a pair (low, high) that the state stays within, or one for each state variable.
-        points: about how many nodes to put on each axis, in place of choosing. Give it when the
-            model's parameters are traced, since the filter then cannot look at them.
-        inputs: some typical inputs, if the size of the noise depends on them.
+        accuracy: the most error in P(fault).
+        points: about how many nodes to start with on each axis, in place of choosing. Give it when
+            the model's parameters are traced, since the filter then cannot look at them.
+        inputs: some typical inputs to size the first grid for, which saves refining it.
         on_error: what a step that cannot be computed does: "raise", "nan" or "skip".
         max_bytes: the most working memory for one run. A larger grid is refused.
 
@@ -43,7 +44,7 @@ class GridFilter(Filter):
         Chen and Kumar (2015), equations (5)-(10), with the exact posterior in place of (7)-(9).
     """
 
-    engine: GridEngine
+    engine: AdaptiveGrid
 
     def __init__(
         self,
@@ -51,19 +52,20 @@ class GridFilter(Filter):
         requirement: Requirement,
         bounds: Numbers,
         *,
+        accuracy: float = ACCURACY,
         points: int | Sequence[int] | None = None,
         inputs: GivenInputs | None = None,
         on_error: OnError = "raise",
         max_bytes: float = MAX_BYTES,
     ) -> None:
         model = MonitoredPlant(system, requirement)
-        request = read_request(model.plant, bounds, points, inputs, max_bytes)
-        super().__init__(GridEngine(model, request), on_error)
+        request = read_request(model.plant, bounds, points, inputs, accuracy, max_bytes)
+        super().__init__(AdaptiveGrid(model, request), on_error)
 
     @property
     def points(self) -> tuple[int, ...]:
-        """The number of nodes on each axis, within the bounds."""
-        return self.engine.points
+        """The number of nodes that it starts with on each axis, within the bounds."""
+        return (self.engine.widened if self._hopeless else self.engine).points
 
     @property
     def bounds(self) -> np.ndarray:

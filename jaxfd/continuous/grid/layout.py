@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +11,35 @@ import numpy as np
 from jaxfd.continuous.grid.boundaries import Boundaries
 from jaxfd.continuous.grid.families import Families
 from jaxfd.continuous.grid.kernels import DenseKernel, TiledKernel
-from jaxfd.continuous.grid.nodes import Axis, Nodes
+from jaxfd.continuous.grid.nodes import Axis
+from jaxfd.continuous.grid.quadrature import Rule
 from jaxfd.continuous.grid.sharpness import bulk
-from jaxfd.continuous.monitored import MonitoredPlant
-from jaxfd.continuous.noise import Noise, centre
+from jaxfd.continuous.noise import Noise
 from jaxfd.core.arrays import default_float
 from jaxfd.core.pytrees import Structure
-from jaxfd.core.types import Array, Inputs, Shape
+from jaxfd.core.types import Array, Shape
 
-SLANTED, CREASED = 0.85, 0.5
-"""How much narrower panels are where a predicate cuts them, or a kink of the dynamics does."""
+
+class Spare(NamedTuple):
+    """The edges that each step places on one axis, by what they are for.
+
+    Attributes:
+        moving: switches that move along it.
+        corners: where a boundary across the axes turns back, or meets one on the inner axis.
+        rough: rough places that are found from the model's values.
+        pins: two for each point that can hold mass.
+        cuts: switches across the axes, on each line of nodes.
+        rough_cuts: rough places, on each line of nodes.
+        idle: none. They make room for a belief that comes from a larger grid.
+    """
+
+    moving: int = 0
+    corners: int = 0
+    rough: int = 0
+    pins: int = 0
+    cuts: int = 0
+    rough_cuts: int = 0
+    idle: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +52,32 @@ class Layout(Structure):
         families: the kinds of noise in the plant.
         boundaries: where the model switches.
         axes: the panels along each state variable.
+        spare: the edges that a step places on each.
+        inner: the axis whose lines of nodes can each have edges of their own.
         kernel: how the dynamics are applied.
+        floor: the mass under which the belief is no longer accurate.
         forgets: whether the plant renews its tails so fast that one reading at a time shows if
             they matter. Otherwise the belief has one more row, for the mass under the `floor`.
+        thorough: whether edges are sought at the corners between two boundaries across the axes.
+        by_reading: whether edges follow the reading.
+        by_run: whether each run has nodes of its own. Otherwise runs share their tables.
+        accuracy: the most error in P(fault) that a step may have.
+        differentiable: whether `grad` may be at work.
     """
 
     families: Families
     boundaries: Boundaries
     axes: list[Axis]
+    spare: list[Spare]
+    inner: int
     kernel: DenseKernel | TiledKernel
+    floor: float
     forgets: bool
+    thorough: bool
+    by_reading: bool
+    by_run: bool
+    accuracy: float
+    differentiable: bool = False
 
     @property
     def bounds(self) -> np.ndarray:
@@ -55,48 +91,30 @@ class Layout(Structure):
 
     @property
     def size(self) -> int:
-        """The number of nodes."""
+        """The number of nodes in each twin."""
         return math.prod(self.shape)
 
     @property
-    def floor(self) -> float:
-        """The mass under which the belief is no longer accurate."""
-        return least_mass(len(self.axes), self.kernel.whole)
+    def cuts(self) -> int:
+        """The edges that each line of nodes has to itself."""
+        return self.spare[self.inner].cuts + self.spare[self.inner].rough_cuts
 
     @property
-    def limits(self) -> np.ndarray:
-        """The widest panel on each axis that is accurate, in standard deviations."""
-        share = narrowing(self.families, self.boundaries)
-        return np.array([axis.rule.limit * share for axis in self.axes], default_float())
+    def rule(self) -> Rule:
+        """One of its rules, which all blend the twins alike."""
+        return self.axes[0].rule
 
-    def nodes(self, model: MonitoredPlant, u: Inputs, first: Array) -> tuple[list[Nodes], Array]:
-        """Each axis at a step with this input, and whether moving switches ran out of edges."""
-        lows, highs = start_box(model.plant.initial, self.bounds, self.families.point_start)
-        middle = jnp.asarray(self.bounds.mean(1), default_float())
-        transitions = self.families.transitions(model.plant)
-        atoms = [jnp.ravel(centre(transitions[i](middle, u))) for i in self.families.atoms]
-        nodes, crowded = [], jnp.array(False)
-        for i, axis in enumerate(self.axes):
-            moving, overflow = self.boundaries.moving_edges(model, i, u, axis.size)
-            # A point that a reset leads to gets a panel of no width.
-            extra = jnp.concatenate([moving, *(jnp.full(2, atom[i]) for atom in atoms)])
-            nodes.append(axis.nodes(extra, first, lows[i], highs[i]))
-            crowded |= overflow
-        return nodes, crowded
+    @property
+    def averages_sensors(self) -> bool:
+        """Whether a likelihood is averaged over each cell, since it has an edge or a kink."""
+        return self.families.cells and self.families.sensor_edges > 0
 
 
 def least_mass(dimensions: int, whole_kernel: bool = True) -> float:
-    """The least mass that a grid keeps accurate. Following less would cost tiles."""
+    """The least mass that a grid keeps accurate at first. Following less would cost tiles."""
     if dimensions > 1:
         return 1e-16
     return 1e-280 if whole_kernel and default_float() == np.float64 else 1e-30
-
-
-def narrowing(families: Families, boundaries: Boundaries) -> float:
-    """The share of its usual width that a panel may have."""
-    if families.rough:
-        return 1.0
-    return CREASED if boundaries.creased else SLANTED if len(boundaries.slanted) else 1.0
 
 
 def start_box(initial: Noise, bounds: Array, point: bool) -> tuple[jax.Array, jax.Array]:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxfd.continuous.grid.storage import Mass, RowGroup
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.core.arrays import default_float
-from jaxfd.core.types import Inputs
+from jaxfd.core.types import Inputs, Scalar
 
 MAX_UNROLLED = 32
 """Up to this many moves are written out one by one, which XLA fuses into one loop."""
@@ -67,17 +67,19 @@ class MonitorMoves:
             defined &= known
         return jnp.concatenate([*gates, ~defined[None]]).astype(default_float())
 
-    def shares(self, gates: jax.Array, boost: jax.Array) -> list[jax.Array]:
-        """For each branch, the share of each node's mass that takes each move.
+    def shares(self, gates: jax.Array, boost: jax.Array, least: Scalar) -> list[jax.Array]:
+        """For each branch, the share of each node's mass that takes each move, in one twin.
 
         Args:
             gates: of shape (gates, nodes).
             boost: a factor for each target row.
+            least: a move gets at least this much of its greatest share at every node.
         """
         shares = []
         for i, moves in enumerate(self._moves):
             own = gates[i * self.width + moves.gates]
             share = jax.ops.segment_sum(own, moves.opened, len(moves.sources))
+            share += least * jax.lax.stop_gradient(share).max(-1, keepdims=True)
             shares.append(boost[moves.targets, None] * share)
         return shares
 
@@ -86,8 +88,8 @@ class MonitorMoves:
 
         Args:
             priors: the mass of each mode, with every group on all nodes.
-            weights: each branch's normalised likelihood, as (runs, all nodes).
-            shares: as `shares` gives them.
+            weights: each branch's normalised likelihood, as (twins, all nodes, runs).
+            shares: as `shares` gives them, for each twin.
         """
         flows = {flow: [jnp.zeros(())] * len(self.groups) for flow in self.flows}
         for branch, moves, weight, share in zip(
@@ -104,8 +106,8 @@ class MonitorMoves:
         first, nodes = group.rows.start, group.nodes
         into = np.flatnonzero((moves.targets >= first) & (moves.targets < group.rows.stop))
         if len(group.rows) > 1 and len(into) > MAX_UNROLLED:
-            own = jnp.swapaxes(prior[self.groups.index(group)], 0, 1)
-            carried = own[moves.sources[into] - first] * share[into, None]
+            own = prior[self.groups.index(group)][:, moves.sources[into] - first]
+            carried = jnp.swapaxes(own * share[:, into, :, None], 0, 1)
             sums = jax.ops.segment_sum(carried, moves.targets[into] - first, len(group.rows), True)
             return jnp.swapaxes(sums, 0, 1)
         sources = {
@@ -116,5 +118,5 @@ class MonitorMoves:
         rows = dict.fromkeys(group.rows, jnp.zeros_like(prior[0][:, 0, nodes]))
         for move in into:
             part, row = sources[moves.sources[move]]
-            rows[moves.targets[move]] += part[:, row, nodes] * share[move, nodes]
+            rows[moves.targets[move]] += part[:, row, nodes] * share[:, move, nodes, None]
         return jnp.stack(list(rows.values()), 1)

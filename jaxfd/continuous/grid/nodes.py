@@ -1,21 +1,22 @@
-"""The geometry of a grid: panels along each axis, and the nodes that they give at one step."""
+"""The geometry of one axis of a grid: its panels, and the nodes that they give at one step."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.grid.quadrature import Rule
-from jaxfd.core.arrays import default_float
+from jaxfd.continuous.grid.quadrature import CELLS, Rule
+from jaxfd.core.arrays import default_float, namespace
 from jaxfd.core.types import Array
 
 
 class Nodes(NamedTuple):
-    """One axis at one step. The first and last node stand for everything beyond the bounds.
+    """One twin's axis at one step. The first and last node stand for all beyond the bounds.
 
     Attributes:
         states: where the model is evaluated, which is never beyond the bounds.
@@ -40,61 +41,86 @@ class Axis:
         edges: the ends of the panels that never move.
         shares: where each lies at the first step, from 0 to 1 between two breaks.
         breaks: those of them that are bounds or switches.
-        rule: the nodes in each panel.
-        extra: how many more edges each step brings, for switches that move.
+        orders: the nodes in each panel. Each step brings an edge for each panel that there is
+            beyond the fixed ones, and the panels then all have one order.
+        cells: whether the panels are pairs of plain cells.
     """
 
     edges: np.ndarray
     shares: np.ndarray
     breaks: np.ndarray
-    rule: Rule
-    extra: int
+    orders: np.ndarray
+    cells: bool
 
     @property
     def size(self) -> int:
         """The number of nodes."""
-        return (len(self.edges) - 1 + self.extra) * self.rule.order + 2
+        return int(self.orders.sum()) + 2
+
+    @property
+    def extra(self) -> int:
+        """The number of edges that each step adds."""
+        return len(self.orders) + 1 - len(self.edges)
+
+    @property
+    def rule(self) -> Rule:
+        """That of its largest panels."""
+        return CELLS if self.cells else Rule(int(self.orders.max()))
+
+    @cached_property
+    def panels(self) -> np.ndarray:
+        """The panel of each node within the bounds."""
+        return np.repeat(np.arange(len(self.orders)), self.orders)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """Those nodes' places and weights on a panel from 0 to 1, of shape (2, twins, nodes)."""
+        return np.concatenate([Rule(n, self.cells).points for n in self.orders.tolist()], -1)
+
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """For every node, the widest that its panel may be, in standard deviations."""
+        limits = np.array([Rule(n, self.cells).limit for n in self.orders.tolist()])
+        return np.pad(limits[self.panels], 1, "edge")
 
     def fixed_places(self) -> np.ndarray:
-        """The places of the nodes when no edge is added, on the host."""
-        inner = self.edges[:-1, None] + np.diff(self.edges)[:, None] * self.rule.points[0]
-        low, high = self.edges[[0, -1]] + np.array([-1, 1]) * _hair(self.edges)
-        return np.concatenate([[low], inner.ravel(), [high]]).astype(default_float())
+        """The places of the first twin's nodes when no edge is added, on the host."""
+        fixed = self.panels < len(self.edges) - 1
+        panels = self.panels[fixed]
+        inner = self.edges[panels] + np.diff(self.edges)[panels] * self.points[0, 0, fixed]
+        low, high = self.edges[[0, -1]] + np.array([-1, 1]) * hair(self.edges)
+        return np.concatenate([[low], inner, [high]]).astype(default_float())
 
-    def nodes(self, extra: jax.Array, squeeze: Array, low: jax.Array, high: jax.Array) -> Nodes:
-        """The nodes with the `extra` edges added and, if `squeeze`, drawn into [low, high].
-
-        Squeezing fits the first step's grid to the initial distribution, however narrow. The
-        panels between two breaks stay between them.
-        """
-        dtype = default_float()
-        left, right = (
-            jnp.clip(end.astype(dtype), low, high) for end in pieces(self.breaks, self.edges)
-        )
-        squeezed = left + self.shares.astype(dtype) * (right - left)
-        edges = jnp.where(squeeze, squeezed, self.edges.astype(dtype))
-        if self.extra:
-            edges = jnp.sort(jnp.concatenate([edges, jnp.clip(extra, edges[0], edges[-1])]))
-
-        nodes, weights = (part.astype(dtype) for part in self.rule.points)
-        widths = jnp.diff(edges)
-        inner = (edges[:-1, None] + widths[:, None] * nodes).ravel()
+    def nodes(self, edges: jax.Array, twin: int | jax.Array) -> Nodes:
+        """One twin's nodes on the panels between these edges."""
+        nodes, weights = jnp.asarray(self.points, edges.dtype)[:, twin]
+        widths = jnp.diff(edges)[self.panels]
+        inner = edges[self.panels] + widths * nodes
         ends, length = edges[np.array([0, -1])], edges[-1] - edges[0]
-        hair = _hair(edges)
-        beyond = ends + np.array([-1, 1], dtype) * hair
-        inside = ends + np.array([1, -1], dtype) * jnp.minimum(hair, length)
-        outer_weight = jnp.full(2, 1.5 * length / self.size)
+        outward = np.array([-1, 1], edges.dtype)
 
         def framed(outer: jax.Array, middle: jax.Array) -> jax.Array:
             return jnp.concatenate([outer[:1], middle, outer[1:]])
 
         return Nodes(
-            states=framed(inside, inner),
-            places=framed(beyond, inner),
-            weights=framed(outer_weight, (widths[:, None] * weights).ravel()),
-            widths=jnp.pad(jnp.repeat(widths, self.rule.order), 1, "edge"),
+            states=framed(ends - outward * jnp.minimum(hair(edges), length), inner),
+            places=framed(ends + outward * hair(edges), inner),
+            weights=framed(jnp.full(2, 1.5 * length / self.size), widths * weights),
+            widths=jnp.pad(widths, 1, "edge"),
             edges=edges,
         )
+
+
+def squeezed(
+    breaks: np.ndarray, edges: np.ndarray, shares: np.ndarray, low: Array, high: Array
+) -> Array:
+    """The edges drawn into [low, high]. The panels between two breaks stay between them.
+
+    That fits the first step's grid to the initial distribution, however narrow.
+    """
+    xp, dtype = namespace(low, high), np.result_type(low.dtype)
+    left, right = (xp.clip(end.astype(dtype), low, high) for end in pieces(breaks, edges))
+    return left + shares.astype(dtype) * (right - left)
 
 
 def pieces(breaks: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +129,7 @@ def pieces(breaks: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return breaks[piece - 1], breaks[piece]
 
 
-def _hair(edges: Array) -> Array:
+def hair(edges: Array) -> Array:
     """How far beyond each end its outer node lies: just enough to survive rounding."""
     ends = edges[np.array([0, -1])]
     return 1e-6 * (ends[1] - ends[0]) + 4 * np.finfo(default_float()).eps * abs(ends)

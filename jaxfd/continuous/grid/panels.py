@@ -6,10 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxfd.continuous.grid.nodes import Axis, pieces
-from jaxfd.continuous.grid.quadrature import Rule
+from jaxfd.continuous.grid.nodes import Axis, pieces, squeezed
+from jaxfd.continuous.grid.quadrature import CELLS, Rule
 
-ORDERS = (4, 6, 8, 10, 12, 14, 16)
+ORDERS = range(4, 33)
+"""The nodes in a panel. A high order needs the fewest for a width."""
+
+EVEN_ORDERS = (8, 10, 12, 16, 20)
+"""Those to choose from where edges move, so that all panels must have the same."""
+
+MAX_NODES = 2**15
+"""The most nodes chosen for one axis. If the noise needs more, steps report a coarse grid."""
 
 
 class Start(NamedTuple):
@@ -26,54 +33,79 @@ class Start(NamedTuple):
     deviations: float
 
 
-def rules(cells: bool, slanted: bool, digits: float) -> list[Rule]:
-    """The rules to choose from. A cut panel needs a plain polynomial, of moderate order."""
-    if cells:
-        return [Rule(1)]
-    return [Rule(n) for n in ORDERS if n <= 10] if slanted else [Rule(n, digits) for n in ORDERS]
+class Need(NamedTuple):
+    """What one axis must resolve.
 
-
-def fitted(
-    breaks: np.ndarray,
-    density: np.ndarray,
-    start: Start,
-    extra: int,
-    most: int,
-    choices: list[Rule],
-) -> Axis:
-    """The fewest nodes that resolve a density, in each panel's sharpest part too.
-
-    Args:
+    Attributes:
         breaks: the bounds, and the places between them at which a panel must end.
         density: the standard deviations to a unit of length, in even bins between the bounds.
         start: what the first step needs as well.
-        extra: the edges that each step adds.
-        most: a cap on the nodes.
-        choices: the rules to choose from.
     """
-    places = np.linspace(breaks[0], breaks[-1], len(density) + 1)
 
-    def piece(low: float, high: float, panels: np.ndarray, rule: Rule) -> np.ndarray:
+    breaks: np.ndarray
+    density: np.ndarray
+    start: Start
+
+    @property
+    def bins(self) -> np.ndarray:
+        """The ends of the bins."""
+        return np.linspace(self.breaks[0], self.breaks[-1], len(self.density) + 1)
+
+
+def fitted(need: Need, extra: int, cells: bool) -> Axis:
+    """The fewest nodes that meet a need, with room for `extra` edges that each step adds."""
+
+    def axis(rule: Rule) -> Axis:
+        edges, shares = divide(need, rule.order, rule.planned, gradual=cells)
+        return Axis(edges, shares, need.breaks, np.full(len(edges) - 1 + extra, rule.order), cells)
+
+    if cells:
+        return axis(CELLS)
+    if extra:
+        return min((axis(Rule(order)) for order in EVEN_ORDERS), key=lambda axis: axis.size)
+    return _trimmed(axis(Rule(ORDERS[-1])), need)
+
+
+def divide(need: Need, order: int, width: float, gradual: bool) -> np.ndarray:
+    """An axis's edges and shares, for panels of an order that take so many standard deviations."""
+    breaks, start, bins = need.breaks, need.start, need.bins
+    affordable = MAX_NODES / order * width / (breaks[-1] - breaks[0])
+    panels = _capped(need.density, affordable) / width
+    cut, least = _spread if gradual else _march, start.deviations / width
+
+    def piece(low: float, high: float) -> np.ndarray:
         """The left ends of the panels between two breaks, and their `shares`."""
-        cut, least = _spread if rule.order == 1 else _march, start.deviations / rule.planned
-        later = cut(low, high, places, panels)
+        later = cut(low, high, bins, panels)
         low, high = np.clip([low, high], start.low, start.high)
         if low < high:
-            panels = np.maximum(panels, least / (start.high - start.low))
-            first = (cut(low, high, places, panels) - low) / (high - low)
+            needed = np.maximum(panels, least / (start.high - start.low))
+            first = (cut(low, high, bins, needed) - low) / (high - low)
         else:
             first = np.linspace(0, 1, 1 + max(math.ceil(least) * np.isnan(low), 1))
         count = max(len(later), len(first)) - 1
-        return np.stack([_divide(later, count), _divide(first, count)])[:, :-1]
+        return np.stack([subdivide(later, count), subdivide(first, count)])[:, :-1]
 
-    def axis(rule: Rule) -> Axis:
-        affordable = most / rule.order * rule.planned / (breaks[-1] - breaks[0])
-        panels = _capped(density, affordable) / rule.planned
-        found = [piece(*ends, panels, rule) for ends in itertools.pairwise(breaks)]
-        edges, shares = np.hstack([*found, [[breaks[-1]], [1.0]]])
-        return Axis(edges, shares, breaks, rule, extra)
+    return np.hstack([*itertools.starmap(piece, itertools.pairwise(breaks)), [[breaks[-1]], [1.0]]])
 
-    return min(map(axis, choices), key=lambda axis: axis.size)
+
+def _trimmed(axis: Axis, need: Need) -> Axis:
+    """Each panel with the lowest order that serves it, at the first step and later."""
+
+    def deviations(edges: np.ndarray, least: float = 0.0) -> np.ndarray:
+        firsts = np.searchsorted(need.bins[1:-1], edges[:-1], "right")
+        lasts = np.maximum(np.searchsorted(need.bins[1:-1], edges[1:]), firsts)
+        most = [need.density[i : j + 1].max() for i, j in zip(firsts, lasts, strict=True)]
+        return np.diff(edges) * np.maximum(most, least)
+
+    low, high, across = need.start
+    if low < high:
+        edges = squeezed(axis.breaks, axis.edges, axis.shares, np.array(low), np.array(high))
+        first = deviations(np.asarray(edges), across / (high - low))
+    else:
+        first = across * np.isnan(low) * (1 - -np.diff(axis.shares) % 1)
+    widths = np.maximum.accumulate([Rule(order).planned for order in ORDERS])
+    needed = np.searchsorted(widths, np.maximum(deviations(axis.edges), first))
+    return Axis(axis.edges, axis.shares, axis.breaks, np.take(ORDERS, needed, mode="clip"), False)
 
 
 def _capped(density: np.ndarray, mean: float) -> np.ndarray:
@@ -103,23 +135,24 @@ def _spread(low: float, high: float, places: np.ndarray, cells: np.ndarray) -> n
     return np.array([low, *np.interp(inner, passed, places), high])
 
 
-def counted(breaks: np.ndarray, points: int, extra: int, choices: list[Rule]) -> Axis:
-    """About `points` nodes, in the even panels that resolve the most."""
-
-    def edges(rule: Rule) -> np.ndarray:
-        return _divide(breaks, round(points / rule.order) - extra)
-
-    def coarseness(rule: Rule) -> tuple[int, float]:
-        widths = np.diff(edges(rule))
-        size = (len(widths) + extra) * rule.order
-        return max(size, math.ceil(1.1 * points)), widths.max() / rule.planned
-
-    rule = min(choices, key=coarseness)
-    left, right = pieces(breaks, edges(rule))
-    return Axis(edges(rule), (edges(rule) - left) / (right - left), breaks, rule, extra)
+def counted(breaks: np.ndarray, points: int, extra: int, cells: bool) -> Axis:
+    """About `points` nodes on the fixed panels, spread evenly. The `extra` ones come on top."""
+    order = CELLS.order if cells else EVEN_ORDERS[2] if extra else ORDERS[-4]
+    edges = subdivide(breaks, math.ceil(points / order))
+    orders = np.full(len(edges) - 1 + extra, order)
+    if not (cells or extra):  # The first two nodes of a panel resolve next to nothing.
+        share = np.diff(edges) / np.ptp(edges)
+        orders = np.maximum(np.rint(2 + (points - 2 * len(orders)) * share), ORDERS[0]).astype(int)
+    return Axis(edges, even_shares(breaks, edges), breaks, orders, cells)
 
 
-def _divide(ends: np.ndarray, count: int) -> np.ndarray:
+def even_shares(breaks: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The `shares` that keep the panels in proportion."""
+    left, right = pieces(breaks, edges)
+    return (edges - left) / (right - left)
+
+
+def subdivide(ends: np.ndarray, count: int) -> np.ndarray:
     """Cut some of these panels evenly until there are `count`, leaving the widest narrowest."""
     lengths = np.diff(ends)
     spare = max(count - len(lengths), 0)

@@ -1,194 +1,204 @@
 """Choosing a grid for a model: its panels, and how its kernel is applied."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous import noise as shapes
 from jaxfd.continuous.dependence import Depends, with_stand_ins
 from jaxfd.continuous.grid import panels
-from jaxfd.continuous.grid.boundaries import boundaries_of
+from jaxfd.continuous.grid.boundaries import Boundaries, boundaries_of
 from jaxfd.continuous.grid.families import Families, families_of
+from jaxfd.continuous.grid.focus import focused
 from jaxfd.continuous.grid.kernels import DenseKernel, TiledKernel
-from jaxfd.continuous.grid.layout import Layout, least_mass, narrowing, start_box
-from jaxfd.continuous.grid.nodes import mesh
-from jaxfd.continuous.grid.request import Request
-from jaxfd.continuous.grid.sharpness import bulk, sharpness, value_sharpness
+from jaxfd.continuous.grid.layout import Layout, Spare, least_mass
+from jaxfd.continuous.grid.needs import densities, starts
+from jaxfd.continuous.grid.nodes import Axis, mesh
+from jaxfd.continuous.grid.plan import Effort, Plan
+from jaxfd.continuous.grid.request import ACCURACY, Request
+from jaxfd.continuous.grid.sharpness import bulk
+from jaxfd.continuous.grid.storage import row_groups
 from jaxfd.continuous.monitored import MonitoredPlant, behaviour
 from jaxfd.continuous.system import Plant, Transition
-from jaxfd.core.arrays import default_float, is_traced
-from jaxfd.core.pytrees import Structure
+from jaxfd.core.arrays import in_default_float, is_traced
 from jaxfd.core.types import Inputs, Shape
-
-MAX_CHOSEN = 2**15
-"""The most nodes chosen for one axis. If the noise needs more, steps report a coarse grid."""
 
 MAX_DENSE = 512
 """The most nodes for which a kernel is formed whole."""
 
 BLIND_POINTS = {False: (192, 72, 36), True: (1024, 256, 96)}
-"""Nodes on each axis when the model is traced, by roughness and number of dimensions."""
+"""Nodes on each axis when the model is traced, by whether they are cells, and by dimensions."""
 
 HEADROOM, SLACK = 1.25, 1.15
 """A plant with `params` gets this many times the nodes and the window that it needs, and other
 values keep the nodes until they need this many times more still."""
 
-PROBES = 2**12
-OFFSETS = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0)
+FINER = {False: 1.5, True: 2.0}
+"""How much closer each level of effort draws the nodes, by whether they are cells."""
+
+MAX_LEVELS_MET = 2
+"""The most switches on the inner axis whose corners with a boundary across the axes get edges."""
+
+ALONG_A_SLANT = 1.3
+"""How much closer the lines of nodes lie where a boundary cuts across them."""
 
 
-@dataclass(frozen=True, eq=False)
-class Plan(Structure):
-    """A layout, with what it takes to tell whether it suits other parameters.
-
-    Attributes:
-        density: what the nodes resolve, as `_densities` gives it, if they were chosen by it.
-    """
-
-    request: Request
-    layout: Layout
-    density: np.ndarray | None = field(compare=False)
-
-
-def plan_grid(model: MonitoredPlant, request: Request) -> Plan:
+def plan_grid(model: MonitoredPlant, request: Request, effort: Effort) -> Plan:
     """The grid for a model. Its kernel's window is still the whole grid: see `fit_window`."""
-    plant, bounds, points = model.plant, request.bounds, request.points
-    families, boundaries = families_of(model), boundaries_of(model, bounds)
-    rules = partial(panels.rules, families.rough, bool(len(boundaries.slanted)))
-    extras = [spare + 2 * len(families.atoms) for spare in boundaries.spare_edges]
-    if points is None and _is_blind(model):
-        points = [BLIND_POINTS[families.rough][len(bounds) - 1]] * len(bounds)
+    plant, bounds, inputs = model.plant, request.bounds, probe_inputs(request, effort)
+    families, boundaries = families_of(model), boundaries_of(model, bounds, inputs)
+    finer, points = FINER[families.cells] ** effort.level, request.points
+    if points is None and is_blind(model):
+        points = [BLIND_POINTS[families.cells][len(bounds) - 1]] * len(bounds)
 
-    if points is None:
-        density, forgets = _densities(plant, families, request)
-        density *= HEADROOM if plant.params else 1
-        share = narrowing(families, boundaries)
-        starts = _starts(plant, families, bounds, share)
-        axes = [
-            panels.fitted(breaks, own / share, start, extra, MAX_CHOSEN, rules(5.0))
-            for breaks, own, start, extra in zip(
-                boundaries.breaks, density, starts, extras, strict=True
-            )
-        ]
-    else:
-        # The map's own error shrinks as the nodes grow, so that refining converges.
-        choices = [rules(4.5 * math.sqrt(max(count / 64, 1))) for count in points]
-        axes = list(map(panels.counted, boundaries.breaks, points, extras, choices))
-        density, forgets = None, False
-    kernel = _kernel(tuple(axis.size for axis in axes), families.rough)
-    return Plan(request, Layout(families, boundaries, axes, kernel, forgets), density)
+    # Given `points` are where it starts. Once a log has shown them to be too few, the noise counts.
+    density, forgets, by_input = None, False, False
+    if points is None or effort.inputs is not None:
+        density, forgets, by_input = densities(plant, families, bounds, inputs)
+        if effort.inputs is not None:  # so that similar logs get the same nodes, and share code
+            density = SLACK ** np.ceil(np.log(density) / np.log(SLACK))
+        density *= (HEADROOM if plant.params else 1) * _for_accuracy(request.accuracy, families)
+    sizes = points or np.ptp(bounds, axis=1) * np.median(density, axis=1)  # type: ignore[type-var,arg-type]
+    inner = len(bounds) - 1 - int(np.argmax((boundaries.steepness / np.array(sizes))[::-1]))
+    spare = _spare(families, boundaries, effort, inner)
+    firsts = [] if density is None else starts(plant, families, bounds)
+
+    def axis(i: int, extra: int) -> Axis:
+        breaks, choices = boundaries.breaks[i], []
+        if points is not None:
+            choices.append(panels.counted(breaks, round(points[i] * finer), extra, families.cells))
+        if density is not None:
+            closer = finer * (ALONG_A_SLANT if spare[inner].cuts and i != inner else 1)
+            start = firsts[i]._replace(deviations=firsts[i].deviations * closer)
+            need = panels.Need(breaks, density[i] * closer, start)
+            need = focused(need, effort.focus) if effort.focus else need
+            choices.append(panels.fitted(need, extra, families.cells))
+        return max(choices, key=lambda axis: axis.size)
+
+    axes = [axis(i, sum(own)) for i, own in enumerate(spare)]
+    for i, least in enumerate(effort.room or ()):
+        while (lacking := least - axes[i].size) > 0:
+            spare[i] = spare[i]._replace(idle=spare[i].idle + -(-lacking // axes[i].rule.order))
+            axes[i] = axis(i, sum(spare[i]))
+    by_reading = not families.cells and (effort.thorough or families.sensor_edges > 0)
+    shape = tuple(axis.size for axis in axes)
+    whole = math.prod(shape) <= MAX_DENSE
+    floor = least_mass(1 if effort.level and plant.switches else len(shape), whole)
+    layout = Layout(
+        families,
+        boundaries,
+        axes,
+        spare,
+        inner,
+        DenseKernel(families.cells) if whole else _tiled(shape, families.cells, floor),
+        floor,
+        forgets and effort.room is None,
+        effort.thorough,
+        by_reading,
+        by_run=by_reading or effort.room is not None,
+        accuracy=request.accuracy,
+    )
+    places = None if axes[0].extra else axes[0].fixed_places()
+    groups = row_groups(model, layout.size, whole and not layout.by_run, places)
+    return Plan(request, effort, layout, groups, density, by_input)
+
+
+def probe_inputs(request: Request, effort: Effort) -> Inputs:
+    """The inputs to size a grid for."""
+    known = [request.inputs] if effort.inputs is None else [request.inputs, effort.inputs]
+    return in_default_float(jax.tree.map(lambda *both: np.concatenate(both), *known))
+
+
+def _for_accuracy(accuracy: float, families: Families) -> float:
+    """How much closer than usual the nodes must lie. Gauss's error falls as exp(-density²)."""
+    if families.cells:
+        return math.sqrt(ACCURACY / min(accuracy, 10 * ACCURACY))
+    return math.sqrt(math.log(min(accuracy, 10 * ACCURACY)) / math.log(ACCURACY))
+
+
+def _spare(families: Families, boundaries: Boundaries, effort: Effort, inner: int) -> list[Spare]:
+    across, found = len(boundaries.across), []
+    curved = int(boundaries.curved[boundaries.across].sum())
+    levels = min(len(boundaries.breaks[inner]) - 2 + boundaries.spare_edges[inner], MAX_LEVELS_MET)
+    for i, moving in enumerate(boundaries.spare_edges):
+        edges = -(-families.sensor_edges // len(boundaries.breaks)) * (not families.cells)
+        own = Spare(moving, rough=effort.rough[i] + edges, pins=2 * families.pins)
+        if i == inner:
+            found.append(own._replace(cuts=across + curved, rough_cuts=effort.rough_cuts))
+        else:
+            turns = 2 * curved + (across + curved) * levels
+            found.append(own._replace(corners=turns))
+    return found
 
 
 def suits(plan: Plan, model: MonitoredPlant) -> bool:
     """Whether the nodes serve a model with other parameters. For traced ones, each step checks."""
-    layout = plan.layout
+    layout, inputs = plan.layout, probe_inputs(plan.request, plan.effort)
     if is_traced(model.plant.params):
         return True
-    if layout.boundaries.parametric and layout.boundaries != boundaries_of(model, layout.bounds):
+    if layout.boundaries.parametric and layout.boundaries != boundaries_of(
+        model, layout.bounds, inputs
+    ):
         return False
-    if plan.density is None or _is_blind(model):
+    if is_blind(model):
         return True
-    needed, _ = _densities(model.plant, layout.families, plan.request)
+    kernel = layout.kernel
+    if (
+        isinstance(kernel, TiledKernel)
+        and (np.array(_window(plan, model, 1)) > kernel.window).any()
+    ):
+        return False
+    if plan.density is None:
+        return True
+    needed = densities(model.plant, layout.families, layout.bounds, inputs).bins
+    needed *= _for_accuracy(layout.accuracy, layout.families)
     return bool((needed <= SLACK * plan.density).all())
 
 
-def fit_window(plan: Plan, model: MonitoredPlant, keep: bool = False) -> Plan:
-    """Fit a tiled kernel's window to what a tile can reach, or `keep` one that is wide enough."""
+def fit_window(plan: Plan, model: MonitoredPlant) -> Plan:
+    """Fit a tiled kernel's window to what a tile can reach."""
     layout, kernel = plan.layout, plan.layout.kernel
-    if not isinstance(kernel, TiledKernel):
+    if not isinstance(kernel, TiledKernel) or is_blind(model):
         return plan
-    window = layout.shape
-    if not _is_blind(model):
-        places = [axis.fixed_places() for axis in layout.axes]
-        plant, tile, inputs = with_stand_ins(model.plant), kernel.tile, plan.request.inputs
-        with jax.core.eval_context():
-            reach = np.asarray(_reach(plant, layout.families, tile, kernel.cutoff, places, inputs))
-        if keep and (np.array(_window(layout, reach)) <= kernel.window).all():
-            return plan
-        window = _window(layout, reach * (HEADROOM if plant.params else 1))
+    window = _window(plan, model, HEADROOM if model.plant.params else 1)
     return replace(plan, layout=replace(layout, kernel=replace(kernel, window=window)))
 
 
-def _is_blind(model: MonitoredPlant) -> bool:
+def is_blind(model: MonitoredPlant) -> bool:
     """Whether the plant depends on a traced value, so that it cannot be looked at."""
     return Depends.TRACED in model.program(behaviour).depends
 
 
-def _kernel(shape: Shape, cells: bool) -> DenseKernel | TiledKernel:
-    if math.prod(shape) <= MAX_DENSE:
-        return DenseKernel(cells)
+def _tiled(shape: Shape, cells: bool, floor: float) -> TiledKernel:
     side = (64, 16, 8)[len(shape) - 1] * (1 + cells)
-    tile = tuple(min(side, size) for size in shape)
-    return TiledKernel(cells, tile, shape, 1e-3 * least_mass(len(shape), whole_kernel=False))
+    return TiledKernel(cells, tuple(min(side, size) for size in shape), shape, 1e-3 * floor)
 
 
-def _densities(plant: Plant, families: Families, request: Request) -> tuple[np.ndarray, bool]:
-    """The standard deviations to a unit of length in even bins of each axis, and `forgets`."""
-    lows, lengths = request.bounds[:, 0], np.ptp(request.bounds, axis=1)
-    count = 256 if plant.dimensions == 1 else 64
-    # An additive recurrence covers the box evenly, in every projection.
-    unit = (np.arange(0.5, PROBES)[:, None] * np.sqrt([2, 3, 5])[: plant.dimensions]) % 1
-    xs = (lows + unit * lengths).reshape(PROBES, *plant.state_shape).astype(default_float())
+def _window(plan: Plan, model: MonitoredPlant, headroom: float) -> Shape:
+    """The most nodes on each axis that one tile's mass can land on."""
+    layout, kernel = plan.layout, plan.layout.kernel
+    assert isinstance(kernel, TiledKernel)
+    places, inputs = (
+        [a.fixed_places() for a in layout.axes],
+        probe_inputs(plan.request, plan.effort),
+    )
+    tile = kernel.tile
+    if any(axis.extra for axis in layout.axes):  # Added edges shift the tiles along the nodes.
+        tile = tuple(side + side // 2 for side in tile)
     with jax.core.eval_context():
-        found = _look(with_stand_ins(plant), families, xs, request.inputs)
-    blind, sharp, targets, own = (np.asarray(part, float) for part in found)
-    needed = np.tile((8 / lengths[:, None]) ** 2, count)
-    for axis, low in enumerate(lows):
-        sources = np.broadcast_to((unit[:, axis] * count).astype(int), sharp.shape[:2])
-        np.fmax.at(needed[axis], sources, sharp[..., axis])
-        # A narrow transition also needs nodes where it lands.
-        bins = (targets[..., axis] - low) / lengths[axis] * count
-        lands = (bins >= 0) & (bins < count)
-        np.fmax.at(needed[axis], bins[lands].astype(int), 2 * own[..., axis][lands])
-    forgets = families.linear_gaussian and not plant.params and bool((sharp >= 1.25 * blind).all())
-    return np.sqrt(np.minimum(needed, 1e30)), forgets
-
-
-@partial(jax.jit, static_argnums=1)
-@partial(jax.vmap, in_axes=(None, None, None, 0))
-@partial(jax.vmap, in_axes=(None, None, 0, None))
-def _look(plant: Plant, families: Families, x: jax.Array, u: Inputs) -> tuple[jax.Array, ...]:
-    """The sharpness without a reading and with one, where the state lands, and how sharply."""
-    blind, sharp, valid = sharpness(plant, x, u, OFFSETS)
-    moves = [transition(x, u) for transition in plant.transitions]
-    targets = [shapes.humps(move)[0].reshape(-1, plant.dimensions) for move in moves]
-    own = [
-        jnp.broadcast_to(value_sharpness(move, OFFSETS), target.shape)
-        for move, target in zip(moves, targets, strict=True)
-    ]
-    # An input for which a noise vanishes, as 0 may be, says nothing about the others.
-    noisy = [
-        (shapes.spread(move) > 0).all() | (i in families.atoms) for i, move in enumerate(moves)
-    ]
-    usable = valid.any() & jnp.stack(noisy).all()
-    sharp, most = (jnp.where(usable, part, 0.0) for part in (sharp, jnp.vstack(own)))
-    return blind, sharp, jnp.vstack(targets), most
-
-
-def _starts(
-    plant: Plant, families: Families, bounds: np.ndarray, share: float
-) -> list[panels.Start]:
-    """What the first step needs on each axis, for panels of this `share` of their width."""
-    initial = plant.initial
-    if families.point_start or is_traced(initial):
-        across = 0 if families.point_start else math.sqrt(-8 * math.log(least_mass(len(bounds))))
-        return [panels.Start(math.nan, math.nan, across / share)] * len(bounds)
-    with jax.core.eval_context():
-        found = _look_at_start(with_stand_ins(plant), bounds)
-    margin = 1.25 if families.rough or shapes.is_regular(initial) else 3.0
-    return [
-        panels.Start(low, high, (high - low) * np.sqrt(sharp) * margin / share)
-        for low, high, sharp in np.array(found, float).T
-    ]
-
-
-@jax.jit
-def _look_at_start(plant: Plant, bounds: jax.Array) -> tuple[jax.Array, ...]:
-    return *start_box(plant.initial, bounds, False), value_sharpness(plant.initial, OFFSETS)
+        lengths = _reach(
+            with_stand_ins(model.plant), layout.families, tile, kernel.cutoff, places, inputs
+        )
+    window = []
+    for axis, line, length in zip(layout.axes, places, np.asarray(lengths), strict=True):
+        held = (
+            np.searchsorted(line, line + headroom * length, "right") - np.arange(len(line))
+        ).max()
+        window.append(min(int(held) + axis.extra * axis.rule.order + 2, axis.size))
+    return tuple(window)
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3))
@@ -212,13 +222,3 @@ def _reach(
 
     spans = [jax.lax.map(partial(span, each), us) for each in families.transitions(plant)]
     return jnp.nanmax(jnp.stack(spans).reshape(-1, len(tile)), 0)
-
-
-def _window(layout: Layout, lengths: np.ndarray) -> Shape:
-    """The most nodes on each axis that lie within such a length."""
-    window = []
-    for axis, length in zip(layout.axes, lengths, strict=True):
-        line = axis.fixed_places()
-        held = (np.searchsorted(line, line + length, "right") - np.arange(len(line))).max()
-        window.append(min(int(held) + axis.extra * axis.rule.order + 2, axis.size))
-    return tuple(window)

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import is_traced, reshape_leading
+from jaxfd.core.arrays import in_default_float, is_traced, reshape_leading
 from jaxfd.core.types import GivenInputs, Inputs, Numbers
 
 MAX_DIMENSIONS = 3
+
+ACCURACY = 1e-3
+"""The most error in P(fault), unless `accuracy` says otherwise."""
 
 
 class Request(NamedTuple):
@@ -21,12 +25,14 @@ class Request(NamedTuple):
         bounds: a row (low, high) for each state variable.
         points: the nodes on each axis, or None to choose them.
         inputs: a few inputs to size the grid for.
+        accuracy: the most error in P(fault).
         max_bytes: the most working memory for one run.
     """
 
     bounds: np.ndarray
     points: list[int] | None
     inputs: Inputs
+    accuracy: float
     max_bytes: float
 
 
@@ -35,17 +41,20 @@ def read_request(
     bounds: Numbers,
     points: int | Sequence[int] | None,
     inputs: GivenInputs | None,
+    accuracy: float,
     max_bytes: float,
 ) -> Request:
     """The request that these arguments make."""
     pairs = _read_bounds(bounds, plant.dimensions)
     counts = None if points is None else _read_points(points, pairs)
     probes = _probe_inputs(plant, None if counts and is_traced(inputs) else inputs)
-    return Request(pairs, counts, probes, max_bytes)
+    if not isinstance(accuracy, Real) or not 1e-9 <= accuracy <= 1:
+        raise ValueError(f"`accuracy` is an error in P(fault), from 1e-9 to 1, not {accuracy!r}")
+    return Request(pairs, counts, probes, float(accuracy), max_bytes)
 
 
 def _probe_inputs(plant: Plant, inputs: GivenInputs | None) -> Inputs:
-    """Up to 32 of the inputs given, to size the grid for. By default the example, and it plus 1."""
+    """Some of the inputs given, to size the grid for. By default the example, and it plus 1."""
     if inputs is None:
         return jax.tree.map(
             lambda like: np.stack([like, (like + 1).astype(like.dtype)]), plant.input_template
@@ -53,7 +62,11 @@ def _probe_inputs(plant: Plant, inputs: GivenInputs | None) -> Inputs:
     if is_traced(inputs):
         raise ValueError("`inputs` are for sizing the grid, and cannot be traced: give `points`")
     given, lead = plant.input_form.read(inputs)
-    given = reshape_leading(given, lead, (math.prod(lead),))
+    return few_inputs(in_default_float(reshape_leading(given, lead, (math.prod(lead),))))
+
+
+def few_inputs(given: Inputs) -> Inputs:
+    """Up to 32 of some inputs, with the least and the greatest of each of their numbers."""
     flat = np.nan_to_num(np.column_stack([u.reshape(len(u), -1) for u in jax.tree.leaves(given)]))
     distinct = np.unique(flat, axis=0, return_index=True)[1]
     some = distinct[np.linspace(0, len(distinct) - 1, 16).astype(int)]

@@ -1,4 +1,4 @@
-"""One step of the exact filter on a grid."""
+"""One step of the exact filter on a grid, for both twins at once."""
 
 from functools import partial
 from typing import NamedTuple
@@ -7,14 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.grid.checks import UNJUDGED, far_weight, judge, underflow
+from jaxfd.continuous.grid.belief import GridBelief
+from jaxfd.continuous.grid.bending import bent
+from jaxfd.continuous.grid.checks import blended, far_weight, judge, underflow
+from jaxfd.continuous.grid.estimate import estimate
 from jaxfd.continuous.grid.layout import Layout
 from jaxfd.continuous.grid.monitor_moves import MonitorMoves
-from jaxfd.continuous.grid.nodes import mesh, outer_nodes
-from jaxfd.continuous.grid.storage import GridBelief, Mass
+from jaxfd.continuous.grid.nodes import outer_nodes
+from jaxfd.continuous.grid.storage import Mass
 from jaxfd.continuous.grid.tables import StepTable
 from jaxfd.continuous.monitored import MonitoredPlant
-from jaxfd.continuous.readings import best_log_density, reading_log_density
+from jaxfd.continuous.readings import best_log_densities, reading_log_density
 from jaxfd.continuous.system import Observation
 from jaxfd.core.arrays import total
 from jaxfd.core.status import Status, first_of
@@ -29,7 +32,7 @@ class Likelihoods(NamedTuple):
     """How well each node explains each run's reading.
 
     Attributes:
-        scaled: for each branch, the likelihood over its peak on the grid, as (runs, nodes).
+        scaled: for each branch, the likelihood over its peak on the grid, as (twins, nodes, runs).
         peak: the log of that peak.
         headroom: how much better a state beyond the bounds could do, if the plant can jump there.
     """
@@ -50,107 +53,147 @@ class GridStep(NamedTuple):
         self, table: StepTable, belief: GridBelief, readings: jax.Array
     ) -> Update[GridBelief]:
         """Apply the dynamics, weight by the reading, normalise, and move the monitors."""
-        plant, floor = self.model.plant, self.layout.floor
-        priors = self.predict(table, belief.mass)
+        plant, layout = self.model.plant, self.layout
+        priors, cut = self.predict(
+            table, jax.tree.map(lambda m: jnp.moveaxis(m, 0, -1), belief.mass)
+        )
         likelihoods, peak, headroom = self.likelihoods(table, readings)
         totals = [total(part.sum(1) for part in self._first_monitor(own)) for own in priors]
         by_mode = [jnp.zeros(())] * len(priors)
         for branch, guard, likelihood in zip(
             plant.branches, table.guards, likelihoods, strict=True
         ):
-            by_mode[branch.source] += guard * likelihood
+            by_mode[branch.source] += guard * likelihood if plant.mode_names else likelihood
         tiny = []
-        if not self.layout.forgets:
-            tiny = [
-                underflow(t, own[-1][:, 0], floor) for t, own in zip(totals, priors, strict=True)
-            ]
-        far = jnp.zeros_like(peak)
+        if not layout.forgets:
+            pairs = zip(totals, priors, strict=True)
+            tiny = [underflow(mass, own[-1][:, 0], layout.floor) for mass, own in pairs]
+        far, suspected = jnp.zeros_like(peak), belief.doubt.suspected
         if headroom is not None:
-            outer = outer_nodes(self.layout.shape)
-            far = far_weight(outer, totals, by_mode, headroom, belief.suspected)
-        unusable, fatal, blind, norm = judge(
-            table.flags, totals, tiny, by_mode, readings, floor, far
-        )
-        suspected = jnp.where(blind, belief.suspected, far / jax.lax.stop_gradient(norm))
+            far = far_weight(outer_nodes(layout.shape), totals, by_mode, headroom, suspected)
+        verdict = judge(layout, table.flags, totals, tiny, by_mode, readings, far, cut)
+        blind, norm = verdict.blind, verdict.norm
 
         # Equation (7), but normalised over the locations and the states together.
-        weights = [_unless(blind, 1.0, part, norm) for part in likelihoods]
+        # The barrier keeps the divisions out of the loops over nodes.
+        seen, unseen = jax.lax.optimization_barrier((~blind / norm, blind / norm))
+        weights = [part * seen[:, None] + unseen[:, None] for part in likelihoods]
         mass = self.moves.move(priors, weights, table.shares)
-        rows, beyond = self._by_row(mass)
+        (rows, beyond), modes = self._by_row(mass), self._modes(mass)
         if tiny:
             self._add_underflow(mass, tiny, table.guards, weights)
-        unjudged = belief.unjudged + jax.lax.stop_gradient(beyond)
-        fatal = first_of((fatal != 0, fatal), ((unjudged > UNJUDGED).any(-1), Status.OUT_OF_BOUNDS))
-
-        edges = None
-        if table.panels is not None and belief.edges is not None:
-            moved = (jnp.abs(belief.edges - table.panels.before) > table.panels.slack).any(-1)
-            fatal = first_of((moved, Status.NODES_MOVED), (True, fatal))
-            unusable = jnp.where(moved, 0, unusable)
-            edges = jnp.broadcast_to(table.panels.after, (len(readings), len(table.panels.after)))
-
-        posterior = _unless(blind, total(totals), total(map(jnp.multiply, totals, by_mode)), norm)
-        results = self.model.results(rows) | self._moments(table, posterior)
-        if plant.mode_names:
-            results["p_mode"] = self._modes(mass)
-        log_likelihood = jnp.where(blind, 0.0, jnp.log(norm) + peak)
-        return Update(
-            GridBelief(mass, unjudged, suspected, edges), log_likelihood, results, unusable, fatal
+        doubt = belief.doubt._replace(
+            suspected=jnp.where(blind, suspected, far / jax.lax.stop_gradient(norm[0])),
+            rough=jnp.maximum(belief.doubt.rough, table.rough),
+        )
+        doubt, error, too_large = estimate(self.model, layout, doubt, verdict, rows, modes, beyond)
+        moved = self._moved(table, belief)
+        fatal = first_of(
+            (moved, Status.NODES_MOVED), (verdict.fatal != 0, verdict.fatal), (True, too_large)
         )
 
-    def predict(self, table: StepTable, mass: Mass) -> Mass:
-        """The integral of equation (9): the mass of each mode, with every group on all nodes."""
-        plant, groups, fault = self.model.plant, self.moves.groups, self.model.blocks[0].fault
-        transitions = self.layout.families.transitions(plant)
-        apply = partial(self.layout.kernel.apply, transitions, table.dynamics)
-        spans = [group.nodes for group in groups] + [slice(None)] * (not self.layout.forgets)
+        posterior = total(map(jnp.multiply, totals, by_mode)) * seen[:, None]
+        posterior += total(totals) * unseen[:, None]
+        results = self.model.results(blended(layout, rows), error) | self._moments(table, posterior)
+        if plant.mode_names:
+            results["p_mode"] = jnp.clip(blended(layout, modes), 0, 1)
+        where = jax.tree.map(
+            lambda new, old: jnp.broadcast_to(
+                jax.lax.stop_gradient(new) if table.before else new, old.shape
+            ),
+            table.edges if table.before else table.states,
+            belief.where,
+        )
+        mass = jax.tree.map(lambda part: jnp.moveaxis(part, -1, 0), mass)
+        return Update(
+            GridBelief(belief.plan, mass, where, doubt),
+            jnp.where(blind, 0.0, blended(layout, jnp.log(norm)) + peak),
+            results,
+            verdict.unusable,
+            fatal,
+        )
+
+    def _moved(self, table: StepTable, belief: GridBelief) -> jax.Array:
+        """Whether a belief lies on other nodes than the table assumes, as after `with_params`."""
+        if table.before is None:
+            return jnp.array(False)
+        layout, found = self.layout, []
+        slack = 1e-3 * np.ptp(layout.bounds, axis=1) / layout.shape
+        slack += 8 * np.finfo(table.states.dtype).eps * np.abs(layout.bounds).max(1)
+        pairs = zip(jax.tree.leaves(belief.where), jax.tree.leaves(table.before), strict=True)
+        for (own, assumed), most in zip(pairs, [*slack, slack[layout.inner]], strict=False):
+            found.append((jnp.abs(own - assumed) > float(most)).reshape(len(own), -1).any(-1))
+        return jnp.stack(found).any(0) & ~table.first
+
+    def predict(self, table: StepTable, mass: Mass) -> tuple[Mass, Scalar]:
+        """The integral of equation (9), and the mass whose tails a tile's window cut off.
+
+        It gives the mass of each mode, with every group on all nodes.
+        """
+        plant, layout = self.model.plant, self.layout
+        groups, fault = self.moves.groups, self.model.blocks[0].fault
+        transitions = layout.families.transitions(plant)
+        apply = partial(
+            layout.kernel.apply, transitions, table.dynamics, differentiable=layout.differentiable
+        )
+        spans = [group.nodes for group in groups] + [slice(None)] * (not layout.forgets)
         priors = [[jnp.zeros(())] * len(spans) for _ in plant.mode_probabilities]
+        cuts = []
         for (transition, mode), parts in zip(self.moves.flows, mass, strict=True):
-            moved = apply(transition, parts, spans)
+            moved, cut = apply(transition, parts, spans)
+            cuts.append(cut)
             if plant.after_fault and fault is not None:
                 i = next(i for i, group in enumerate(groups) if fault in group.rows)
                 row = slice(at := fault - groups[i].rows.start, at + 1)
-                (changed,) = apply(len(transitions) - 1, [parts[i][:, row]], [spans[i]])
+                (changed,), cut = apply(len(transitions) - 1, [parts[i][:, row]], [spans[i]])
                 moved[i] = moved[i].at[:, row].set(changed)
+                cuts.append(cut)
             priors[mode] = [old + new for old, new in zip(priors[mode], moved, strict=True)]
-        return priors
+        if table.bend is not None:
+            carry = partial(
+                bent, shape=layout.shape, axis=layout.inner, cells=layout.families.cells
+            )
+            priors = jax.tree.map(partial(jax.vmap(jax.vmap(carry, (None, 0))), table.bend), priors)
+        return priors, sum(cuts)
 
     def likelihoods(self, table: StepTable, readings: jax.Array) -> Likelihoods:
         """h(y | x, u) for each branch."""
-        plant, states = self.model.plant, mesh(table.states)
+        plant, states = self.model.plant, table.states
         values = readings[:, :-1] if plant.outputs else readings
         if table.cells is not None:
             # A lattice that is evenly spaced along each axis of a cell.
             steps = np.arange(SUBSAMPLES)[:, None] * np.array([1, 12, 7])[: plant.dimensions]
             offsets = ((steps % SUBSAMPLES + 0.5) / SUBSAMPLES - 0.5).astype(states.dtype)
-            states = states + offsets[:, None] * mesh(table.cells)
+            states = states + offsets[:, None, None] * table.cells
         states = states.reshape(-1, *plant.state_shape)
 
         def logs_of(observation: Observation) -> jax.Array:
             def at(x: jax.Array, y: jax.Array) -> jax.Array:
                 return reading_log_density(observation(x, table.input), y)
 
-            logs = jax.vmap(jax.vmap(at, (0, None)), (None, 0))(states, values)
-            return jnp.where(jnp.isnan(logs), -jnp.inf, logs)
+            logs = jax.vmap(jax.vmap(at, (None, 0)), (0, None))(states, values)
+            return jnp.where(logs < jnp.inf, logs, -jnp.inf)
 
         logs = list(map(logs_of, plant.observations))
-        peak = jnp.stack([part.max(-1) for part in jax.lax.stop_gradient(logs)]).max(0)
+        peak = jnp.stack([part.max(0) for part in jax.lax.stop_gradient(logs)]).max(0)
         peak = jnp.where(jnp.isfinite(peak), peak, 0.0)
-        shape = len(readings), -1, self.layout.size
-        scaled = [jnp.exp(part - peak[:, None]).reshape(shape).mean(1) for part in logs]
+        shape = -1, *table.states.shape[:2], len(readings)
+        scaled = [jnp.exp(part - peak).reshape(shape).mean(0) for part in logs]
         likelihoods = [scaled[branch.observation] for branch in plant.branches]
         if plant.outputs:
-            heard = readings[:, -1:]
+            heard = readings[:, -1]
             matches = [jnp.isnan(heard) | (heard == branch.output) for branch in plant.branches]
             likelihoods = list(map(jnp.multiply, likelihoods, matches))
         if not self.layout.families.long_jumps:
             return Likelihoods(likelihoods, peak, None)
 
         def best(sensor: Observation, at: jax.Array, y: jax.Array) -> jax.Array:
-            return best_log_density(sensor(states[at], table.input), y)
+            return total(
+                each.sum() for each in best_log_densities(sensor(states[at], table.input), y)
+            )
 
         bests = [
-            jax.vmap(partial(best, sensor))(part.argmax(-1), values)
+            jax.vmap(partial(best, sensor))(part.argmax(0), values)
             for sensor, part in zip(plant.observations, logs, strict=True)
         ]
         headroom = jnp.exp(jnp.minimum(jnp.nan_to_num(jnp.stack(bests).max(0) - peak), 60))
@@ -162,17 +205,18 @@ class GridStep(NamedTuple):
         return parts[: sum(group.rows.start in rows for group in self.moves.groups)]
 
     def _by_row(self, mass: Mass) -> tuple[jax.Array, jax.Array]:
-        """Each row's probability, and each monitor's mass beyond the bounds without a fault."""
+        """Each twin's probability of each row, and each monitor's mass that goes unjudged."""
         outer, sums, beyond = outer_nodes(self.layout.shape), [], []
         for i, group in enumerate(self.moves.groups):
             own = total(parts[i] for parts in mass)
-            sums.append(own.sum(-1))
-            beyond.append(own[..., np.flatnonzero(outer[group.nodes])].sum(-1))
+            sums.append(own.sum(2))
+            beyond.append(own[:, :, np.flatnonzero(outer[group.nodes])].sum(2).mean(0))
         undecided = np.zeros((self.model.rows, len(self.model.blocks)), bool)
         for i, block in enumerate(self.model.blocks):
             rows = [row for row in block.rows if row not in (block.fault, block.broken)]
             undecided[rows, i] = block.fault is not None
-        return jnp.concatenate(sums, 1), (jnp.concatenate(beyond, 1)[..., None] * undecided).sum(1)
+        by_monitor = (jnp.concatenate(beyond)[..., None] * undecided[:, None]).sum(0)
+        return jnp.swapaxes(jnp.concatenate(sums, 1), 1, 2), by_monitor
 
     def _add_underflow(
         self, mass: Mass, tiny: list[jax.Array], guards: jax.Array, weights: list[jax.Array]
@@ -185,25 +229,24 @@ class GridStep(NamedTuple):
             parts.append(jax.lax.stop_gradient(row[:, None]))
 
     def _modes(self, mass: Mass) -> jax.Array:
-        modes = [jnp.zeros(())] * len(self.model.plant.mode_names)
+        """Each twin's probability of each mode of a hybrid plant, as (twins, runs, modes)."""
+        modes = [jnp.zeros(())] * len(self.model.plant.mode_probabilities)
         for (_, mode), parts in zip(self.moves.flows, mass, strict=True):
             modes[mode] += total(part.sum((1, 2)) for part in self._first_monitor(parts))
-        return jnp.clip(jnp.stack(modes, -1), 0, 1)
+        return jnp.stack(modes, -1)[..., : len(self.model.plant.mode_names)]
 
     def _moments(self, table: StepTable, posterior: jax.Array) -> dict[str, jax.Array]:
-        runs, shape = len(posterior), self.layout.shape
-        joint, means, stds = posterior.reshape(runs, *shape), [], []
-        for axis, states in enumerate(table.states):
-            marginal = joint.sum([1 + other for other in range(len(shape)) if other != axis])
-            middle = states[len(states) // 2]
-            means.append(middle + (marginal * (states - middle)).sum(-1))
-            variance = (marginal * (states - means[-1][:, None]) ** 2).sum(-1)
+        # Fused with their sums, these products would take twenty times as long.
+        layout, stds, apart = self.layout, [], jax.lax.optimization_barrier
+        middle = table.states[0, layout.size // 2]
+        offsets = jnp.swapaxes(table.states - middle, 1, 2)
+        shifts = blended(layout, apart(offsets[..., None] * posterior[:, None]).sum(2))
+        for axis, shift in enumerate(shifts):
+            squares = posterior * (offsets[:, axis, :, None] - shift) ** 2
+            variance = blended(layout, apart(squares).sum(1))
             stds.append(jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0))
+        means = list(middle[:, None] + shifts)
         return {
-            name: jnp.stack(values, -1).reshape(runs, *self.model.plant.state_shape)
+            name: jnp.stack(values, -1).reshape(-1, *self.model.plant.state_shape)
             for name, values in (("mean", means), ("std", stds))
         }
-
-
-def _unless(blind: jax.Array, without: Scalar, seen: jax.Array, norm: jax.Array) -> jax.Array:
-    return jnp.where(blind[:, None], without, seen) * (1 / norm)[:, None]

@@ -1,4 +1,4 @@
-"""How a grid's belief is stored: most locations can hold mass on part of the grid only."""
+"""How a grid's mass is stored: most locations can hold mass on part of the grid only."""
 
 import itertools
 from typing import NamedTuple
@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.dependence import Depends
-from jaxfd.continuous.grid.layout import Layout
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.core.types import Inputs, PyTree
 from jaxfd.logic.predicates import signal_extents
@@ -20,24 +19,10 @@ MAX_FREE = 6
 """The most predicates on the input whose combinations are tried, to find those nodes."""
 
 Mass = list[list[jax.Array]]
-"""For each flow or mode, the mass of each `RowGroup`, of shape (runs, rows, nodes)."""
+"""For each flow or mode, the mass of each `RowGroup`, of shape (twins, rows, nodes, runs).
 
-
-class GridBelief(NamedTuple):
-    """The posterior of a chunk of runs.
-
-    Attributes:
-        mass: that of each flow. Unless the plant forgets its tails, a last row follows the mass
-            that was ever too small to be accurate.
-        unjudged: for each monitor, what has been beyond the bounds without a fault.
-        suspected: a bound on the chance that the plant has jumped far beyond them.
-        edges: the ends of the panels that the mass lies on, if parameters can move them.
-    """
-
-    mass: Mass
-    unjudged: jax.Array
-    suspected: jax.Array
-    edges: jax.Array | None
+With the runs last, sums over the nodes are quick. A stored belief has them first.
+"""
 
 
 class RowGroup(NamedTuple):
@@ -52,29 +37,38 @@ class RowGroup(NamedTuple):
         return slice(self.held.start, self.held.stop)
 
 
-def row_groups(model: MonitoredPlant, layout: Layout) -> tuple[RowGroup, ...]:
-    """One group for each location of small monitors, or else one for each monitor."""
-    everywhere = range(layout.size)
-    if not layout.kernel.whole or model.rows > MAX_SEPARATE:
+def row_groups(
+    model: MonitoredPlant, size: int, separate: bool, places: np.ndarray | None
+) -> tuple[RowGroup, ...]:
+    """One group for each location of small monitors, or else one for each monitor.
+
+    Args:
+        model: the plant with its monitors.
+        size: the number of nodes.
+        separate: whether the kernel can take the rows one by one.
+        places: those of the nodes along the first axis, if they never move.
+    """
+    everywhere = range(size)
+    if not separate or model.rows > MAX_SEPARATE:
         return tuple(RowGroup(block.rows, everywhere) for block in model.blocks)
     found = []
     for index, block in enumerate(model.blocks):
-        entered = _entered(model, layout, index)
+        entered = None if places is None else _entered(model, places, index)
         for row in block.rows:
             nodes = everywhere
             # A reset gathers all the mass in the first row of a block, so that is kept whole.
             if entered is not None and row != block.rows.start:
                 held = np.flatnonzero((entered == row).any(0))
                 held = held if len(held) else np.array([1])
-                nodes = range(min(int(held[0]), layout.size - 2), max(int(held[-1]), 1) + 1)
+                nodes = range(min(int(held[0]), size - 2), max(int(held[-1]), 1) + 1)
             found.append(RowGroup(range(row, row + 1), nodes))
     return tuple(found)
 
 
-def _entered(model: MonitoredPlant, layout: Layout, index: int) -> np.ndarray | None:
+def _entered(model: MonitoredPlant, places: np.ndarray, index: int) -> np.ndarray | None:
     """The rows that mass at each node can move to, under any input: (possibilities, nodes)."""
     plant, block = model.plant, model.blocks[index]
-    if block.monitor is None or plant.mode_names or plant.dimensions > 1 or layout.axes[0].extra:
+    if block.monitor is None or plant.mode_names or plant.dimensions > 1:
         return None
 
     def varies(name: str) -> bool:
@@ -92,6 +86,6 @@ def _entered(model: MonitoredPlant, layout: Layout, index: int) -> np.ndarray | 
         truth = model.monitor(index).truth(model.plant.signals_at(x, u))
         return model.monitor(index).letter_of(jnp.where(np.array(free, bool), choices, truth))
 
-    places = layout.axes[0].fixed_places().reshape(-1, *plant.state_shape)
+    places = places.reshape(-1, *plant.state_shape)
     (read,) = model.program(letters).known_results(places, plant.input_template)
-    return block.table[0][:, read.T].reshape(-1, layout.size)
+    return block.table[0][:, read.T].reshape(-1, len(places))

@@ -1,37 +1,48 @@
-"""All that a grid's step needs before it sees a reading."""
+"""All that a grid's step needs before it weighs a reading. Arrays begin with an axis of twins."""
 
+from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfd.continuous.grid.bending import Bend, bend_line, from_lines
 from jaxfd.continuous.grid.checks import NodeFlags
-from jaxfd.continuous.grid.cut_panels import node_shares
 from jaxfd.continuous.grid.kernels import Motion
 from jaxfd.continuous.grid.layout import Layout
 from jaxfd.continuous.grid.masses import masses
 from jaxfd.continuous.grid.monitor_moves import MonitorMoves
 from jaxfd.continuous.grid.nodes import Nodes, mesh, outer_nodes
-from jaxfd.continuous.grid.sharpness import sharpness
+from jaxfd.continuous.grid.placing import Edges, Placer
+from jaxfd.continuous.grid.quadrature import TWINS
+from jaxfd.continuous.grid.sharpness import sharpness, valid_modes
 from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.noise import drawn
+from jaxfd.continuous.rounding import rounding
 from jaxfd.core.arrays import default_float, full_precision
-from jaxfd.core.types import Array, Inputs, PyTree
+from jaxfd.core.types import Inputs, PyTree
 from jaxfd.detect.inputs import StepInputs
 
-MAX_ROUNDING = 5e-3
-"""The most that rounding may move a node, in standard deviations. More counts as too coarse."""
+GHOST = 100
+"""Where a fault or a mode changes the plant, later readings can blow up a mass that was lost under
+the floor. So the second twin takes every such move with this many times the floor, and the gap
+shows if that comes to matter."""
 
 
-class Panels(NamedTuple):
-    """The ends of the panels of all axes, before a step and after it.
+class Grid(NamedTuple):
+    """The nodes of one step.
 
-    A belief fits the step if its own ends are within `slack` of those `before`.
+    Attributes:
+        axes: the regular grid that a kernel lands on.
+        nodes: those that hold the belief, with arrays of shape (nodes, dimensions) and no edges.
+        bend: how the prior gets from the one to the other, if they differ.
     """
 
-    before: jax.Array
-    after: jax.Array
-    slack: jax.Array
+    axes: list[Nodes]
+    nodes: Nodes
+    bend: Bend | None
 
 
 class StepTable(NamedTuple):
@@ -39,64 +50,104 @@ class StepTable(NamedTuple):
 
     Attributes:
         input: the step's input.
-        states: where the nodes lie, along each axis.
-        cells: the width of each node's cell along each axis, if a sensor is averaged over cells.
+        first: whether it is the first step.
+        before, edges: the edges that the mass comes from, if runs share them, and goes to.
+        states: where the nodes lie, of shape (twins, nodes, dimensions).
+        cells: the size of each node's cell, in the same shape, if sensors are averaged over it.
+        bend: as in `Grid`.
         dynamics: what the kernel's `prepare` gave.
         shares: for each branch, the share of each node's mass that takes each move of a monitor.
-        guards: each branch's probability at each node.
-        flags: the `NodeFlags`, as numbers of shape (modes, nodes, flags).
-        panels: where the panels end, if parameters can move them.
+        guards: each branch's probability at each node, of shape (branches, twins, nodes, 1).
+        flags: the `NodeFlags`, as numbers of shape (modes, flags, nodes). The twins share them.
+        rough: the rough places that the edges leave, as in `Roughness.places`.
     """
 
     input: Inputs
-    states: list[jax.Array]
-    cells: list[jax.Array] | None
+    first: jax.Array
+    before: Edges | None
+    edges: Edges
+    states: jax.Array
+    cells: jax.Array | None
+    bend: Bend | None
     dynamics: PyTree
     shares: list[jax.Array]
     guards: jax.Array
     flags: jax.Array
-    panels: Panels | None
+    rough: jax.Array
+
+
+def _usable(inputs: Inputs) -> Inputs:
+    """An input that is not a number fails its step, and must not reach a gradient."""
+    return jax.tree.map(lambda u: jnp.where(jnp.isfinite(u), u, jnp.zeros_like(u)), inputs)
+
+
+def grid_at(layout: Layout, edges: Edges) -> Grid:
+    """The twins' nodes between some edges."""
+
+    def one(twin: jax.Array, cuts: jax.Array | None) -> Grid:
+        axes = [axis.nodes(own, twin) for axis, own in zip(layout.axes, edges.axes, strict=True)]
+        fields = [mesh(lines) for lines in [*zip(*axes, strict=True)][:4]]
+        bend, inner = None, layout.inner
+        if cuts is not None:
+            line = partial(bend_line, layout.axes[inner], axes[inner], twin=twin)
+            lines, bend = jax.vmap(line)(cuts)
+            fields = [
+                regular.at[:, inner].set(from_lines(own, layout.shape, inner))
+                for regular, own in zip(fields, lines[:4], strict=True)
+            ]
+        return Grid(axes, Nodes._make([*fields, None]), bend)
+
+    return jax.vmap(one)(jnp.arange(TWINS), edges.cuts)
 
 
 @full_precision
 def step_table(
-    model: MonitoredPlant, layout: Layout, moves: MonitorMoves, inputs: StepInputs
+    model: MonitoredPlant,
+    layout: Layout,
+    moves: MonitorMoves,
+    inputs: StepInputs,
+    source: jax.Array | None = None,
+    reading: jax.Array | None = None,
 ) -> StepTable:
-    """The table of one step."""
-    # An input that is not a number fails its step, and must not reach a gradient.
-    previous, u = jax.tree.map(
-        lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, jnp.zeros_like(leaf)),
-        (inputs.previous, inputs.current),
+    """The table of one step. A run with nodes of its own gives their states, and its reading."""
+    previous, u = _usable(inputs.previous), _usable(inputs.current)
+    first = jnp.asarray(inputs.phase == 0)
+    placer, before = Placer(model, layout, u, reading if layout.by_reading else None), None
+    if source is None:
+        us = jax.tree.map(lambda *pair: jnp.stack(pair), previous, u)
+        firsts = inputs.phase == np.array([1, 0])
+        both = jax.lax.map(lambda at: Placer(model, layout, at[0]).edges(at[1]), (us, firsts))
+        before, edges = jax.tree.map(itemgetter(0), both), jax.tree.map(itemgetter(1), both)
+        source = jax.lax.optimization_barrier(grid_at(layout, before).nodes.states)
+    else:
+        edges = placer.edges(first)
+    edges = jax.lax.optimization_barrier(edges)
+    grid, rough = jax.lax.optimization_barrier(grid_at(layout, edges)), placer.roughness(edges)
+    start, boost = _start(model, layout, moves, grid)
+    gates = jax.vmap(jax.vmap(lambda x: moves.gates(x.reshape(model.plant.state_shape), u), 0, 1))(
+        grid.nodes.places
     )
-    first = inputs.phase == 0
-    source, _ = layout.nodes(model, previous, inputs.phase == 1)
-    target, crowded = layout.nodes(model, u, first)
-    start, boost = _start(model, layout, moves, target)
-    motion = Motion(source, target, previous, first, start)
-    gates, undefined = _gates(model, layout, moves, target, u)
-    flags = _flags(model, layout, target, u, crowded, undefined)
-    cells = [nodes.widths.at[np.array([0, -1])].set(0) for nodes in target]
+    least = np.array([0, GHOST * layout.floor * model.plant.switches], gates.dtype)
+    motion = Motion(source, grid.axes, previous, first, start)
+    inside = ~outer_nodes(layout.shape)[:, None]
     return StepTable(
         u,
-        [nodes.states for nodes in target],
-        cells if layout.families.rough_sensor else None,
+        first,
+        before,
+        edges,
+        grid.nodes.states,
+        grid.nodes.weights * inside if layout.averages_sensors else None,
+        grid.bend,
         layout.kernel.prepare(layout.families.transitions(model.plant), motion),
-        moves.shares(gates, jnp.where(first, boost, 1.0)),
-        gates[moves.width - 1 : -1 : moves.width],
-        jnp.stack(jnp.broadcast_arrays(*flags), -1, dtype=default_float()),
-        _panels(motion) if model.plant.params else None,
+        jax.vmap(moves.shares, (0, None, 0))(gates, jnp.where(first, boost, 1.0), least),
+        jnp.swapaxes(gates[:, moves.width - 1 : -1 : moves.width, :, None], 0, 1),
+        _flags(model, layout, grid, u, rough.nodes, gates[0, -1] > 0),
+        rough.places,
     )
-
-
-def _panels(motion: Motion) -> Panels:
-    before, after = (jnp.concatenate([n.edges for n in axes]) for axes in motion[:2])
-    spacing = [jnp.full_like(n.edges, jnp.ptp(n.edges) / len(n.places)) for n in motion.source]
-    slack = 1e-3 * jnp.concatenate(spacing) + 8 * np.finfo(before.dtype).eps * jnp.abs(before)
-    return jax.lax.stop_gradient(Panels(before, after, jnp.where(motion.first, jnp.inf, slack)))
 
 
 def _start(
-    model: MonitoredPlant, layout: Layout, moves: MonitorMoves, target: list[Nodes]
+    model: MonitoredPlant, layout: Layout, moves: MonitorMoves, grid: Grid
 ) -> tuple[jax.Array, jax.Array]:
     """Equation (6): the initial mass, and a factor for each row that it moves to.
 
@@ -104,50 +155,37 @@ def _start(
     holds only some of them scales its own up.
     """
     if not layout.families.point_start:
-        return masses(model.plant.initial, target, layout.families.rough), jnp.ones(model.rows)
+        start = partial(masses, drawn(model.plant.initial), cells=layout.families.cells)
+        return jax.vmap(start)(grid.axes), jnp.ones(model.rows)
     inner = ~outer_nodes(layout.shape)
+    if layout.cuts:  # The last panels only make room for the cuts.
+        axis, index = layout.axes[layout.inner], np.indices(layout.shape)[layout.inner].ravel()
+        inner &= index < axis.size - 1 - layout.cuts * axis.rule.order
     boost = [inner.sum() / inner[group.nodes].sum() for group in moves.groups for _ in group.rows]
-    return jnp.asarray(inner / inner.sum(), float), jnp.asarray(boost)
-
-
-def _gates(
-    model: MonitoredPlant, layout: Layout, moves: MonitorMoves, target: list[Nodes], u: Inputs
-) -> tuple[jax.Array, jax.Array]:
-    """The gates, of shape (gates, nodes), and where a signal is undefined."""
-
-    def gates_at(x: jax.Array) -> jax.Array:
-        return moves.gates(x.reshape(model.plant.state_shape), u)
-
-    gates = jax.vmap(gates_at)(mesh([nodes.places for nodes in target]))
-    undefined = gates[:, -1] > 0
-    if len(layout.boundaries.slanted):
-        edges, orders = [n.edges for n in target], [axis.rule.order for axis in layout.axes]
-        inner = node_shares(gates_at, layout.boundaries.margins(model, u), edges, orders)
-        gates = gates.reshape(*layout.shape, -1).at[(slice(1, -1),) * len(edges)].set(inner)
-    return gates.reshape(layout.size, -1).T, undefined
+    return jnp.asarray(np.tile(inner / inner.sum(), (TWINS, 1)), float), jnp.asarray(boost)
 
 
 def _flags(
     model: MonitoredPlant,
     layout: Layout,
-    target: list[Nodes],
+    grid: Grid,
     u: Inputs,
-    crowded: Array,
+    rough: jax.Array,
     undefined: jax.Array,
-) -> NodeFlags:
-    plant, states = model.plant, mesh([nodes.states for nodes in target])
-    look = jax.vmap(lambda x: sharpness(plant, x.reshape(plant.state_shape), u))
-    blind, seeing, valid = look(states)
-    for steepest in layout.boundaries.steepest(model, u, states.reshape(*layout.shape, -1)):
-        blind, seeing = map(jnp.fmax, (blind, seeing), look(steepest.reshape(states.shape))[:2])
-    widths = mesh([nodes.widths for nodes in target]) / layout.limits
-    rounding = np.finfo(widths.dtype).eps * jnp.abs(states) / MAX_ROUNDING
-    widths = jnp.where(widths > 0, jnp.maximum(widths, rounding), 0.0) ** 2
+) -> jax.Array:
+    plant, states, widths = model.plant, grid.nodes.states[0], grid.nodes.widths[0]
+    steps = widths / np.array([8 * axis.rule.order for axis in layout.axes], widths.dtype)
+    blind, seeing = jax.vmap(lambda x, step: sharpness(plant, x, u, step))(states, steps)
+    shaped = states.reshape(-1, *plant.state_shape)
+    squares = (widths / mesh([axis.limits.astype(widths.dtype) for axis in layout.axes])) ** 2
     weight = 0.1 if layout.boundaries.creased else 1.0  # Nodes on a crease may see no finite slope.
-    return NodeFlags(
+    flags = NodeFlags(
         anywhere=np.ones(()),
         out_of_bounds=outer_nodes(layout.shape),
-        too_coarse=weight * ((seeing * widths > 1).any(-1) | crowded),
-        too_coarse_blind=weight * ((blind * widths > 1).any(-1) | crowded),
-        invalid=~valid.T | undefined,
+        too_coarse=weight * (seeing * squares > 1).any(-1),
+        too_coarse_blind=weight * (blind * squares > 1).any(-1),
+        rough=jnp.minimum(rough, 1.0) ** 2,
+        rounding=jax.vmap(lambda x: rounding(model, x, u))(shaped),
+        invalid=~jax.vmap(lambda x: valid_modes(plant, x, u), 0, 1)(shaped) | undefined,
     )
+    return jax.lax.stop_gradient(jnp.stack(jnp.broadcast_arrays(*flags), 1, dtype=default_float()))

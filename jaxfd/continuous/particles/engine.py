@@ -8,12 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfd.continuous.densities import safe_log
 from jaxfd.continuous.filter import PlantEngine
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.particles.locations import Locations, Swarm
 from jaxfd.continuous.particles.proposal import propose, select
 from jaxfd.continuous.particles.resampling import effective_size, resample, totals
+from jaxfd.continuous.particles.variance import carry_variance, error_of
 from jaxfd.continuous.readings import reading_log_density
+from jaxfd.continuous.rounding import MOST_ROUNDING, rounding
 from jaxfd.core.arrays import default_float, namespace, repeat_leading
 from jaxfd.core.keys import as_key, key_data, run_keys
 from jaxfd.core.pytrees import derived
@@ -87,7 +90,8 @@ class ParticleEngine(PlantEngine[Swarm]):
                 f"the particles of {len(runs):,} runs pass the limit of {MAX_BYTES >> 30} GiB: "
                 "take fewer runs at a time, numbering them with `first_run`"
             )
-        return Swarm._make([*repeat_leading(one, runs.shape), run_keys(self.key, runs)])
+        variance = np.zeros((len(runs), len(self.model.blocks), 2), default_float())
+        return Swarm._make([*repeat_leading(one, runs.shape), run_keys(self.key, runs), variance])
 
     def update(self, prepared: StepInputs, belief: Swarm, readings: jax.Array) -> Update[Swarm]:
         """One step."""
@@ -118,7 +122,11 @@ class ParticleEngine(PlantEngine[Swarm]):
             matches = jnp.isnan(y[-1]) | (y[-1] == np.array([b.output for b in plant.branches]))
             logs = jnp.where(matches, logs, -jnp.inf)
         valid = (guards == 0) | (~jnp.isnan(logs + guards) & jnp.isfinite(x).all())
-        return _log(jnp.nan_to_num(guards)), jnp.where(valid & (guards > 0), logs, 0.0), valid.all()
+        return (
+            safe_log(jnp.nan_to_num(guards)),
+            jnp.where(valid & (guards > 0), logs, 0.0),
+            valid.all(),
+        )
 
     def _move(self, x: jax.Array, rows: jax.Array, u: Inputs) -> Triple:
         """For each branch, the monitors' next rows and whether their signals are defined."""
@@ -182,20 +190,45 @@ class ParticleEngine(PlantEngine[Swarm]):
             drawing, log_weights, strata, masses.size, deviations.reshape(count, -1)
         )
         branches, parents = jnp.divmod(chosen, count)
-        by_row, chances = masses.sum(0), None
+        weights, by_row, chances = jnp.exp(joint - evidence), masses.sum(0), None
+        spread, inherited = by_row * (1 - by_row), None
         if self._locations.useful:
-            chances = self._locations.share(pairing, swarm, states, inputs.previous)
-            chances = self._locations.move(chances, states, inputs.current)
-            by_row, chances = (jnp.exp(joint - evidence)[:, None] * chances).sum(0), chances[chosen]
+            inherited = self._locations.share(pairing, swarm, states, inputs.previous)
+            chances = self._locations.move(inherited, states, inputs.current)
+            by_row = (weights[:, None] * chances).sum(0)
+            spread, chances = (weights[:, None] * (chances - by_row) ** 2).sum(0), chances[chosen]
+        before = self._by_row(jnp.exp(swarm.log_weights), swarm.rows, swarm.chances)
+        weighed = self._by_row(weights.reshape(-1, count).sum(0), swarm.rows, inherited)
+        worth = jnp.where(blind, 1 / (jnp.exp(fixed) ** 2).sum(), effective)
+        variance = carry_variance(
+            self.model, swarm.variance, before, weighed, by_row, spread / worth
+        )
+
         families = jnp.where(renew & ~blind, parents, swarm.families[parents])
         key = jax.random.key_data(key)
+        likeliest = states[jnp.argmax(weights) % count]
+        lost = rounding(self.model, likeliest, inputs.current, summaries["std"])
         return Update(
-            Swarm(states[parents], log_weights, branches, rows[chosen], families, chances, key),
+            Swarm(
+                states[parents],
+                log_weights,
+                branches,
+                rows[chosen],
+                families,
+                chances,
+                key,
+                variance,
+            ),
             jnp.where(blind, 0.0, evidence),
-            self.model.results(by_row) | summaries,
+            self.model.results(by_row, error_of(self.model, variance, worth)) | summaries,
             unusable,
-            first_of((~valid, Status.INVALID_MODEL)),
+            first_of((lost > MOST_ROUNDING, Status.IMPRECISE), (~valid, Status.INVALID_MODEL)),
         )
+
+    def _by_row(self, weights: jax.Array, rows: jax.Array, chances: jax.Array | None) -> jax.Array:
+        if chances is not None:
+            return (weights[:, None] * chances).sum(0)
+        return totals(jnp.repeat(weights, rows.shape[1]), rows.ravel(), self.model.rows)
 
     def _summarise(
         self, weights: jax.Array, states: jax.Array, rows: jax.Array
@@ -218,7 +251,8 @@ class ParticleEngine(PlantEngine[Swarm]):
         """Send every particle to the first row of some monitors."""
         rows = jnp.where(which[:, None], self.model.initial_rows, belief.rows)
         chances = None if belief.chances is None else self._locations.restart(belief.chances, which)
-        return belief._replace(rows=rows, chances=chances)
+        variance = jnp.where(which[..., None], 0.0, belief.variance)
+        return belief._replace(rows=rows, chances=chances, variance=variance)
 
 
 @jax.custom_jvp
@@ -233,7 +267,3 @@ def _refuse_derivative(*_: object) -> NoReturn:
         "a ParticleFilter's P(fault) has no useful derivative in the dynamics or in a constant of "
         "the requirement: use a GridFilter, or `likelihood` for the log-likelihood alone"
     )
-
-
-def _log(values: jax.Array) -> jax.Array:
-    return jnp.where(values > 0, jnp.log(jnp.where(values > 0, values, 1.0)), -jnp.inf)

@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous import noise as shapes
+from jaxfd.continuous.densities import has_known_density, log_density
 from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.noise import drawn
 from jaxfd.core.arrays import default_float
 from jaxfd.core.types import Inputs
 
@@ -31,6 +32,7 @@ class Swarm(NamedTuple):
         families: its ancestor at the time when the families were last drawn up.
         chances: its probability of each row, or None where `rows` has to serve.
         key: the data of the key for the next step.
+        variance: as `carry_variance` gives it.
     """
 
     states: jax.Array
@@ -40,6 +42,7 @@ class Swarm(NamedTuple):
     families: jax.Array
     chances: jax.Array | None
     key: jax.Array
+    variance: jax.Array
 
 
 class Locations:
@@ -61,7 +64,7 @@ class Locations:
 
     def _find_densities(self, x: jax.Array, u: Inputs) -> None:
         noises = [transition(x, u) for transition in self._model.plant.transitions]
-        self._has_density = [shapes.has_known_density(noise, x) for noise in noises]
+        self._has_density = [has_known_density(drawn(noise), x) for noise in noises]
 
     def initial(self) -> np.ndarray:
         """One particle's row before the first step."""
@@ -90,7 +93,7 @@ class Locations:
     ) -> jax.Array:
         plant = self._model.plant
         logs = [
-            shapes.log_density(transition(x, u), state).sum() if known else jnp.nan
+            log_density(drawn(transition(x, u)), state).sum() if known else jnp.nan
             for transition, known in zip(plant.transitions, self._has_density, strict=True)
         ]
         return jnp.array([logs[each.transition] for each in plant.branches])[branch]

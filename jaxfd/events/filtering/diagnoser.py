@@ -140,11 +140,13 @@ class WindowDiagnoser(Detector):
     def _present(self, trace: Trace, policy: OnError) -> Trace:
         """Put the runs and the time last."""
         lead = range(trace.status.ndim)
-        p_fault, count = jax.tree.map(
+        p_fault, error, count = jax.tree.map(
             lambda leaf: leaf.transpose(*range(len(lead), leaf.ndim), *lead),
-            (trace.p_fault, trace.count),
+            (trace.p_fault, trace.error, trace.count),
         )
-        return trace._replace(p_fault=p_fault, count=count if policy == "nan" else _whole(count))
+        return trace._replace(
+            p_fault=p_fault, error=error, count=count if policy == "nan" else _whole(count)
+        )
 
     def likelihood(  # type: ignore[override]
         self, logs: Readings, us: GivenInputs | None = None, *, lengths: Numbers | None = None

@@ -10,7 +10,7 @@ from jaxfd.core.types import Array
 from jaxfd.detect.results import FilterState, Trace
 from jaxfd.events.filtering.belief import Belief, strict
 from jaxfd.events.filtering.dense import DenseMatrices
-from jaxfd.events.filtering.window import Counting
+from jaxfd.events.filtering.window import ROUNDED, Counting
 
 _LOWEST_EXPONENT = -800
 _PLAIN = 1e-25  # While no state is less likely than this, the exponents stay 0.
@@ -33,7 +33,7 @@ class LiveStep:
         That is left to the driver: traced values, no report, a failure, and a belief too wide for
         plain float64.
         """
-        ((mass, exponent, last), count), _, _, _, failure = state
+        ((mass, exponent, last), count, drift), _, _, _, failure = state
         if type(mass) is not np.ndarray or type(symbol) is not int or symbol < 0 or failure:
             return None
         if exponent is not self.zeros:
@@ -55,8 +55,13 @@ class LiveStep:
         if min(filter(None, totals.tolist())) < _PLAIN:
             exponent = np.frexp(totals)[1]
             mass = np.ldexp(mass, -exponent[:, None])
-        state = FilterState(Counting(Belief(mass, exponent, last), count), None, None, _ZERO, _ZERO)
-        return state, Trace(p_fault, cast(Array, math.log(norm)), _ZERO, count=count.copy())
+        error = drift + ROUNDED * p_fault  # In float64 the drift does not grow to speak of.
+        state = FilterState(
+            Counting(Belief(mass, exponent, last), count, drift), None, None, _ZERO, _ZERO
+        )
+        return state, Trace(
+            p_fault, cast(Array, math.log(norm)), _ZERO, count=count.copy(), error=error
+        )
 
     def _block(self, last: int, symbol: int) -> tuple[np.ndarray, jax.Array]:
         """Φᴺᴺ(y) above Φᴺᶠ(y), transposed, each with a last row for its sum."""

@@ -16,12 +16,22 @@ from jaxfd.detect.logs import NO_REPORT
 from jaxfd.events.filtering import belief as phi
 from jaxfd.events.filtering.dense import DenseMatrices
 
+DRIFT = 1 / 3
+"""The share of one rounding by which each symbol may move the odds of a fault."""
+
+ROUNDED = 2e-6
+"""The share of P(fault) that the plant's numbers and the result may lose to float32."""
+
+MAX_DRIFT = 1e-3
+"""The most that this may add up to in P(fault), between two counts."""
+
 
 class Counting(NamedTuple):
-    """A diagnoser's belief φ, and its count for each special event and tolerance."""
+    """A diagnoser's belief φ, and for each special event and tolerance its count and drift."""
 
     phi: phi.Belief
     counts: Array
+    drift: Array
 
 
 class WindowEngine(Engine[Counting]):
@@ -54,12 +64,18 @@ class WindowEngine(Engine[Counting]):
         counted = phi.is_counted(belief, jnp.reshape(tolerance, p_fault.shape))
         count = before.counts + counted.reshape(tolerance.shape)
         valid = self.matrices.valid & ((tolerance >= 0) & (tolerance <= 1)).all()
+        p, eps = p_fault.reshape(tolerance.shape), np.finfo(p_fault.dtype).eps
+        drift = before.drift + jax.lax.stop_gradient(DRIFT * eps * p * (1 - p))
         return Update(
-            Counting(phi.reset(belief, counted), count),
+            Counting(phi.reset(belief, counted), count, jnp.where(count > before.counts, 0, drift)),
             log_likelihood,
-            {"p_fault": p_fault.reshape(tolerance.shape), "count": count.astype(p_fault.dtype)},
+            {
+                "p_fault": p,
+                "count": count.astype(p.dtype),
+                "error": drift + ROUNDED * jax.lax.stop_gradient(p),
+            },
             first_of((~possible, Status.IMPOSSIBLE_READING)),
-            first_of((~valid, Status.INVALID_MODEL)),
+            first_of((~valid, Status.INVALID_MODEL), ((drift > MAX_DRIFT).any(), Status.IMPRECISE)),
         )
 
     def restart(self, belief: Counting, which: jax.Array) -> Counting:
@@ -67,7 +83,8 @@ class WindowEngine(Engine[Counting]):
 
         def one(belief: Counting, chosen: jax.Array) -> Counting:
             amount = jnp.full(phi.p_fault(belief.phi).shape, chosen)
-            return Counting(phi.reset(belief.phi, amount), jnp.where(chosen, 0, belief.counts))
+            counts, drift = (jnp.where(chosen, 0, part) for part in belief[1:])
+            return Counting(phi.reset(belief.phi, amount), counts, drift)
 
         return jax.vmap(one)(belief, which[:, 0])
 
@@ -87,7 +104,7 @@ class WindowEngine(Engine[Counting]):
 def _start(engine: WindowEngine) -> Counting:
     special, tolerance = len(engine.matrices.initial()[0]), engine.tolerance
     belief = phi.start(engine.matrices, tolerance.size // special)
-    return Counting(belief, jnp.zeros(tolerance.shape, jnp.int32))
+    return Counting(belief, jnp.zeros(tolerance.shape, jnp.int32), jnp.zeros(tolerance.shape))
 
 
 Carry = tuple[phi.Belief, jax.Array]

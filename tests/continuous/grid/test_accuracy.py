@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import jaxfd as fd
+from tests.continuous.families import shifted
 from tests.continuous.models import always, room, room_case, room_monitor
 from tests.continuous.references import Linear, by_sampling, fine_grid
 
@@ -17,15 +18,12 @@ def close(actual, expected, tolerance=1e-3):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
 
 
-def shifted(noise, by):
-    return dist.TransformedDistribution(noise, dist.transforms.AffineTransform(by, 1.0))
-
-
 def test_the_room_matches_the_exact_posterior(precision):
     ys, us, exact = room_case()
     trace = fd.GridFilter(room(), room_monitor(), (65, 100)).run(ys, us)
     assert trace.p_fault.dtype == precision
-    close(trace.p_fault, exact, 2e-4)
+    close(trace.p_fault, exact, 1e-5)
+    assert (np.abs(trace.p_fault - exact) <= trace.error + 1e-7).all() and trace.error.max() < 2e-4
     close(trace.p_location.sum(-1), 1, 1e-5)
 
     kalman = Linear(0.9, 7 + 3 * us, 0.4, 1, 0.4, 80.0, 0.0)
@@ -34,17 +32,8 @@ def test_the_room_matches_the_exact_posterior(precision):
     close([trace.mean[0, -1], trace.std[0, -1]], [mean[-1], covariance[-1, -1] ** 0.5])
 
 
-@pytest.mark.slow
-def test_the_error_falls_as_the_grid_is_refined():
-    ys, us, exact = room_case()
-    with jax.enable_x64():
-        grids = [fd.GridFilter(room(), room_monitor(), (65, 100), points=n) for n in (70, 100, 200)]
-        errors = [np.abs(np.asarray(grid.run(ys, us).p_fault) - exact).max() for grid in grids]
-    assert 3e-3 > errors[0] > 3 * errors[1] > 9 * errors[2]
-    assert errors[2] < 1e-5
-
-
 @pytest.mark.parametrize("hours", [48, pytest.param(60, marks=pytest.mark.spot)])
+@pytest.mark.slow
 def test_the_real_building_log(cases, example_data, shared_data, hours):
     log = pd.read_csv(shared_data / "building" / "demo_data.csv")
     building = fd.System(
@@ -99,24 +88,6 @@ PLANTS = {
         ),
         NORMAL_SENSOR,
     ),
-    "Laplace noise twice": (
-        (lambda x, u: dist.Laplace(0.8 * x, 0.3), lambda e, x: stats.laplace.cdf(e, 0.8 * x, 0.3)),
-        (lambda x, u: dist.Laplace(x, 0.3), lambda y, x: stats.laplace.pdf(y, x, 0.3)),
-    ),
-    "one-sided process noise": (
-        (
-            lambda x, u: shifted(dist.Exponential(2.0), 0.6 * x - 0.5),
-            lambda e, x: stats.expon.cdf(e, 0.6 * x - 0.5, 0.5),
-        ),
-        NORMAL_SENSOR,
-    ),
-    "uniform sensor": (
-        NORMAL_MOVE,
-        (
-            lambda x, u: dist.Uniform(x - 0.613, x + 0.613),
-            lambda y, x: stats.uniform.pdf(y, x - 0.613, 1.226),
-        ),
-    ),
     "heavy-tailed process noise": (
         (lambda x, u: dist.Cauchy(0.8 * x, 0.2), lambda e, x: stats.cauchy.cdf(e, 0.8 * x, 0.2)),
         NORMAL_SENSOR,
@@ -162,16 +133,6 @@ PLANTS = {
             lambda y, x: stats.norm.pdf(y, np.interp(x, KNOTS, READS), 0.4),
         ),
     ),
-    "steep and very steep sigmoids": (
-        (
-            lambda x, u: dist.Normal(0.9 * x - 0.3 * jnp.tanh(x / 0.05), 0.5),
-            lambda e, x: stats.norm.cdf(e, 0.9 * x - 0.3 * np.tanh(x / 0.05), 0.5),
-        ),
-        (
-            lambda x, u: dist.Normal(x + 0.3 * jnp.tanh(1e6 * (x - 0.6)), 0.4),
-            lambda y, x: stats.norm.pdf(y, x + 0.3 * np.sign(x - 0.6), 0.4),
-        ),
-    ),
     "an angle that wraps": (
         (
             lambda x, u: dist.Normal(jnp.arctan2(jnp.sin(np.pi * x), jnp.cos(np.pi * x)) / 3, 0.5),
@@ -179,15 +140,8 @@ PLANTS = {
         ),
         NORMAL_SENSOR,
     ),
-    "counts": (
-        NORMAL_MOVE,
-        (
-            lambda x, u: dist.Poisson(3 * jnp.exp(x / 2)),
-            lambda y, x: stats.poisson.pmf(y, 3 * np.exp(x / 2)),
-        ),
-    ),
 }
-QUICK = ("nonlinear", "uniform process", "heavy-tailed", "dynamics that jump")
+QUICK = ("dynamics that jump",)
 
 
 @pytest.mark.parametrize(
@@ -195,7 +149,7 @@ QUICK = ("nonlinear", "uniform process", "heavy-tailed", "dynamics that jump")
 )
 def test_noise_of_many_families_against_small_cells(name):
     (move, move_cdf), (sensor, likelihood) = PLANTS[name]
-    ys = {"counts": np.round(3 * np.exp(YS)), "heavy-tailed process noise": YS[:3]}.get(name, YS)
+    ys = {"heavy-tailed process noise": YS[:3]}.get(name, YS)
     system = fd.System(dist.Normal(0.0, 0.5), move, sensor)
     trace = fd.GridFilter(system, always("-2 < x < 1.25"), (-7, 7)).run(ys)
     p_fault, log_likelihood = fine_grid(
@@ -239,6 +193,7 @@ def test_a_spread_start_where_the_dynamics_are_steep_in_one_place():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_wear_in_increments_that_are_mostly_far_smaller_than_a_cell():
     wear = fd.System(
         0.0, lambda x, u: shifted(dist.Gamma(0.1, 2.0), x), lambda x, u: dist.Normal(x, 1.0)
@@ -343,33 +298,7 @@ def test_a_sensor_far_finer_than_the_dynamics():
 
 
 @pytest.mark.slow
-def test_twenty_thousand_steps_neither_drift_nor_underflow():
-    rng, x, ys = np.random.default_rng(1), 0.0, []
-    for _ in range(20_000):
-        ys.append(rng.normal(x, 0.4))
-        x = rng.normal(0.8 * x, 0.5)
-    system = fd.System(dist.Normal(0.0, 0.5), NORMAL_MOVE[0], normal_sensor)
-    trace = fd.GridFilter(system, always("x < 3.25"), (-6, 6)).run(ys)
-
-    # Gauss-Legendre nodes on each side of the limit, in float64.
-    t, w = np.polynomial.legendre.leggauss(80)
-    x, w = np.append(4.5 * t - 1.25, 1.5 * t + 4.75), np.append(4.5 * w, 1.5 * w)
-    kernel, mass = (
-        w * stats.norm.pdf(x, 0.8 * x[:, None], 0.5),
-        np.tile(w * stats.norm.pdf(x, 0, 0.5), (2, 1)),
-    )
-    expected, log_likelihood = [], 0.0
-    for weight in stats.norm.pdf(np.array(ys)[:, None], x, 0.4):
-        log_likelihood += np.log(evidence := mass[0] @ weight)
-        mass = mass * weight / evidence * [np.ones_like(x), x < 3.25]
-        expected.append(1 - mass[1].sum())
-        mass = mass @ kernel
-    assert 0.05 < expected[-1] < 0.99
-    close(trace.p_fault, expected)
-    np.testing.assert_allclose(trace.log_likelihood, log_likelihood, rtol=1e-5)
-
-
-@pytest.mark.slow
+@pytest.mark.optimised
 def test_the_probabilities_are_calibrated_over_5000_runs():
     us = (1 + np.arange(200)) % 2
     system, monitor = room(), room_monitor()

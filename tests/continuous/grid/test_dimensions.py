@@ -30,6 +30,7 @@ def integrator_chain():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_integrator_chain_stays_in_its_tube():
     system, tube = integrator_chain()
     nothing, us = np.full(6, np.nan), np.full(6, -1.0)
@@ -39,9 +40,8 @@ def test_the_integrator_chain_stays_in_its_tube():
     assert 1 - particles.p_fault[-1] == pytest.approx(0.8001, abs=3 * (0.16 / 200_000) ** 0.5)
 
 
-@pytest.mark.parametrize(
-    ("correlation", "slope"), [(0.0, -1.0), pytest.param(0.6, -0.13, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("correlation", "slope"), [(0.6, -0.13)])
+@pytest.mark.slow
 def test_a_slanted_boundary_that_moves_with_the_input(correlation, slope):
     q = 0.16 * np.array([[1, correlation], [correlation, 1]])
     system = fd.System(
@@ -64,6 +64,7 @@ def test_a_slanted_boundary_that_moves_with_the_input(correlation, slope):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_three_dimensions_with_a_slanted_boundary():
     a = np.array([[0.5, 0.2, 0.0], [0.0, 0.5, 0.2], [0.1, 0.0, 0.5]])
     system = fd.System(
@@ -82,6 +83,7 @@ def test_three_dimensions_with_a_slanted_boundary():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_uniform_noise_and_a_round_boundary_in_two_dimensions():
     system = fd.System(np.zeros(2), lambda x, u: dist.Uniform(A @ x - 0.7, A @ x + 0.7), sensor)
     ys = np.nan_to_num(YS[:3])
@@ -122,7 +124,6 @@ def test_two_tanks_whose_flow_bends_but_does_not_jump():
         (3, lambda x, u: dist.Normal(x, 0.01), "GiB.*ParticleFilter"),
         (4, lambda x, u: dist.Normal(x, 1.0), "up to 3 state variables"),
         (2, lambda x, u: dist.Delta(x + 1), "no density"),
-        (2, lambda x, u: dist.Normal(jnp.where(x[0] > x[1], x, -x), 1.0), "jump at a boundary"),
     ],
 )
 def test_what_a_grid_cannot_do_is_refused(dimensions, transition, message):

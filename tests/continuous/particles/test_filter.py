@@ -6,7 +6,7 @@ import numpyro.distributions as dist
 import pytest
 
 import jaxfd as fd
-from tests.continuous.models import always
+from tests.continuous.models import always, room
 from tests.continuous.references import Linear
 
 RUNS = 16
@@ -95,3 +95,16 @@ def test_a_long_run_that_follows_its_model_does_not_collapse(walk):
     ys = rng.normal(np.cumsum(rng.normal(0, 0.05, 1500)), 1)
     trace, _ = both(walk, ys, 0.05, 1.0, runs=1)
     assert not trace.status.any() and np.median(trace.effective_sample_size) > 2000
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_the_error_covers_the_difference_from_the_grid_with_a_deadline():
+    us, system = (1 + np.arange(150)) % 2, room(sensor=2.0, process=1.0)
+    waits = [(f"w{k}", "temp < 85", f"w{k + 1}") for k in range(14)]
+    monitor = fd.Monitor(waits + [(f"w{k}", "temp >= 85", "w0") for k in range(15)])
+    ys = fd.simulate(jax.random.key(1), system, monitor, us, runs=24).observations
+    exact = fd.GridFilter(system, monitor, (60, 105)).run(ys, us).p_fault
+    trace = fd.ParticleFilter(system, monitor, 2000, key=jax.random.key(0)).run(ys, us)
+    off = np.abs(trace.p_fault - exact)
+    assert (off <= trace.error).mean() > 0.95 and trace.error.mean() < 20 * off.mean()

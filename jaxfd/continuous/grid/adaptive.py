@@ -1,0 +1,168 @@
+"""A grid engine that goes over to another grid where its own is not good enough."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Self
+
+import jax
+import numpy as np
+
+from jaxfd.continuous.grid import saving
+from jaxfd.continuous.grid.belief import GridBelief
+from jaxfd.continuous.grid.engine import GridEngine, TooLarge
+from jaxfd.continuous.grid.estimate import EARLY, Wish
+from jaxfd.continuous.grid.focus import focus_of
+from jaxfd.continuous.grid.needs import too_coarse_floats
+from jaxfd.continuous.grid.plan import Plan
+from jaxfd.continuous.grid.portable import as_portable, on_plan
+from jaxfd.continuous.grid.refining import better_plans, is_affordable, sized_for
+from jaxfd.continuous.grid.request import Request, few_inputs
+from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.core.arrays import (
+    digest,
+    in_default_float,
+    in_floats,
+)
+from jaxfd.core.pytrees import derived
+from jaxfd.core.status import Status
+from jaxfd.core.types import Inputs, PyTree, T
+from jaxfd.detect.engine import Shortfall
+from jaxfd.detect.logs import Batch
+from jaxfd.detect.results import FilterState
+
+WISHED_LEVELS = (2, 1, 0)
+"""How many times the nodes are drawn closer for a mere `Wish`, in one, two and three dimensions."""
+
+KEPT = 16
+"""The better engines that one remembers, with their tables."""
+
+
+class AdaptiveGrid(GridEngine):
+    """It never changes. Each of these methods gives another engine, and remembers the last few."""
+
+    def __init__(self, model: MonitoredPlant, request: Request) -> None:
+        super().__init__(model, request)
+
+    @derived
+    def _known(self) -> dict[object, PyTree]:
+        return {}
+
+    def _remembered(self, key: object, make: Callable[[], T]) -> T:
+        if key not in self._known:
+            if len(self._known) >= KEPT:
+                del self._known[next(iter(self._known))]
+            self._known[key] = make()
+        return self._known[key]
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether float32 would be too coarse for the noise all over the bounds."""
+        bounds, density = self.layout.bounds, self.plan.density
+        if self.precision == np.float64 or too_coarse_floats(bounds):
+            return self.precision != np.float64
+        nearest = np.abs(np.clip(0, *bounds.T))
+        lost = 0.0 if density is None else (nearest * density.min(1)).max() * np.finfo("f").eps
+        return bool(lost > EARLY * self.layout.accuracy)
+
+    @derived
+    def widened(self) -> Self:
+        """The engine in float64."""
+        return self._with_effort(replace(self.plan.effort, wide=True))
+
+    def anticipating(self, batch: Batch, thrifty: bool) -> Self:
+        """The engine that is sized for a batch's inputs and, if `thrifty`, focused on its runs."""
+        engine = self
+        if self.plan.by_input:
+            engine = self._sized_for(
+                jax.tree.map(lambda u: u.reshape(-1, *u.shape[2:]), batch.inputs)
+            )
+        plan, layout = engine.plan, engine.layout
+        plain = len(layout.axes) == 1 and not (layout.axes[0].extra or plan.effort.level)
+        if not (thrifty and plain and layout.kernel.whole and plan.request.points is None):
+            return engine
+        with in_floats(self.precision):
+            effort = replace(plan.effort, focus=focus_of(self.model, layout.axes[0].breaks, batch))
+        if effort.focus is None:
+            return engine
+        return engine._remembered(effort, lambda: engine._with_effort(effort))
+
+    def _sized_for(self, inputs: Inputs) -> Self:
+        def make() -> Self | None:
+            with suppress(TooLarge), in_floats(self.precision):
+                plan = sized_for(self.plan, self.model, in_default_float(few))
+                return self._affordable(plan) if plan else None
+            return None
+
+        few = few_inputs(inputs)
+        return self._remembered(digest(few), make) or self
+
+    def _affordable(self, plan: Plan) -> Self | None:
+        engine = self._fitted(plan)
+        return engine if is_affordable(engine.plan) else None
+
+    def wishes(self, belief: GridBelief, live: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Which runs have called for a finer grid, and which for float64."""
+        wishes, finer = np.asarray(belief.doubt.wishes), 0
+        if self.plan.effort.level < WISHED_LEVELS[len(self.layout.axes) - 1]:
+            finer = int(Wish.FINER | Wish.FINER_IF_LIVE if live else Wish.FINER)
+        return wishes & finer != 0, wishes & int(Wish.FLOAT64) != 0
+
+    def improved(self, shortfall: Shortfall, belief: GridBelief) -> Self | None:
+        """The next grid to try."""
+        statuses, rough = shortfall.statuses, np.max(belief.doubt.rough, 0)
+
+        def make() -> Self | None:
+            if Status.NODES_MOVED in statuses:
+                return self._with_effort(replace(self.plan.effort, room=self.layout.shape))
+            if (
+                statuses
+                and self.plan.effort.level
+                and self.model.plant.switches
+                and self.precision != np.float64
+            ):
+                return self.widened  # for its lower floor
+            with suppress(TooLarge), in_floats(self.precision):
+                inputs = in_default_float(shortfall.inputs)
+                for plan in better_plans(self.plan, self.model, inputs, rough, bool(statuses)):
+                    return self._affordable(plan)
+            return None
+
+        return self._remembered(digest(sorted(statuses), shortfall.inputs, rough), make)
+
+    def resuming(self, belief: GridBelief) -> Self:
+        """The engine on the grid that a belief lies on."""
+        if not isinstance(belief, GridBelief) or belief.plan == self.plan:
+            return self
+        own, other = self.plan, belief.plan
+        kinds = [
+            (plan.layout.families, plan.layout.bounds.tolist(), plan.groups[-1].rows.stop)
+            for plan in (own, other)
+        ]
+        if kinds[0] != kinds[1]:
+            raise ValueError("this state is from another detector. Start from init()")
+        return self._remembered(other, lambda: self._with(plan=other, wide=other.effort.wide))
+
+    def taking_over(self, state: FilterState) -> tuple[Self, GridBelief]:
+        """This engine with room for a belief from another grid, and the belief on it."""
+        if (belief := state.belief).plan == self.plan:
+            return self, belief
+        if not np.any(state.time):
+            with in_floats(self.precision):
+                return self, self.start(np.arange(len(state.failure)))
+        portable = as_portable(belief)
+        effort = replace(self.plan.effort, room=portable.shape, focus=None)
+        engine = self._remembered(effort, lambda: self._with_effort(effort))
+        doubt = portable.doubt._replace(
+            wishes=0 * portable.doubt.wishes, rough=0 * portable.doubt.rough
+        )
+        with in_floats(engine.precision):
+            return engine, on_plan(portable._replace(doubt=doubt), engine.plan)
+
+    def export(self, belief: GridBelief) -> dict[str, np.ndarray]:
+        """The masses with their states, and hints for finding the same grid again."""
+        return saving.export(belief)
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> GridBelief:
+        """A saved belief, on the grid that it had or else on one with room for it."""
+        return saving.restore(arrays, self.model, self.plan, lambda e: self._with_effort(e).plan)

@@ -1,0 +1,141 @@
+"""The error of a grid's P(fault), from the gap between its twins and from what both may share."""
+
+from enum import IntFlag
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfd.continuous.grid.checks import Verdict, blended, gap
+from jaxfd.continuous.grid.layout import Layout
+from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.core.arrays import default_float
+from jaxfd.core.status import Status, first_of
+from jaxfd.core.types import Array
+
+FADING = 0.8
+"""The gap passes through zero by chance, so this much of the last step's still counts."""
+
+LEAST, RELATIVE = 1e-12, 20
+"""In one dimension, down to this P(fault), a gap of so many accuracies of it asks for nodes."""
+
+OTHER_ROWS = 3
+"""The accuracies by which the other locations and the modes may be off."""
+
+EARLY = 0.25
+"""A live run cannot be done again, so it takes more nodes once this much of its room is used."""
+
+UNSEEN, UNSEEN_IF_BENT = 0.01, 0.2
+"""The accuracies of p (1 - p) that both twins may be off by. They share their edges, and on lines
+with edges of their own they both interpolate the prior."""
+
+DRIFT = 1 / 16
+"""The share of one rounding by which the odds of a fault may drift at every step."""
+
+
+class Wish(IntFlag):
+    """What a run has called for, short of failing."""
+
+    FINER = 1
+    FINER_IF_LIVE = 2
+    FLOAT64 = 4
+
+
+class Doubt(NamedTuple):
+    """What is known of the error of some runs. The first four have a column for each monitor.
+
+    Attributes:
+        gap: the error that the twins show.
+        scale: p (1 - p), which such an error is in proportion to.
+        unjudged: the mass that has been beyond the bounds without a fault.
+        age: the steps since the monitor started.
+        suspected: a bound on the chance that the plant has jumped far beyond the bounds.
+        wishes: every `Wish` so far.
+        rough: the most rough places that a step has left, as in `Roughness.places`.
+    """
+
+    gap: Array
+    scale: Array
+    unjudged: Array
+    age: Array
+    suspected: Array
+    wishes: Array
+    rough: Array
+
+    @classmethod
+    def none(cls, model: MonitoredPlant) -> "Doubt":
+        """That of one run, before its first step."""
+        zeros = np.zeros(len(model.blocks), default_float())
+        rough = np.zeros(model.plant.dimensions + 1, np.int32)
+        return cls(zeros, zeros, zeros, zeros, zeros[0, ...], rough[0, ...], rough)
+
+    def restarted(self, which: jax.Array) -> "Doubt":
+        """With some monitors, of shape (runs, monitors), back at their start."""
+        cleared = (jnp.where(which, 0.0, part) for part in self[:4])
+        return self._replace(**dict(zip(self._fields, cleared, strict=False)))
+
+
+class Estimate(NamedTuple):
+    """The new doubt, each monitor's error, and the status of a run whose error is too large."""
+
+    doubt: Doubt
+    error: jax.Array
+    status: jax.Array
+
+
+def estimate(
+    model: MonitoredPlant,
+    layout: Layout,
+    doubt: Doubt,
+    verdict: Verdict,
+    rows: jax.Array,
+    others: jax.Array,
+    beyond: jax.Array,
+) -> Estimate:
+    """The error after one step.
+
+    Args:
+        model, layout: the plant and its grid.
+        doubt: that before the step.
+        verdict: on the step.
+        rows: each twin's probability of each row, of shape (twins, runs, rows).
+        others: the same for all else that is reported, such as the modes.
+        beyond: each monitor's mass beyond the bounds without a fault, as (runs, monitors).
+    """
+    rows, others, beyond = jax.lax.stop_gradient((rows, others, beyond))
+    never, accuracy, eps = jnp.zeros_like(rows[..., 0]), layout.accuracy, np.finfo(rows.dtype).eps
+    faults = jnp.stack([never if b.fault is None else rows[..., b.fault] for b in model.blocks], -1)
+    p, now = jnp.clip(blended(layout, faults), 0, 1), gap(layout, faults)
+    scale = p * (1 - p)
+    shown = jnp.maximum(
+        now, FADING * doubt.gap * jnp.where(scale < doubt.scale, scale / doubt.scale, 1)
+    )
+
+    # What the twins share. A probability far out in a tail is the more sensitive to rounding.
+    depth = jnp.sqrt(1 - 2 * jnp.log(jnp.maximum(scale, 1e-30)))
+    rounded = (
+        scale * (2 * depth * verdict.rounding[:, None] + DRIFT * eps * doubt.age) + 4 * eps * p
+    )
+    unseen = (UNSEEN_IF_BENT if layout.cuts else UNSEEN) * accuracy * scale
+    unjudged = doubt.unjudged + jnp.abs(beyond)
+    outside = unjudged + verdict.outside[:, None]
+    watched = np.array([block.fault is not None for block in model.blocks])
+    error = watched * (shown + unseen + rounded + outside + layout.floor * layout.size)
+
+    other = jnp.maximum(gap(layout, rows).max(-1), gap(layout, others).max(-1, initial=0.0))
+    over = error > accuracy
+    status = first_of(
+        ((over & (outside > jnp.maximum(shown, rounded))).any(-1), Status.OUT_OF_BOUNDS),
+        ((over & (rounded > shown)).any(-1), Status.IMPRECISE),
+        (over.any(-1) | (other > OTHER_ROWS * accuracy), Status.GRID_TOO_COARSE),
+    )
+    relative = (now > RELATIVE * accuracy * jnp.maximum(p, LEAST)).any(-1) & (len(layout.axes) == 1)
+    early = (shown > EARLY * accuracy).any(-1) | (other > EARLY * OTHER_ROWS * accuracy)
+    lossy = (rounded > EARLY * accuracy).any(-1) & (rows.dtype != np.float64)
+    wishes = (
+        relative * int(Wish.FINER) + early * int(Wish.FINER_IF_LIVE) + lossy * int(Wish.FLOAT64)
+    )
+    wishes = doubt.wishes | wishes.astype(jnp.int32)
+    doubt = Doubt(shown, scale, unjudged, doubt.age + 1, doubt.suspected, wishes, doubt.rough)
+    return Estimate(doubt, error, status)
