@@ -17,6 +17,7 @@ from jaxfd.core.types import Array, Json
 from jaxfd.detect.driver import Detector
 from jaxfd.detect.results import FilterState, Trace
 from jaxfd.io.checkpoint import load_state, read_notes, write_checkpoint
+from jaxfd.io.covered import Covered
 from jaxfd.io.form import LogFormat
 from jaxfd.io.logs import Bookmark, LogEntry, LogReader
 from jaxfd.io.table import Lines, Verbatim, format_row, open_lines
@@ -146,7 +147,9 @@ class LogCommand:
             if self.totals.steps == self._first_step:
                 if stopped:
                     raise KeyboardInterrupt
-                raise ValueError(f"{self.reader.table.lines.name} has a header but no rows")
+                if not self.totals.steps or args.plot:
+                    rows = "new rows" if self.totals.steps else "rows"
+                    raise ValueError(f"{self.reader.table.lines.name} has a header but no {rows}")
         self._save()
         self._report()
         if self.totals.failure:
@@ -204,7 +207,8 @@ class LogCommand:
             write_checkpoint(self.args.state, self.detector, self.state, notes)
 
     def _open(self, lines: Lines) -> LogReader:
-        bookmark = Bookmark.restore(self.bookmark) if self.bookmark else None
+        fresh = Bookmark(covered=Covered() if self.args.state else None)
+        bookmark = Bookmark.restore(self.bookmark) if self.bookmark else fresh
         self.reader = self.reader_type(lines, self.form, bookmark)
         return self.reader
 
@@ -259,7 +263,9 @@ class LogCommand:
         columns: Columns = {"step": range(start, self.totals.steps)}
         if self.reader.time:
             columns["time"] = (Verbatim(entry.time) for entry in entries)
-        columns |= results | {"status": (_STATUS[code] for code in np.asarray(self.trace.status))}
+        errors = {name: results.pop(name) for name in [*results] if name.startswith("error")}
+        statuses = (_STATUS[code] for code in np.asarray(self.trace.status))
+        columns |= results | {"status": statuses} | errors
         if self._table or self.live:
             self._write(columns, header=start == self._first_step)
 

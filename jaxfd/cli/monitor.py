@@ -124,6 +124,7 @@ class _Monitor(LogCommand):
             columns[f"alarm{suffix}"] = (
                 above if self.rearm else np.logical_or.accumulate(np.asarray(above)) | latched
             )
+            columns[f"error{suffix}"] = np.asarray(named(trace.error)[name])
             self._note(watch, entries, p, above & ~np.isnan(p))
             if getattr(self.monitors[name], "assumption_broken", None) is not None:
                 broken = np.asarray(named(trace.p_assumption_broken)[name])
@@ -157,9 +158,10 @@ class _Monitor(LogCommand):
 
     def summary(self) -> tuple[dict[str, object], list[str]]:
         totals, period = self.totals, self.reader.bookmark.clock.period
-        time_name = " ".join(self.reader.table.header[index] for index in self.reader.time)
+        names = self.reader.bookmark.time_names
+        time_name = " ".join(names)
         line = plural(totals.steps, "step")
-        if not self.reader.time:
+        if not names:
             line += ", taken as evenly spaced since the log has no time column"
         elif period:
             unit = " s" if self.reader.bookmark.timeline.dated else ""
@@ -176,7 +178,7 @@ class _Monitor(LogCommand):
         result |= {
             key: getattr(totals, key) for key in ("steps", "missing", "filled", "log_likelihood")
         }
-        result |= {"time_column": time_name if self.reader.time else None, "period": period}
+        result |= {"time_column": time_name if names else None, "period": period}
         return result, lines
 
     def _result(self, name: str | None) -> Json:

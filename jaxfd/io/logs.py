@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import chain
 from typing import Literal, NamedTuple
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from jaxfd.core.types import Inputs, Json
 from jaxfd.io import times
 from jaxfd.io.clock import Clock
+from jaxfd.io.covered import Covered
 from jaxfd.io.dates import Calendar, is_date
 from jaxfd.io.form import ColumnNames, LogFormat
 from jaxfd.io.numbers import NumberFormat, is_text, meanings
@@ -106,13 +107,16 @@ class Bookmark:
     timeline: Timeline = field(default_factory=Timeline)
     clock: Clock = field(default_factory=Clock)
     held: dict[str, float] = field(default_factory=dict)
+    time_names: list[str] = field(default_factory=list)
+    covered: Covered | None = None  # kept only for a state that is saved
 
     @classmethod
     def restore(cls, saved: Json) -> "Bookmark":
         """The inverse of `dataclasses.asdict`."""
         timeline = saved["timeline"] | {"calendar": Calendar(**saved["timeline"]["calendar"])}
         numbers, clock = NumberFormat(**saved["numbers"]), Clock(**saved["clock"])
-        return cls(numbers, Timeline(**timeline), clock, saved["held"])
+        names, covered = saved.get("time_names", []), Covered(**saved.get("covered", {}))
+        return cls(numbers, Timeline(**timeline), clock, saved["held"], names, covered)
 
 
 class LogEntry(NamedTuple):
@@ -157,6 +161,7 @@ class LogReader(Iterable[list[LogEntry]]):
     def _find_time(self, first: Row) -> None:
         if self.form.time_column is None:
             self.time = times.find_time(first, self.used)
+        self.bookmark.time_names = [self.table.header[index] for index in self.time]
 
     def _needed(self, row: Row) -> Row:
         """A row less the cells that are not read, which in a wide log would fill the memory."""
@@ -170,14 +175,55 @@ class LogReader(Iterable[list[LogEntry]]):
     ) -> Iterator[tuple[Row, RowTime | None]]:
         """The rows with their times. `numeric` are the columns that show the decimal mark."""
         numbers, timeline = self.bookmark.numbers, self.bookmark.timeline
+        if covered := self.bookmark.covered:
+            rows = self._new(rows, covered, strict)
         for part in ([row] for row in rows) if self.live else [list(map(self._needed, rows))]:
-            dated = self.time and not meanings(times.time_label(part[0], self.time))
+            dated = part and self.time and not meanings(times.time_label(part[0], self.time))
             columns = numeric if dated else numeric + self.time
             numbers.learn(row.cells[index] for row in part for index in columns)
             if dated:
                 timeline.calendar.learn(times.time_label(row, self.time) for row in part)
             for row in part:
-                yield row, timeline.advance(row, self.time, numbers, strict) if self.time else None
+                time = timeline.advance(row, self.time, numbers, strict) if self.time else None
+                if covered:
+                    covered.add(self._cells(row), same_time=time is not None and time.interval == 0)
+                yield row, time
+
+    def _cells(self, row: Row) -> list[str]:
+        return [row.cells[index] for index in self.used + self.time]
+
+    def _new(self, rows: Iterator[Row], covered: Covered, strict: bool) -> Iterator[Row]:
+        """The rows after those that an earlier part of the log has covered."""
+        rows, again = covered.pass_over(rows, self._cells, bool(self.time), symbols=not strict)
+        if not again:
+            covered.begin_part()
+        if again or not self.time or not (first := next(rows, None)):
+            return rows
+        if not (error := self._lateness(first, strict)):
+            return chain([first], rows)
+        covered.parts.pop()
+        label, repeats = self.bookmark.timeline.label, 0
+        for row in chain([first], rows) if strict or covered.repeats else ():
+            if times.time_label(row, self.time) == label:
+                repeats += 1
+                if repeats >= covered.repeats and covered.ends_with(self._cells(row)):
+                    return rows
+            elif not self._lateness(row, strict):
+                break
+        raise ValueError(
+            f"{error}. A log may go back before the end of the saved state only if it holds the "
+            "state's last row again"
+        )
+
+    def _lateness(self, row: Row, strict: bool) -> ValueError | None:
+        """Why a row cannot follow the last one, if it cannot."""
+        timeline = self.bookmark.timeline
+        trial = replace(timeline, calendar=replace(timeline.calendar))
+        try:
+            trial.advance(row, self.time, self.bookmark.numbers, strict)
+        except ValueError as error:
+            return error if isinstance(error, times.OutOfOrder) else None
+        return None
 
 
 class SymbolReader(LogReader):

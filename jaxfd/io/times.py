@@ -77,6 +77,10 @@ def unit_of(name: str) -> float | None:
     return None
 
 
+class OutOfOrder(ValueError):
+    """A time that runs backwards, or repeats where it may not."""
+
+
 class RowTime(NamedTuple):
     """The time of a row: as written, as a value, and since the row above if there is one."""
 
@@ -155,11 +159,12 @@ class Timeline:
                 hint = ". If they pass midnight, add the dates"
             elif not time.moment.tzinfo:
                 hint = ". If the clocks went back, state the timezone"
-            raise row.cell_error(
+            refusal = row.cell_error(
                 indices[0],
                 f"the time {'runs backwards' if time.interval else 'repeats'}, from "
                 f"{quote(self.label)} to {quote(label)}. Sort the rows, and keep each once{hint}",
             )
+            raise OutOfOrder(*refusal.args)
         self.label = label
         return time
 

@@ -111,7 +111,8 @@ def test_a_stream_gives_the_files_table_also_when_stopped_and_restored(count):
         for part in (rows[:3], rows[3:])
     ]
     assert parts[0] + parts[1].partition("\n")[2] == table
-    assert "runs backwards" in count(LOG, "--state", "s.npz").refusal
+    assert count(LOG, "--state", "s.npz", "--json").json["symbols"] == whole["symbols"]
+    assert "runs backwards" in count(header + "07:00,hum\n", "--state", "s.npz").refusal
     later = count(header + "09:00,hum\n", "--state", "s.npz", "--json").json
     assert (later["counts"], later["symbols"]) == (whole["counts"], 8)
     assert "another model" in count(LOG, "--state", "s.npz", "--use", "ear").refusal
