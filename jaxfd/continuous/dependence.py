@@ -9,7 +9,7 @@ from operator import or_
 import equinox as eqx
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, Literal, Var
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
 from jaxfd.continuous.functions import signature
 from jaxfd.core.arrays import default_float, full_precision, is_traced
@@ -18,6 +18,7 @@ from jaxfd.core.types import Array, Inputs, PyTree, Shape, T
 
 _LINEAR = {"add", "sub", "neg", "convert_element_type", "broadcast_in_dim", "reshape"}
 _LINEAR |= {"slice", "squeeze", "dynamic_slice", "concatenate", "stack", "unstack", "split"}
+_JUMPS = {"lt", "le", "gt", "ge", "eq", "ne", "rem", "floor", "ceil", "round", "sign"}
 
 
 class Depends(Flag):
@@ -123,3 +124,31 @@ class Dependence:
 def union(each: list[Depends]) -> Depends:
     """What any of them depends on."""
     return reduce(or_, each, Depends.NOTHING)
+
+
+def live_equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
+    """The equations that the results need, which NumPyro's argument checks are not."""
+    needed, live = {id(var) for var in jaxpr.outvars}, []
+    for eqn in reversed(jaxpr.eqns):
+        if any(id(var) in needed for var in eqn.outvars):
+            needed.update(map(id, eqn.invars))
+            live.append(eqn)
+    return live[::-1]
+
+
+def called_by(eqn: JaxprEqn) -> list[Jaxpr]:
+    """The jaxprs that an equation calls."""
+    return [value for value in jax.tree.leaves(list(eqn.params.values())) if hasattr(value, "eqns")]
+
+
+def compares_input(program: Program) -> bool:
+    """Whether its results can jump with the input, so that a rounding of it may change them."""
+
+    def jumps(eqn: JaxprEqn) -> bool:
+        inside = (part for jaxpr in called_by(eqn) for part in jaxpr.eqns)
+        return eqn.primitive.name in _JUMPS or any(map(jumps, inside))
+
+    jaxpr = program.code.jaxpr
+    depends = Dependence(jaxpr, program.code.given)
+    on_input = (eqn for eqn in live_equations(jaxpr) if Depends.INPUT in depends[eqn.outvars[0]])
+    return any(map(jumps, on_input))

@@ -9,12 +9,13 @@ import numpy as np
 from jaxfd.continuous.exact_readings import refuse_exact_readings
 from jaxfd.continuous.fingerprint import fingerprint
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
+from jaxfd.continuous.rounding import outgrows_float32
 from jaxfd.continuous.simulation import simulate_model
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import default_float, digest, on_device, transforming
 from jaxfd.core.pytrees import derived
 from jaxfd.core.status import OnError, check_on_error
-from jaxfd.core.types import GivenInputs, Numbers, PyTree, Readings, T
+from jaxfd.core.types import GivenInputs, Inputs, Numbers, PyTree, Readings, T
 from jaxfd.detect.driver import Detector
 from jaxfd.detect.engine import Belief, Engine
 from jaxfd.detect.logs import read_batch
@@ -50,6 +51,14 @@ class PlantEngine(Engine[Belief]):
         wide = any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(belief))
         return (
             self.widened if wide and self.precision != np.float64 and not transforming() else self
+        )
+
+    def holding(self, inputs: Inputs) -> Self:
+        """The widened engine for inputs that float32 would round, before any can be lost."""
+        return (
+            self.widened
+            if not self.wide and outgrows_float32(inputs) and self.precision != np.float64
+            else self
         )
 
     @property

@@ -102,9 +102,10 @@ def _read_input(values: object, like: Array, what: str) -> tuple[Array, Shape]:
         check_even(values, what)
     if like.dtype.kind == "f":
         return _as_floats(array), lead
-    converted = namespace(array).nan_to_num(array, nan=0.5).astype(like.dtype)
+    with np.errstate(invalid="ignore"):
+        converted = namespace(array).nan_to_num(array, nan=0.5).astype(like.dtype)
     if violated(converted == array):
-        kind = "true or false" if like.dtype == bool else "whole numbers"
+        kind = "true or false" if like.dtype == bool else "whole numbers within ±2³¹"
         raise ValueError(f"{what} must be {kind}, since the model uses them so")
     return converted, lead
 

@@ -13,7 +13,7 @@ from jaxfd.continuous.functions import Function, ModelFunction
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
 from jaxfd.continuous.noise import Noise
 from jaxfd.continuous.readings import sample_reading
-from jaxfd.continuous.rounding import MOST_ROUNDING, rounding
+from jaxfd.continuous.rounding import MOST_ROUNDING, outgrows_float32, rounding
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import (
     default_float,
@@ -149,8 +149,11 @@ def simulate_model(
         inputs if per_run else None,
         chunk=chunk_size(count, 512 * plant.dimensions),
     )
-    inputs = in_default_float(inputs)
-    lost = _rounding_along(model, states, used)
+    large = inputs is not None and not transforming() and outgrows_float32(inputs)
+    inputs, lost = (
+        in_default_float(inputs),
+        1.0 if large and default_float() != np.float64 else _rounding_along(model, states, used),
+    )
     if default_float() != np.float64 and violated(lost <= MOST_ROUNDING) and not transforming():
         with jax.enable_x64(True):  # The results stay in NumPy, where JAX cannot round them.
             return on_host(simulate_model(key, model, us, runs, steps, first_run))
@@ -181,8 +184,6 @@ def _rounding_along(model: MonitoredPlant, states: Array, inputs: Inputs) -> Sca
         for a in jax.tree.leaves(at)
     ]
     chosen = [*np.linspace(0, len(at[0]) - 1, 16).astype(int), *(size.argmax() for size in sizes)]
-    if not transforming() and max(size.max() for size in sizes[1:]) > 2**24:  # such as a Unix time
-        return 1.0
     return _most_rounding(model, *jax.tree.map(lambda a: a[xp.asarray(chosen)], at))
 
 

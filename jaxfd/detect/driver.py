@@ -88,15 +88,20 @@ class Detector(Frozen):
         inputs, given = self.model.read_inputs(u)
         if lead or given or state.failure.shape:
             raise ValueError("step takes one state, one reading and one input: for more, use `run`")
-        try:
-            new, step = self._step(engine, state, reading, inputs)
-        except (TypeError, ValueError):
-            self._checked(engine, state, ())  # which names a state that does not fit
-            raise
-        if transforming() or is_content(engine, new, step) or state.failure:
-            return new, step
+        if inputs is None or transforming() or engine.holding(inputs) is engine:
+            try:
+                new, step = self._step(engine, state, reading, inputs)
+            except (TypeError, ValueError):
+                self._checked(engine, state, ())  # which names a state that does not fit
+                raise
+            if transforming() or is_content(engine, new, step) or state.failure:
+                return new, step
+
+        # It needs another engine, which is sought as for a log.
         batch = Batch((), *repeat_leading((reading, inputs), (1, 1)), None)
-        trace = Scan(self.model, Settings(engine, np.True_), batch, RECORD, on_host(state))().trace
+        trace = Scan(
+            self.model, Settings(engine, np.True_), batch, RECORD, self._checked(engine, state, ())
+        )().trace
         step = trace._replace(state=None, log_likelihood=trace.log_likelihood[None])
         return reshape_leading(trace.state, (1,), ()), reshape_leading(step, (1, 1), ())  # type: ignore[return-value]
 

@@ -124,6 +124,10 @@ class Engine(Frozen, Generic[Belief]):
         """Each run's log-likelihood and statuses, if a sampler has a quicker way to them."""
         return None
 
+    def holding(self, inputs: Inputs) -> Self:
+        """The engine whose floats can hold some known inputs."""
+        return self
+
     def anticipating(self, batch: Batch, thrifty: bool) -> Self:
         """The engine to try first on a batch. If `thrifty`, it need serve no other."""
         return self

@@ -58,6 +58,8 @@ class Scan(NamedTuple):
     def __call__(self) -> Attempt:
         """The trace, with the axes (runs, time), and the engine that was good enough for it."""
         engine = self.settings.engine
+        if self.batch.inputs is not None and not transforming():
+            engine = engine.holding(self.batch.inputs)
         if self.state is None and self.batch.readings.size and not transforming():
             engine = engine.anticipating(self.batch, self.thrifty)
         first = self._attempt(engine, None)

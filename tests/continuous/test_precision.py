@@ -46,12 +46,18 @@ LOSSES = {
             dist.Normal(),
             noise,
             gauge,
-            lambda x, u: {"x": x, "late": u["now"] - u["seen"] > 30},
+            lambda x, u: {"x": x, "late": (u["now"] - u["seen"]) % 64 > 30},
             {"now": 0.0, "seen": 0.0},
         ),
         "x < 1 | !late",
         1.0,
         {"now": NOW + 40, "seen": NOW},
+    ),
+    "a count": (
+        fd.System(dist.Normal(), noise, lambda x, u: dist.Poisson(1e6 + 1e3 * x)),
+        "x < 1",
+        1_001_000,
+        0,
     ),
     "a signal": (
         fd.System(dist.Normal(), noise, gauge, lambda x, u: {"x": x + 2e7}),
@@ -66,6 +72,7 @@ LOSSES = {
     ("kind", "name"),
     [
         ("grid", "an input"),
+        pytest.param("grid", "a time", marks=pytest.mark.slow),
         pytest.param("particles", "a reading", marks=pytest.mark.slow),
     ],
 )

@@ -95,7 +95,8 @@ class AdaptiveGrid(GridEngine):
             return None
 
         few = few_inputs(inputs)
-        return self._remembered(digest(few), make) or self
+        found: Self | None = self._remembered(digest(few), make)
+        return found or self
 
     def _affordable(self, plan: Plan) -> Self | None:
         engine = self._fitted(plan)
@@ -128,7 +129,10 @@ class AdaptiveGrid(GridEngine):
                     return self._affordable(plan)
             return None
 
-        return self._remembered(digest(sorted(statuses), shortfall.inputs, rough), make)
+        found: Self | None = self._remembered(
+            digest(sorted(statuses), shortfall.inputs, rough), make
+        )
+        return found
 
     def resuming(self, belief: GridBelief) -> Self:
         """The engine on the grid that a belief lies on."""

@@ -26,9 +26,9 @@ OTHER_ROWS = 3
 EARLY = 0.25
 """A live run cannot be done again, so it takes more nodes once this much of its room is used."""
 
-UNSEEN, UNSEEN_IF_BENT = 0.01, 0.2
-"""The accuracies of p (1 - p) that both twins may be off by. They share their edges, and on lines
-with edges of their own they both interpolate the prior."""
+UNSEEN = {"edges": 0.02, "lines": 0.2, "cells": 0.6}
+"""The accuracies of p (1 - p) that both twins may be off by. They share their edges, they both
+interpolate the prior on lines with edges of their own, and both average over cells."""
 
 DRIFT = 1 / 16
 """The share of one rounding by which the odds of a fault may drift at every step."""
@@ -117,7 +117,8 @@ def estimate(
     rounded = (
         scale * (2 * depth * verdict.rounding[:, None] + DRIFT * eps * doubt.age) + 4 * eps * p
     )
-    unseen = (UNSEEN_IF_BENT if layout.cuts else UNSEEN) * accuracy * scale
+    kind = "cells" if layout.families.cells else "lines" if layout.cuts else "edges"
+    unseen = UNSEEN[kind] * accuracy * scale
     unjudged = doubt.unjudged + jnp.abs(beyond)
     outside = unjudged + verdict.outside[:, None]
     watched = np.array([block.fault is not None for block in model.blocks])

@@ -20,6 +20,9 @@ Profile = Callable[[jax.Array], Outline]
 ROUGH = 0.01
 """The fourth difference, in the outline's own scales, from which a place counts as rough."""
 
+FAINT = 1e-4
+"""That from which a place gets an edge, if one is to spare. A kink shows only faintly."""
+
 SCAN = 6
 """The places that are scanned for each node."""
 
@@ -93,7 +96,7 @@ def rough_places(profile: Profile, axis: Axis, edges: jax.Array, count: int) -> 
         worst = _by_panel(profile, axis, every).max(-1)
         low, high = (ends[jnp.argmax(worst)] for ends in _insides(every)[:2])
         place = _split(profile, low, high)
-        return found.at[index].set(jnp.where(worst.max() > ROUGH, place, edges[-1]))
+        return found.at[index].set(jnp.where(worst.max() > FAINT, place, edges[-1]))
 
     return jax.lax.fori_loop(0, count, add, jnp.full(count, edges[-1]))
 
@@ -107,7 +110,7 @@ def _split(profile: Profile, low: jax.Array, high: jax.Array) -> jax.Array:
         quiet = _widened(rough) < 0.01 * rough[peak]
         first = jnp.where(quiet & (index < peak), index + 2, 0).max()
         last = jnp.where(quiet & (index > peak), index + 2, ZOOM_SCAN - 1).min()
-        return jnp.where(rough[peak] > ROUGH / 1000, places[jnp.stack([first, last])], stretch)
+        return jnp.where(rough[peak] > FAINT / 10, places[jnp.stack([first, last])], stretch)
 
     left, right = jax.lax.fori_loop(0, ZOOMS, zoom, jnp.stack([low, high]))
     share = (right - left) / (high - low)

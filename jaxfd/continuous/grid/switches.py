@@ -14,7 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 
-from jaxfd.continuous.dependence import Dependence, Depends, Program, union
+from jaxfd.continuous.dependence import (
+    Dependence,
+    Depends,
+    Program,
+    called_by,
+    live_equations,
+    union,
+)
 from jaxfd.continuous.functions import Function
 from jaxfd.core.arrays import default_float
 from jaxfd.core.types import Array, Inputs, Shape
@@ -69,7 +76,7 @@ def hides_switches(program: Program) -> bool:
     """Whether it compares the state inside a loop, which has to be unrolled for that to be seen."""
 
     def within(jaxpr: Jaxpr, given: list[Depends]) -> bool:
-        depends, live = Dependence(jaxpr, given), _live(jaxpr)
+        depends, live = Dependence(jaxpr, given), live_equations(jaxpr)
         used = {id(var) for var in (*jaxpr.outvars, *(var for eqn in live for var in eqn.invars))}
         for eqn in _on_the_state(live, depends):
             floats = any(id(var) in used and _is(jnp.floating, var) for var in eqn.outvars)
@@ -113,16 +120,6 @@ def _walk_program(program: Program, x: jax.Array, u: Inputs) -> _Found:
     return _walk(program.code.jaxpr, values, program.code.given)
 
 
-def _live(jaxpr: Jaxpr) -> list[JaxprEqn]:
-    """The equations that the results need, which NumPyro's argument checks are not."""
-    needed, live = {id(var) for var in jaxpr.outvars}, []
-    for eqn in reversed(jaxpr.eqns):
-        if any(id(var) in needed for var in eqn.outvars):
-            needed.update(map(id, eqn.invars))
-            live.append(eqn)
-    return live[::-1]
-
-
 def _is(kind: type, var: Var | Literal) -> bool:
     return jnp.issubdtype(var.aval.dtype, kind)  # type: ignore[attr-defined]
 
@@ -136,14 +133,14 @@ def _calls(
     eqn: JaxprEqn, own: list[Depends]
 ) -> Iterator[tuple[Jaxpr, list[Array], slice, list[Depends]]]:
     """Each jaxpr that it calls, with its constants, its operands and what all those depend on."""
-    for inner in _inner(eqn) if eqn.primitive.name in _CALLS else ():
+    for inner in called_by(eqn) if eqn.primitive.name in _CALLS else ():
         constants, jaxpr = list(getattr(inner, "consts", ())), getattr(inner, "jaxpr", inner)
         last = slice(len(own) - len(jaxpr.invars), None)  # not the index of a `cond`
         yield jaxpr, constants, last, [Depends.NOTHING] * len(constants) + own[last]
 
 
 def _walk(jaxpr: Jaxpr, values: list[Array], given: list[Depends]) -> _Found:
-    depends, live = Dependence(jaxpr, given), _live(jaxpr)
+    depends, live = Dependence(jaxpr, given), live_equations(jaxpr)
     eqns = _on_the_state(live, depends)
     used = {id(var) for var in (*jaxpr.outvars, *(var for eqn in live for var in eqn.invars))}
     wanted = [var for eqn in eqns for var in (*eqn.invars, *eqn.outvars)]
@@ -177,10 +174,6 @@ def _compares(eqn: JaxprEqn) -> bool:
     return name in _RULES and truncates and _is(jnp.floating, eqn.invars[0])
 
 
-def _inner(eqn: JaxprEqn) -> list[Jaxpr]:
-    return [value for value in jax.tree.leaves(list(eqn.params.values())) if hasattr(value, "eqns")]
-
-
 def _hides(eqn: JaxprEqn) -> bool:
-    parts = [part for inner in _inner(eqn) for part in inner.eqns]
+    parts = [part for inner in called_by(eqn) for part in inner.eqns]
     return any((_compares(p) and p.primitive.name not in _SIGMOIDS) or _hides(p) for p in parts)
