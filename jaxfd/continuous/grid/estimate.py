@@ -26,8 +26,8 @@ OTHER_ROWS = 3
 EARLY = 0.25
 """A live run cannot be done again, so it takes more nodes once this much of its room is used."""
 
-UNSEEN = {"edges": 0.02, "lines": 0.2, "cells": 0.6}
-"""The accuracies of p (1 - p) that both twins may be off by. They share their edges, they both
+UNSEEN = {"edges": 0.01, "lines": 0.1, "cells": 0.6}
+"""The accuracies of p (1 - p) × depth that both twins may be off by. They share their edges, both
 interpolate the prior on lines with edges of their own, and both average over cells."""
 
 DRIFT = 1 / 16
@@ -112,13 +112,13 @@ def estimate(
         now, FADING * doubt.gap * jnp.where(scale < doubt.scale, scale / doubt.scale, 1)
     )
 
-    # What the twins share. A probability far out in a tail is the more sensitive to rounding.
+    # What the twins share. A probability deep in a tail is the more sensitive to it.
     depth = jnp.sqrt(1 - 2 * jnp.log(jnp.maximum(scale, 1e-30)))
     rounded = (
         scale * (2 * depth * verdict.rounding[:, None] + DRIFT * eps * doubt.age) + 4 * eps * p
     )
     kind = "cells" if layout.families.cells else "lines" if layout.cuts else "edges"
-    unseen = UNSEEN[kind] * accuracy * scale
+    unseen = UNSEEN[kind] * accuracy * scale * depth
     unjudged = doubt.unjudged + jnp.abs(beyond)
     outside = unjudged + verdict.outside[:, None]
     watched = np.array([block.fault is not None for block in model.blocks])
