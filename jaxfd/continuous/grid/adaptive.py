@@ -95,7 +95,7 @@ class AdaptiveGrid(GridEngine):
             return None
 
         few = few_inputs(inputs)
-        found: Self | None = self._remembered(digest(few), make)
+        found: Self | None = self._remembered(digest(few), make)  # type: ignore[arg-type]
         return found or self
 
     def _affordable(self, plan: Plan) -> Self | None:
@@ -130,7 +130,8 @@ class AdaptiveGrid(GridEngine):
             return None
 
         found: Self | None = self._remembered(
-            digest(sorted(statuses), shortfall.inputs, rough), make
+            digest(sorted(statuses), shortfall.inputs, rough),
+            make,  # type: ignore[arg-type]
         )
         return found
 
