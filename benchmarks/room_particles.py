@@ -1,6 +1,6 @@
-"""The room against a bootstrap filter of 10,000 particles, with jaxfd on a coarse grid.
+"""The room against a bootstrap filter of 10,000 particles.
 
-Even the coarsest grid that jaxfd accepts is more accurate than this peer. The peer is written in
+The grid is far more accurate than this peer. The peer is written in
 NumPy, since the `particles` package needs NumPy 1 and JAX needs NumPy 2.
 """
 
@@ -34,7 +34,7 @@ def bootstrap(ys, us, particles):
 
 
 def ours():
-    return room.filter_runs(OURS_UNITS, points=64)
+    return room.filter_runs(OURS_UNITS)
 
 
 def peer():
