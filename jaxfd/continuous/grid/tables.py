@@ -178,12 +178,11 @@ def _flags(
     blind, seeing = jax.vmap(lambda x, step: sharpness(plant, x, u, step))(states, steps)
     shaped = states.reshape(-1, *plant.state_shape)
     squares = (widths / mesh([axis.limits.astype(widths.dtype) for axis in layout.axes])) ** 2
-    weight = 0.1 if layout.boundaries.creased else 1.0  # Nodes on a crease may see no finite slope.
     flags = NodeFlags(
         anywhere=np.ones(()),
         out_of_bounds=outer_nodes(layout.shape),
-        too_coarse=weight * (seeing * squares > 1).any(-1),
-        too_coarse_blind=weight * (blind * squares > 1).any(-1),
+        too_coarse=(seeing * squares > 1).any(-1),
+        too_coarse_blind=(blind * squares > 1).any(-1),
         rough=jnp.minimum(rough, 1.0) ** 2,
         rounding=jax.vmap(lambda x: rounding(model, x, u))(shaped),
         invalid=~jax.vmap(lambda x: valid_modes(plant, x, u), 0, 1)(shaped) | undefined,

@@ -54,6 +54,13 @@ def test_small_probabilities_are_right_in_relative_terms(walker):
 
 
 @pytest.mark.slow
+def test_small_probabilities_are_right_on_cells_too():
+    plant = fd.System(0.0, lambda x, u: dist.Laplace(0 * x, 0.3), lambda x, u: dist.Normal(x))
+    trace = fd.GridFilter(plant, always("x < 8"), (-12, 12)).run(NOTHING)
+    np.testing.assert_allclose(trace.p_fault, np.arange(4) * stats.laplace.sf(8, 0, 0.3), 1e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_200_000_steps_near_a_limit(walker):
     ys = 1.85 + 0.25 * np.random.default_rng(0).uniform(-1, 1, 200_000)
