@@ -3,10 +3,12 @@
 from importlib import import_module
 from types import ModuleType
 
+from jaxfd.continuous.gaussian.filter import GaussianFilter as GaussianFilter
 from jaxfd.continuous.grid.filter import GridFilter as GridFilter
 from jaxfd.continuous.hybrid import Edge as Edge
 from jaxfd.continuous.hybrid import HybridSystem as HybridSystem
 from jaxfd.continuous.hybrid import Mode as Mode
+from jaxfd.continuous.linear import LinearSystem as LinearSystem
 from jaxfd.continuous.particles.filter import ParticleFilter as ParticleFilter
 from jaxfd.continuous.simulation import Controller as Controller
 from jaxfd.continuous.simulation import Runs as Runs

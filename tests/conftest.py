@@ -32,7 +32,7 @@ def precision(request):
 @pytest.fixture(autouse=True)
 def quick_compilation(request):
     """Most tests spend their time compiling. The slow ones that compute are optimised."""
-    small = request.path.parent.name in ("continuous", "detect", "grid")
+    small = request.path.parent.name in ("continuous", "detect", "grid", "gaussian")
     slow = request.node.get_closest_marker("slow") and not small
     optimised = bool(slow or request.node.get_closest_marker("optimised"))
     jax.config.update("jax_disable_most_optimizations", not optimised)

@@ -29,7 +29,7 @@ from jaxfd.continuous.noise import (
     is_known,
     support,
 )
-from jaxfd.continuous.outline import centre, typical
+from jaxfd.continuous.outline import WRITTEN_OUT, centre, typical
 from jaxfd.core.arrays import default_float
 from jaxfd.core.types import Scalar
 
@@ -88,7 +88,8 @@ def safe_log(values: jax.Array) -> jax.Array:
 
 
 def _normal_log_density(offset: jax.Array, scale_tril: jax.Array) -> jax.Array:
-    """Forward substitution, written out so that it fuses with what follows."""
+    if offset.shape[-1] > WRITTEN_OUT:
+        return dist.MultivariateNormal(scale_tril=scale_tril, validate_args=False).log_prob(offset)
     whitened: list[jax.Array] = []
     for i in range(offset.shape[-1]):
         explained = sum(scale_tril[..., i, j] * z for j, z in enumerate(whitened))

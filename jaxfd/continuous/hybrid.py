@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.functions import Function
+from jaxfd.continuous.linear import LinearSystem
 from jaxfd.continuous.noise import Noise
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import as_numbers, default_float, violated
@@ -66,7 +67,7 @@ class HybridSystem(Plant):
 
     Args:
         initial: the first continuous state, as in `System`.
-        modes: each `Mode`, by name.
+        modes: each `Mode` or `LinearSystem`, by name.
         edges: the `Edge`s. The guards out of one mode may sum to 1 at most.
         initial_mode: a name, or a probability for each name. By default the first mode.
         faults: modes that count as a fault once entered, with a requirement or without one.
@@ -105,7 +106,7 @@ class HybridSystem(Plant):
     def __init__(
         self,
         initial: Noise | Numbers,
-        modes: Mapping[str, Mode],
+        modes: Mapping[str, Mode | LinearSystem],
         edges: Sequence[Edge] = (),
         initial_mode: str | Mapping[str, Scalar] | None = None,
         faults: Sequence[str] = (),
@@ -114,8 +115,14 @@ class HybridSystem(Plant):
         after_fault: Function | None = None,
         params: Mapping[str, Numbers] | None = None,
     ) -> None:
-        if not modes or not all(isinstance(mode, Mode) for mode in modes.values()):
-            raise ValueError("`modes` must map each name to fd.Mode(transition, observation)")
+        if not modes or not all(isinstance(mode, Mode | LinearSystem) for mode in modes.values()):
+            raise ValueError(
+                "`modes` must map each name to fd.Mode(transition, observation) or a LinearSystem"
+            )
+        linear = [mode for mode in modes.values() if isinstance(mode, LinearSystem)]
+        if linear and isinstance(example_input, float):
+            example_input = linear[0].example_input
+        own = {name: Mode(mode.transition, mode.observation) for name, mode in modes.items()}
         self.mode_names = tuple(modes)
         self.fault_modes = tuple(map(self._index, [faults] if isinstance(faults, str) else faults))
         self.initial_mode = self._read_start(initial_mode)
@@ -128,7 +135,7 @@ class HybridSystem(Plant):
             (self._index(e.source), self._index(e.target), (None, *self.outputs).index(e.emit))
             for e in edges
         ]
-        given = OrderedDict(modes), edges, signals, after_fault  # JAX would sort a plain dict.
+        given = OrderedDict(own), edges, signals, after_fault  # JAX would sort a plain dict.
         self.modes, self.edges, self.signals, self.after_fault = given
         record = self._build(initial, moves, example_input, params)
         self.modes, self.edges, self.signals, self.after_fault = record(given)

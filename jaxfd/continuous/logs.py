@@ -93,6 +93,8 @@ def _as_floats(array: Array) -> Array:
 
 def _read_input(values: object, like: Array, what: str) -> tuple[Array, Shape]:
     array = as_numbers(values, what, _REMEDY)
+    if like.shape == (1,) and array.shape[-1:] != (1,):
+        array = array[..., None]
     lead = array.shape[: array.ndim - like.ndim]
     if array.shape != lead + like.shape:
         raise ValueError(

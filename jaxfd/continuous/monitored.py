@@ -114,6 +114,19 @@ class MonitoredPlant(Frozen):
         return np.array([block.rows.start for block in self.blocks], np.int32)
 
     @property
+    def undecided(self) -> np.ndarray:
+        """For each row, whether what the state does next can matter to its monitor."""
+        ends = [row for block in self.blocks for row in (block.fault, block.broken)]
+        return np.array([row not in ends for row in range(self.rows)])
+
+    def faults(self, rows: jax.Array) -> jax.Array:
+        """Each monitor's P(fault), from the probability of each row on the last axis."""
+        never = jnp.zeros_like(rows[..., 0])
+        return jnp.stack(
+            [never if b.fault is None else rows[..., b.fault] for b in self.blocks], -1
+        )
+
+    @property
     def reading_shape(self) -> Shape:
         """The shape of one reading."""
         return self.plant.reading_shape

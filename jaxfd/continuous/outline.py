@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.scipy.linalg import solve_triangular
 from numpyro.distributions.transforms import ComposeTransform
 
 from jaxfd.continuous.noise import (
@@ -36,6 +37,9 @@ _CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
 
 RARE = 1e-4
 """The shape of a probability does not matter where it is smaller than this."""
+
+WRITTEN_OUT = 4
+"""Up to this size, a triangular system is solved term by term, which fuses with what follows."""
 
 HEAVY = 1.6
 """A density that is not normal counts as this many times narrower than it is."""
@@ -188,6 +192,10 @@ def narrowest(noise: Noise) -> jax.Array:
     if not isinstance(plain, dist.MultivariateNormal | dist.MultivariateStudentT):
         return humps(noise)[1]
     factor = plain.scale_tril
+    if factor.shape[-1] > WRITTEN_OUT:
+        unit = jnp.broadcast_to(jnp.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
+        squares = (solve_triangular(factor, unit, lower=True) ** 2).sum(-2)
+        return jnp.broadcast_to(squares**-0.5, (1, *noise.shape()))
     rows: list[jax.Array] = []
     for i, unit in enumerate(np.eye(factor.shape[-1], dtype=factor.dtype)):
         explained = sum(factor[..., i, j, None] * row for j, row in enumerate(rows))

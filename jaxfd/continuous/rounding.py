@@ -54,13 +54,26 @@ def rounding(model: MonitoredPlant, x: jax.Array, u: Inputs, reach: Scalar = 0.0
     losses = [
         eps * jnp.abs(x) / width,
         jnp.where(scales[0] > 0, moved / scales[0], 0.0),
-        _of_signals(model, x, u, width),
+        rounding_of_signals(model, x, u, width),
         *(eps * terms for terms in _cancelling(model, x, u)),
     ]
+    return _worst(losses, x.dtype)
+
+
+def rounding_of_signals(
+    model: MonitoredPlant, x: jax.Array, u: Inputs, width: jax.Array
+) -> jax.Array:
+    """The part of it that lies in what is compared, for a state that is known to some `width`."""
+    x, u, width = jax.lax.stop_gradient((x, u, width))
+    losses = [_of_signals(model, x, u, width.reshape(-1, *x.shape)[0])]
     if compares_input(model.program(_all_that_is_read)):  # such as a Unix time, to the second
-        losses += [eps * jnp.abs(leaf * 1.0) > 2 for leaf in jax.tree.leaves(u)]
-    worst = jnp.nan_to_num(jnp.concatenate([jnp.ravel(a) for a in losses], dtype=x.dtype)).max()
-    return jax.lax.stop_gradient(jnp.minimum(worst, 1.0))
+        losses += [np.finfo(x.dtype).eps * jnp.abs(leaf * 1.0) > 2 for leaf in jax.tree.leaves(u)]
+    return _worst(losses, x.dtype)
+
+
+def _worst(losses: list[jax.Array], dtype: np.dtype) -> jax.Array:
+    worst = jnp.nan_to_num(jnp.concatenate([jnp.ravel(a) for a in losses], dtype=dtype))
+    return jax.lax.stop_gradient(jnp.minimum(worst.max(initial=0.0), 1.0))
 
 
 def outgrows_float32(inputs: Inputs) -> bool:

@@ -151,6 +151,14 @@ def in_floats(dtype: DTypeLike) -> AbstractContextManager[object]:
     return jax.enable_x64(dtype == np.float64)
 
 
+def in_float64(function: Callable[..., T], *arguments: PyTree) -> T:
+    """A JAX function of known numbers, with all their digits and on the host, or of traced ones."""
+    if is_traced(arguments):
+        return function(*arguments)
+    with jax.core.eval_context(), jax.enable_x64(True):
+        return on_host(function(*arguments))
+
+
 def in_default_float(tree: T) -> T:
     """Every array of floats in JAX's present width."""
     dtype = default_float()

@@ -63,6 +63,13 @@ def scan_runs(
     return state, jax.tree.map(lambda *parts: np.hstack(parts), *outs) if outs[1:] else outs[0]
 
 
+def map_runs(function: Callable[..., T], *batched: PyTree) -> T:
+    """`vmap`, but one run after another, so that each takes only its own branches and rounds."""
+    if len(jax.tree.leaves(batched)[0]) > 1:
+        return jax.lax.map(lambda run: function(*run), batched)
+    return jax.tree.map(lambda a: a[None], function(*jax.tree.map(lambda a: a[0], batched)))
+
+
 def _cut(tree: T, axis: int, start: int, block: int) -> T:
     def cut(leaf: np.ndarray) -> np.ndarray:
         part = np.moveaxis(leaf, axis, 0)[start : start + block]

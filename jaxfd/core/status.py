@@ -33,6 +33,7 @@ class Status(IntEnum):
     LOST = 6
     NODES_MOVED = 7
     IMPRECISE = 8
+    LAG_TOO_SHORT = 9
 
     @property
     def message(self) -> str:
@@ -69,6 +70,11 @@ _MESSAGES = {
     Status.IMPRECISE: (
         "the floats are too coarse for these states, readings or inputs. Under a JAX "
         "transformation, switch JAX to float64. Or measure them from a nearer origin"
+    ),
+    Status.LAG_TOO_SHORT: (
+        "later readings could change steps that the draws no longer keep, and the lag could not "
+        "grow, as it cannot at all under a JAX transformation. Raise `lag`, call `refined` on a "
+        "typical log beforehand, or lower `draws` to make room"
     ),
     Status.LOST: (
         f"more than {PATIENCE} readings in a row were unusable, so the plant has been lost. "

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import numpy as np
 
 from jaxfd.core.arrays import default_float, reshape_leading
 from jaxfd.core.pytrees import Frozen, from_named_leaves, named_leaves
+from jaxfd.core.status import Status
 from jaxfd.core.types import Array, ByName, Inputs, PyTree
 from jaxfd.detect.inputs import StepInputs
 from jaxfd.detect.logs import Batch
@@ -57,10 +58,14 @@ class Shortfall(NamedTuple):
     Attributes:
         statuses: how it failed, if it did.
         inputs: those of some steps of the log, with the ones at fault first.
+        batch: the logs that it was tried on.
+        state: the live state that those went on from, if any.
     """
 
     statuses: set[int]
     inputs: Inputs
+    batch: Batch
+    state: FilterState | None
 
 
 class PreparedCache(Protocol):
@@ -79,7 +84,12 @@ class Engine(Frozen, Generic[Belief]):
     An engine must have `start`, `update` and `restart`, and may `prepare`. The rest is there for
     speed, or to take a log again more finely. It is a pytree, and the
     driver compiles once for all engines of one structure.
+
+    Attributes:
+        mendable: the statuses that an `improved` engine might not have.
     """
+
+    mendable: ClassVar[tuple[Status, ...]] = ()
 
     @abstractmethod
     def start(self, runs: np.ndarray) -> Belief:

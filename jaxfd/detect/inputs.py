@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.core.arrays import is_traced, namespace, reshape_leading
@@ -21,6 +22,11 @@ class StepInputs(NamedTuple):
     previous: Inputs
     current: Inputs
     phase: Array
+
+
+def usable(inputs: Inputs) -> Inputs:
+    """An input that is not a number fails its step, and must not reach a gradient."""
+    return jax.tree.map(lambda u: jnp.where(jnp.isfinite(u), u, jnp.zeros_like(u)), inputs)
 
 
 def along_log(inputs: Inputs, previous: Inputs, time: Array) -> StepInputs:

@@ -67,6 +67,10 @@ class Batch(NamedTuple):
     inputs: Inputs | None
     active: Array | None
 
+    def of(self, runs: np.ndarray) -> "Batch":
+        """Some of its runs."""
+        return Batch(runs.shape, *jax.tree.map(lambda a: a[runs] if len(a) > 1 else a, self[1:]))
+
 
 def no_reading(like: Array) -> float:
     """What stands for a missing reading in such an array."""

@@ -12,8 +12,6 @@ from jaxfd.detect.engine import Engine, Shortfall
 from jaxfd.detect.logs import Batch
 from jaxfd.detect.results import FilterState, Trace
 
-MENDABLE = (Status.GRID_TOO_COARSE, Status.NODES_MOVED)
-
 SAMPLE = 8
 """In a larger batch, a better engine is sought on this many runs, and then serves them all."""
 
@@ -43,7 +41,7 @@ class Attempt(NamedTuple):
     def failures(self) -> np.ndarray:
         """The steps that a better engine might mend."""
         status = np.asarray(self.trace.status)
-        return np.isin(status, MENDABLE) if status.any() else status.astype(bool)
+        return np.isin(status, self.engine.mendable) if status.any() else status.astype(bool)
 
     def wishes(self, live: bool) -> tuple[np.ndarray, np.ndarray]:
         """The runs that call for a better engine without failing, and those for float64."""
@@ -60,7 +58,7 @@ Attempter = Callable[[Engine[PyTree], np.ndarray | None], Attempt]
 def is_content(engine: Engine[PyTree], state: FilterState, step: Trace) -> bool:
     """Whether one live step is as good as it can be made."""
     if step.status:
-        return int(step.status) not in (*MENDABLE, Status.IMPRECISE)
+        return int(step.status) not in (*engine.mendable, Status.IMPRECISE)
     return not any(engine.wishes(state.belief, True))
 
 
@@ -147,4 +145,6 @@ def _shortfall(
         for own, before in zip(*map(jax.tree.leaves, (inputs, state.input)), strict=True):
             own[1] = before[rows[0]]
     statuses = np.asarray(last.trace.status)[failed, firsts]
-    return Shortfall(set(statuses.tolist()), inputs)
+    if runs is not None:
+        batch, state = batch.of(runs), jax.tree.map(lambda leaf: leaf[runs], state)
+    return Shortfall(set(statuses.tolist()), inputs, batch, state)

@@ -60,7 +60,7 @@ class Scan(NamedTuple):
         engine = self.settings.engine
         if self.batch.inputs is not None and not transforming():
             engine = engine.holding(self.batch.inputs)
-        if self.state is None and self.batch.readings.size and not transforming():
+        if self.state is None and self.batch.readings.size:
             engine = engine.anticipating(self.batch, self.thrifty)
         first = self._attempt(engine, None)
         state, active = self.state, self.batch.active
@@ -75,7 +75,7 @@ class Scan(NamedTuple):
     def _attempt(self, engine: Engine[PyTree], runs: np.ndarray | None) -> Attempt:
         batch, state = self.batch, self.state
         if runs is not None:
-            batch = jax.tree.map(lambda a: a[runs] if len(a) > 1 else a, batch._replace(shape=None))  # type: ignore[arg-type]
+            batch = batch.of(runs)
             if state is not None and state.failure.shape:
                 state = jax.tree.map(lambda leaf: leaf[runs], state)
         count, before = len(batch.readings), state

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
@@ -23,6 +23,7 @@ from jaxfd.core.arrays import (
     digest,
     in_default_float,
     in_floats,
+    transforming,
 )
 from jaxfd.core.pytrees import derived
 from jaxfd.core.status import Status
@@ -40,6 +41,8 @@ KEPT = 16
 
 class AdaptiveGrid(GridEngine):
     """It never changes. Each of these methods gives another engine, and remembers the last few."""
+
+    mendable: ClassVar = Status.GRID_TOO_COARSE, Status.NODES_MOVED
 
     def __init__(self, model: MonitoredPlant, request: Request) -> None:
         super().__init__(model, request)
@@ -72,6 +75,8 @@ class AdaptiveGrid(GridEngine):
 
     def anticipating(self, batch: Batch, thrifty: bool) -> Self:
         """The engine that is sized for a batch's inputs and, if `thrifty`, focused on its runs."""
+        if transforming():
+            return self
         engine = self
         if self.plan.by_input:
             engine = self._sized_for(

@@ -104,8 +104,7 @@ def estimate(
         beyond: each monitor's mass beyond the bounds without a fault, as (runs, monitors).
     """
     rows, others, beyond = jax.lax.stop_gradient((rows, others, beyond))
-    never, accuracy, eps = jnp.zeros_like(rows[..., 0]), layout.accuracy, np.finfo(rows.dtype).eps
-    faults = jnp.stack([never if b.fault is None else rows[..., b.fault] for b in model.blocks], -1)
+    faults, accuracy, eps = model.faults(rows), layout.accuracy, np.finfo(rows.dtype).eps
     p, now = jnp.clip(blended(layout, faults), 0, 1), gap(layout, faults)
     scale = p * (1 - p)
     shown = jnp.maximum(

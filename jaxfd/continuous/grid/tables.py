@@ -23,7 +23,7 @@ from jaxfd.continuous.noise import drawn
 from jaxfd.continuous.rounding import rounding
 from jaxfd.core.arrays import default_float, full_precision
 from jaxfd.core.types import Inputs, PyTree
-from jaxfd.detect.inputs import StepInputs
+from jaxfd.detect.inputs import StepInputs, usable
 
 GHOST = 100
 """Where a fault or a mode changes the plant, later readings can blow up a mass that was lost under
@@ -76,11 +76,6 @@ class StepTable(NamedTuple):
     rough: jax.Array
 
 
-def _usable(inputs: Inputs) -> Inputs:
-    """An input that is not a number fails its step, and must not reach a gradient."""
-    return jax.tree.map(lambda u: jnp.where(jnp.isfinite(u), u, jnp.zeros_like(u)), inputs)
-
-
 def grid_at(layout: Layout, edges: Edges) -> Grid:
     """The twins' nodes between some edges."""
 
@@ -110,7 +105,7 @@ def step_table(
     reading: jax.Array | None = None,
 ) -> StepTable:
     """The table of one step. A run with nodes of its own gives their states, and its reading."""
-    previous, u = _usable(inputs.previous), _usable(inputs.current)
+    previous, u = usable(inputs.previous), usable(inputs.current)
     first = jnp.asarray(inputs.phase == 0)
     placer, before = Placer(model, layout, u, reading if layout.by_reading else None), None
     if source is None:

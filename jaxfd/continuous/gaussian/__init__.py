@@ -1,0 +1,1 @@
+"""The Gaussian filter, for linear plants."""

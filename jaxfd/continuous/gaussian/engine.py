@@ -1,0 +1,284 @@
+"""The engine that holds the belief as normal distributions, with exact draws of recent paths."""
+
+from functools import partial
+from operator import itemgetter
+from typing import ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfd.continuous.dependence import Depends
+from jaxfd.continuous.filter import PlantEngine
+from jaxfd.continuous.gaussian.kalman import Normal
+from jaxfd.continuous.gaussian.lag import UNKNOWN, settling_time
+from jaxfd.continuous.gaussian.likelihood import MAX_READINGS, log_likelihood
+from jaxfd.continuous.gaussian.matrices import moves_at, observed_states, sensors_at, start_of
+from jaxfd.continuous.gaussian.paths import empty_paths
+from jaxfd.continuous.gaussian.step import GaussianBelief, GaussianStep, Past, Prepared
+from jaxfd.continuous.gaussian.watch import Watch, stays, watch_of
+from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.sampling import ISLANDS, MAX_BYTES, check_batch
+from jaxfd.core.arrays import (
+    default_float,
+    full_precision,
+    is_traced,
+    namespace,
+    repeat_leading,
+    round_up,
+    transforming,
+)
+from jaxfd.core.keys import key_data, run_keys
+from jaxfd.core.scan import map_runs
+from jaxfd.core.status import Status
+from jaxfd.core.types import Array, Inputs, PyTree
+from jaxfd.detect.engine import Batching, Shortfall, Update
+from jaxfd.detect.inputs import StepInputs, usable
+from jaxfd.detect.logs import Batch, first_if_equal
+from jaxfd.detect.results import FilterState
+from jaxfd.detect.scanning import Scan
+from jaxfd.detect.step import Settings
+
+HISTORIES = {False: 512, True: 128}
+"""How many are kept by default, by whether each needs draws."""
+
+LOSSY = 1e-3
+"""The `GaussianBelief.rounding` from which a run is taken again in float64."""
+
+
+class GaussianEngine(PlantEngine[GaussianBelief]):
+    """Equations (5)-(10) of Chen and Kumar, for a plant that is linear given its modes.
+
+    Attributes:
+        key: the data of the key for the draws.
+        draws, histories: as in `GaussianFilter`, over all islands.
+        lag: the past steps that each draw keeps.
+        watch: what the monitors read.
+        varying: whether the plant's slopes or noises depend on the input.
+    """
+
+    key: Array
+    draws: int = eqx.field(static=True)
+    histories: int = eqx.field(static=True)
+    lag: int = eqx.field(static=True)
+    watch: Watch = eqx.field(static=True)
+    varying: bool = eqx.field(static=True)
+    mendable: ClassVar = (Status.LAG_TOO_SHORT,)
+
+    def __init__(
+        self,
+        model: MonitoredPlant,
+        key: jax.Array,
+        draws: int,
+        histories: int | None,
+        lag: int | None,
+    ) -> None:
+        self.model, self.key, self.watch = model, key_data(key), (watch := watch_of(model))
+        self.varying = Depends.INPUT in model.program(_slopes_and_noises).depends
+        modes = len(model.plant.mode_probabilities)
+        self.histories = modes
+        if self._islands > 1:
+            wanted = max(histories or HISTORIES[watch.reads_state], 4 * ISLANDS * modes)
+            self.histories = round_up(wanted, ISLANDS)
+        self.draws = round_up(draws, self._islands) if watch.reads_state else self._islands
+        self.lag = (lag or settling_time(model, watch)) if watch.pivots else 1
+        if not self._fits:
+            raise ValueError(
+                f"{self.draws:,} draws of {self.lag:,} steps pass the limit of {MAX_BYTES >> 30} "
+                "GiB: lower `draws`, `lag` or `histories`"
+            )
+
+    @property
+    def _islands(self) -> int:
+        """Only a plant with edges has histories to thin."""
+        plant = self.model.plant
+        return ISLANDS if len(plant.branches) > len(plant.mode_probabilities) else 1
+
+    @property
+    def _detects(self) -> bool:
+        return any(block.fault is not None for block in self.model.blocks)
+
+    @property
+    def _fits(self) -> bool:
+        return self.batching(1, True).bytes_per_run <= MAX_BYTES
+
+    @property
+    def settings(self) -> object:
+        """What was asked for. A saved state shows its own lag."""
+        return "gaussian", self.draws, self.histories, np.asarray(self.key).tolist()
+
+    def batching(self, runs: int, shared_inputs: bool) -> Batching:
+        """On a CPU, runs with draws go one by one."""
+        n, draws = self.model.plant.dimensions, self.draws // self._islands * self._detects
+        numbers = 4 * n * n + draws * (self.lag * len(self.watch.pivots) + 2 * n + 8)
+        size = 3 * self.histories * numbers * default_float().itemsize
+        return Batching(size, vectorise=not self._one_by_one)
+
+    @property
+    def _one_by_one(self) -> bool:
+        return self._detects and self.watch.reads_state and jax.default_backend() == "cpu"
+
+    def start(self, runs: np.ndarray) -> GaussianBelief:
+        """Each island has one history for each mode. The first step gives them their states."""
+        plant, dtype, count = self.model.plant, default_float(), self.histories
+        n, places, chances = plant.dimensions, count // self._islands, plant.mode_probabilities
+        xp = namespace(chances)
+        weights = xp.asarray([*chances, *[0.0] * (places - len(chances))], dtype)
+        logs = xp.where(weights > 0, xp.log(xp.where(weights > 0, weights, 1)), -np.inf)
+        branches = np.minimum(np.arange(count) % places, len(chances) - 1).astype(np.int32)
+        normal, past = Normal._make(np.zeros(shape, dtype) for shape in (n, (n, n), n)), None
+        if self._detects:
+            draws, monitors = self.draws // self._islands, len(self.model.blocks)
+            paths = empty_paths(self.lag, len(self.watch.pivots), n, draws, dtype)
+            locations = [np.zeros((2 ** len(own), draws), np.int32) for own in self.watch.lasting]
+            inputs = repeat_leading(plant.input_template, (self.lag,))
+            past = Past(
+                *repeat_leading((paths, locations), (count,)),
+                inputs,
+                np.zeros((self.lag, monitors), bool),
+            )
+        one = (
+            repeat_leading(normal, (count,)),
+            repeat_leading(logs, (self._islands,)),
+            branches,
+            past,
+        )
+        check_batch(len(runs), one, "lower `draws`")
+        each = repeat_leading(one, runs.shape)
+        return GaussianBelief._make([*each, run_keys(self.key, runs), np.zeros(len(runs), dtype)])
+
+    @full_precision
+    def prepare(self, inputs: StepInputs) -> Prepared:
+        """The matrices at the step's inputs."""
+        plant, u, first = self.model.plant, usable(inputs.current), inputs.phase == 0
+        moves = moves_at(plant, jax.tree.map(partial(jnp.where, first), u, usable(inputs.previous)))
+        sensors = sensors_at(plant, u)
+        observed = observed_states(moves, sensors) | self.varying
+        lasts = first | (stays(moves) | ~self.watch.constants).all() | (not self._detects)
+        moves = jax.tree.map(partial(jnp.where, first), start_of(plant), moves)
+        guards = plant.guards(jnp.zeros(plant.state_shape), u)
+        return Prepared(moves, sensors, guards, u, observed, lasts)
+
+    def update(
+        self, prepared: Prepared, belief: GaussianBelief, readings: jax.Array
+    ) -> Update[GaussianBelief]:
+        """One step."""
+        step = GaussianStep(self.model, self.watch, prepared)
+        if self._one_by_one:
+            return map_runs(step, belief, readings)
+        return jax.vmap(step)(belief, readings)
+
+    def restart(self, belief: GaussianBelief, which: jax.Array) -> GaussianBelief:
+        """Send every draw to the first location of some monitors, which skip the steps so far."""
+        if (past := belief.past) is None:
+            return belief
+        pairs = zip(which.T, past.locations, strict=True)
+        locations = [jnp.where(own[:, None, None, None], 0, at) for own, at in pairs]
+        counted = past.counted & ~which[:, None]
+        return belief._replace(past=past._replace(locations=locations, counted=counted))
+
+    def quick_likelihood(self, batch: Batch) -> tuple[Array, Array] | None:
+        """The covariance form, for a plant with no modes. If that loses digits, the usual step."""
+        plant, (runs, steps, width) = self.model.plant, batch.readings.shape
+        if plant.mode_names or width > MAX_READINGS or not runs * steps:
+            return None
+        seen = first_if_equal(~namespace(batch.readings).isnan(batch.readings))
+        totals, trusted = _log_likelihoods(plant, self.varying, batch.readings, seen, batch.inputs)
+
+        @jax.checkpoint
+        def carefully() -> tuple[Array, Array]:
+            trace = Scan(self.model, Settings(self, np.False_), batch)().trace
+            return trace.log_likelihood, trace.status
+
+        return jax.lax.cond(
+            trusted, lambda: (totals, jnp.zeros((runs, steps), jnp.int32)), carefully
+        )
+
+    def anticipating(self, batch: Batch, thrifty: bool) -> Self:
+        """A traced plant could not be looked at, so its draws keep all of a short log."""
+        if self.lag == UNKNOWN and transforming() and is_traced(self.model):
+            return self._with(lag=min(self.lag, batch.readings.shape[1]))
+        return self
+
+    def wishes(self, belief: GaussianBelief, live: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The runs that rounding may have led astray call for float64."""
+        lossy = np.asarray(belief.rounding > LOSSY) & (self.precision != np.float64)
+        return np.zeros_like(lossy), lossy
+
+    def improved(self, shortfall: Shortfall, belief: GaussianBelief) -> Self | None:
+        """The engine with a longer lag, or that does not count on a constant which has changed."""
+        if self.watch.constants.any() and not _lasts(self, shortfall.inputs):
+            watch = watch_of(self.model, trust_constants=False)
+            return None if shortfall.state else self._with(watch=watch, lag=max(self.lag, UNKNOWN))
+        steps = round_up(shortfall.batch.readings.shape[1], 64)
+        longer = self._with(lag=2 * self.lag if shortfall.state else min(4 * self.lag, steps))
+        return longer if longer.lag > self.lag and longer._fits else None
+
+    def resuming(self, belief: GaussianBelief) -> Self:
+        """The engine with the lag of a belief, and its floats."""
+        engine = super().resuming(belief)
+        if not isinstance(belief, GaussianBelief) or belief.past is None:
+            return engine
+        if [at.shape[-2] for at in belief.past.locations] != [
+            2 ** len(own) for own in self.watch.lasting
+        ]:
+            engine = engine._with(watch=watch_of(self.model, trust_constants=False))
+        lag = belief.past.counted.shape[-2]
+        return engine if lag == engine.lag else engine._with(lag=lag)
+
+    def taking_over(self, state: FilterState) -> tuple[Self, GaussianBelief]:
+        """A belief with a shorter lag gets older steps that no monitor counts."""
+        belief, past = state.belief, state.belief.past
+        if past is None or not (more := self.lag - past.counted.shape[1]):
+            return self, belief
+
+        def padded(tree: PyTree, axis: int) -> PyTree:
+            return jax.tree.map(
+                lambda a: np.pad(a, [(more * (i == axis), 0) for i in range(a.ndim)]), tree
+            )
+
+        paths = past.paths._make([past.paths.whitened, *padded(past.paths[1:], 2)])
+        return self, belief._replace(past=Past(paths, past.locations, *padded(past[2:], 1)))
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> GaussianBelief:
+        """A saved belief, with whatever lag it had come to."""
+        engine = self._with(lag=len(arrays["past_counted"])) if self._detects else self
+        cases = [
+            len(arrays[f"past_locations_{i}"][0])
+            for i in range(len(self.watch.lasting) * self._detects)
+        ]
+        if self._detects and cases != [2 ** len(own) for own in self.watch.lasting]:
+            engine = engine._with(watch=watch_of(self.model, trust_constants=False))
+        return PlantEngine.restore(engine, arrays)
+
+
+def _slopes_and_noises(model: MonitoredPlant, x: jax.Array, u: Inputs) -> PyTree:
+    return [
+        (each.slope, each.root) for each in (moves_at(model.plant, u), sensors_at(model.plant, u))
+    ]
+
+
+@jax.jit
+def _lasts(engine: GaussianEngine, inputs: Inputs) -> jax.Array:
+    moves = jax.vmap(partial(moves_at, engine.model.plant))(usable(inputs))
+    return (stays(moves) | ~engine.watch.constants).all()
+
+
+@partial(jax.jit, static_argnums=1)
+def _log_likelihoods(
+    plant: PyTree, varying: bool, readings: Array, seen: Array, inputs: Inputs
+) -> tuple[jax.Array, jax.Array]:
+    """Runs that share their inputs and their gaps also share their covariances."""
+    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(inputs)]).all()
+    given = readings, seen, usable(inputs)
+    shared = [len(jax.tree.leaves(each)[0]) == 1 for each in given]
+    given = [
+        jax.tree.map(itemgetter(0), each) if one else each
+        for each, one in zip(given, shared, strict=True)
+    ]
+    work = partial(log_likelihood, plant, varying)
+    totals, trusted = (
+        work if shared[0] else jax.vmap(work, [None if one else 0 for one in shared])
+    )(*given)
+    return totals.ravel(), trusted.all() & finite

@@ -1,0 +1,308 @@
+"""One step of one run: a Kalman filter for each history of modes, and the draws under each."""
+
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfd.continuous.densities import safe_log
+from jaxfd.continuous.factors import safe_sqrt
+from jaxfd.continuous.gaussian import kalman
+from jaxfd.continuous.gaussian.kalman import Normal, Weighed
+from jaxfd.continuous.gaussian.matrices import Affine
+from jaxfd.continuous.gaussian.paths import Paths, lengthen, shorten, unit_normals
+from jaxfd.continuous.gaussian.replay import MOST_AT_RISK, Locations, Replay
+from jaxfd.continuous.gaussian.thinning import thin
+from jaxfd.continuous.gaussian.watch import Watch
+from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.rounding import MOST_ROUNDING, rounding_of_signals
+from jaxfd.continuous.sampling import error_of_draws, error_of_islands, no_derivative
+from jaxfd.core.arrays import reshape_leading
+from jaxfd.core.keys import as_key
+from jaxfd.core.status import Status, first_of
+from jaxfd.core.types import Inputs, PyTree
+from jaxfd.detect.engine import Update
+
+IMPOSSIBLE = 36.0
+"""With a fault to detect, a reading so many standard deviations out counts as ruled out."""
+
+
+class Past(NamedTuple):
+    """What the monitors need of the steps so far.
+
+    Attributes:
+        paths: the draws under each history.
+        locations: theirs before the oldest step of those.
+        inputs: that of each of those steps.
+        counted: as in `Replay`.
+    """
+
+    paths: Paths
+    locations: Locations
+    inputs: Inputs
+    counted: jax.Array
+
+
+class GaussianBelief(NamedTuple):
+    """That of one run. The histories of all islands lie along one axis, island by island.
+
+    Attributes:
+        normals: the Kalman filter's belief under each history.
+        log_weights: their probabilities within each island: (islands, histories of one).
+        branches: the branch that each took last.
+        past: None if there is no fault to detect.
+        key: the data of the key for the next step.
+        rounding: the most that rounding has moved a mean so far, in standard deviations.
+    """
+
+    normals: Normal
+    log_weights: jax.Array
+    branches: jax.Array
+    past: Past | None
+    key: jax.Array
+    rounding: jax.Array
+
+
+class Prepared(NamedTuple):
+    """The plant at one step.
+
+    Attributes:
+        moves, sensors: each transition and each observation.
+        guards: the probability of each branch.
+        input: the step's own.
+        observed: the state variables that can ever show in a reading.
+        lasts: whether the lasting predicates of `Watch` really do.
+    """
+
+    moves: Affine
+    sensors: Affine
+    guards: jax.Array
+    input: Inputs
+    observed: jax.Array
+    lasts: jax.Array
+
+
+class GaussianStep(NamedTuple):
+    """The step of one model."""
+
+    model: MonitoredPlant
+    watch: Watch
+    now: Prepared
+
+    def __call__(self, belief: GaussianBelief, y: jax.Array) -> Update[GaussianBelief]:
+        """Follow each branch out of each history, weigh them, keep the best, and move the draws."""
+        plant, now = self.model.plant, self.now
+        key, thinning, drawing = jax.random.split(as_key(belief.key), 3)
+        moves = _pick(now.moves, self._of_branch("transition", belief.branches))
+        priors = jax.vmap(kalman.predict)(belief.normals, moves)
+        branches, guards = self._options(belief.branches)
+        logs = belief.log_weights.reshape(-1, 1) + safe_log(guards)
+        sensors, missing = self._of_branch("observation", branches), jnp.isnan(y).all()
+
+        surprises = jnp.take_along_axis(self._each(kalman.surprise, priors, y), sensors, 1)
+        unlikely = surprises >= (np.inf if belief.past is None else IMPOSSIBLE)
+        impossible = ~missing & (unlikely | (logs == -np.inf) | ~self._sounds(branches, y)).all()
+        y = jnp.where(impossible, np.nan, y)
+        order = jnp.argsort(~now.observed, stable=True)
+        steps = self._each(partial(kalman.weigh, order=order), priors, y)
+        logs += jnp.take_along_axis(steps.log_likelihood, sensors, 1)
+        logs = jnp.where(self._sounds(branches, y), logs, -np.inf).reshape(
+            len(belief.log_weights), -1
+        )
+        evidence = jax.nn.logsumexp(logs, 1)
+
+        chosen, log_weights = self._keep(thinning, logs - evidence[:, None], branches, belief.past)
+        parents, branches = chosen // branches.shape[1], branches.ravel()[chosen]
+        step = _pick(
+            reshape_leading(steps, steps.rounding.shape, (steps.rounding.size,)),
+            parents * len(plant.observations) + self._of_branch("observation", branches),
+        )
+        weights, modes = jnp.exp(log_weights), self._of_branch("target", branches)
+        results = self._moments(weights, step.belief, modes)
+        past, shares, defined, settled = None, jnp.ones((weights.size, self.model.rows)), True, True
+        if belief.past is not None:
+            past = belief.past._replace(
+                paths=_pick(belief.past.paths, parents),
+                locations=_pick(belief.past.locations, parents),
+            )
+            past, shares, defined, settled = self._watch(drawing, past, step, modes, log_weights)
+        lost, astray = self._rounding(weights, step, results)
+        results |= self._chances(weights, shares, step, past, lost)
+
+        # What has failed stays failed, even if its state then overflows in a forecast.
+        decided = missing & ~(shares * self.model.undecided).any()
+        finite = jnp.isfinite(step.belief.mean).all() & jnp.isfinite(step.belief.root).all()
+        valid = (finite & defined | decided) & jnp.isfinite(guards).all()
+        fatal = first_of(
+            (~valid, Status.INVALID_MODEL),
+            (~decided & (lost > MOST_ROUNDING), Status.IMPRECISE),
+            (~missing & ~(evidence > -np.inf).all(), Status.IMPOSSIBLE_READING),
+            (~(settled & now.lasts), Status.LAG_TOO_SHORT),
+        )
+        astray = jnp.where(decided, belief.rounding, jnp.fmax(belief.rounding, astray))
+        return Update(
+            GaussianBelief(
+                step.belief, log_weights, branches, past, jax.random.key_data(key), astray
+            ),
+            jnp.where(missing | impossible, 0.0, jax.nn.logsumexp(evidence) - np.log(len(logs))),
+            results,
+            first_of((impossible, Status.IMPOSSIBLE_READING)),
+            fatal,
+        )
+
+    def _of_branch(self, field: str, branches: jax.Array) -> jax.Array:
+        return jnp.array([getattr(b, field) for b in self.model.plant.branches], jnp.int32)[
+            branches
+        ]
+
+    def _options(self, last: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The branches out of each history's mode and their chances, padded with ones of none."""
+        plant = self.model.plant
+        outs = [
+            [i for i, branch in enumerate(plant.branches) if branch.source == mode]
+            for mode in range(len(plant.mode_probabilities))
+        ]
+        table = np.array([own + [-1] * (max(map(len, outs)) - len(own)) for own in outs], np.int32)
+        branches = jnp.asarray(table)[self._of_branch("target", last)]
+        return jnp.maximum(branches, 0), jnp.where(branches < 0, 0.0, self.now.guards[branches])
+
+    def _each(self, function: PyTree, priors: Normal, y: jax.Array) -> PyTree:
+        """A function of (prior, sensor, reading), for each history and each observation."""
+        reading = y[:-1] if self.model.plant.outputs else y
+        over_sensors = jax.vmap(function, (None, 0, None))
+        return jax.vmap(over_sensors, (0, None, None))(priors, self.now.sensors, reading)
+
+    def _sounds(self, branches: jax.Array, y: jax.Array) -> jax.Array:
+        """Whether each branch gives the symbolic output in a reading."""
+        if not self.model.plant.outputs:
+            return jnp.ones(branches.shape, bool)
+        return jnp.isnan(y[-1]) | (y[-1] == self._of_branch("output", branches))
+
+    def _keep(
+        self, key: jax.Array, logs: jax.Array, branches: jax.Array, past: Past | None
+    ) -> tuple[jax.Array, jax.Array]:
+        """The candidates that go on, and their log weights in each island."""
+        islands, places = len(logs), len(branches) // len(logs)
+        if branches.shape[1] == 1:
+            return jnp.arange(len(branches)), jnp.where(jnp.isnan(logs), 0.0, logs)
+        strata, block = 2 * self._of_branch("target", branches), self.model.blocks[0]
+        if past is not None and block.fault is not None:
+            strata += (past.locations[0] == block.fault).all((1, 2))[:, None]
+        choose = partial(thin, count=2 * len(self.model.plant.mode_names), places=places)
+        chosen, kept = jax.vmap(choose)(
+            jax.random.split(key, islands), logs, strata.reshape(logs.shape)
+        )
+        return (chosen + logs.shape[1] * np.arange(islands)[:, None]).ravel(), kept
+
+    def _watch(
+        self, key: jax.Array, past: Past, step: Weighed, modes: jax.Array, log_weights: jax.Array
+    ) -> tuple[Past, jax.Array, jax.Array, jax.Array]:
+        """The new past, each history's share of each row, and whether all is defined and settled."""
+        model, watch, step = self.model, self.watch, jax.lax.stop_gradient(step)
+        (islands, places), (_, n, draws) = log_weights.shape, past.paths.whitened.shape
+        count = n + step.innovation.shape[1]
+        noise = jnp.zeros((islands, count, draws))
+        if watch.reads_state:
+            noise = unit_normals(key, islands * count, draws).reshape(noise.shape)
+        features = jnp.asarray(watch.features, float)
+        paths = jax.vmap(lengthen, (0, 0, 0, None, 0))(
+            past.paths, step, jnp.repeat(noise, places, 0), features, modes
+        )
+        inputs = jax.tree.map(_append, past.inputs, jax.lax.stop_gradient(self.now.input))
+        counted = _append(past.counted, jnp.ones(len(model.blocks), bool))
+        replay = Replay(
+            jax.lax.stop_gradient(model),
+            watch,
+            inputs,
+            counted,
+            jnp.arange(n) < self.now.observed.sum(),
+        )
+        folded = jax.vmap(replay.fold)(past.locations, paths)
+        states = step.belief.mean[..., None] + step.belief.root @ paths.whitened
+        rows, defined = jax.vmap(replay.present)(jax.vmap(replay.finish)(folded, paths), states)
+        shares = jax.vmap(partial(jnp.bincount, length=model.rows))(rows.reshape(len(rows), -1))
+
+        def few(at_risk: Locations) -> jax.Array:
+            most = jnp.stack([each.sum(-1).max(-1) for each in at_risk]).max(0)
+            return ((most <= MOST_AT_RISK * draws + 2) | (log_weights.ravel() == -np.inf)).all()
+
+        def few_with_hope() -> jax.Array:
+            doomed = jax.vmap(replay.doomed)(past.locations, paths)
+            return few([own & ~sure for own, sure in zip(at_risk, doomed, strict=True)])
+
+        settled = jnp.array(True)
+        if watch.pivots:
+            at_risk = jax.vmap(replay.at_risk)(past.locations, folded, paths)
+            settled = jax.lax.cond(few(at_risk), lambda: settled, few_with_hope)
+        rest = jax.tree.map(itemgetter(slice(1, None)), (inputs, counted))
+        return Past(jax.vmap(shorten)(paths), folded, *rest), shares / draws, defined.all(), settled
+
+    def _moments(self, weights: jax.Array, normals: Normal, modes: jax.Array) -> dict[str, PyTree]:
+        plant, column = self.model.plant, weights.reshape(-1, 1) / len(weights)
+        offsets = normals.mean - normals.mean[0]
+        shift = (column * offsets).sum(0)
+        std = safe_sqrt((column * (normals.std**2 + (offsets - shift) ** 2)).sum(0))
+        found = {"mean": normals.mean[0] + shift, "std": std}
+        found = {name: value.reshape(plant.state_shape) for name, value in found.items()}
+        if plant.mode_names:
+            own = modes[:, None] == np.arange(len(plant.mode_names))
+            found["p_mode"] = jnp.minimum((column * own).sum(0), 1.0)
+        return found
+
+    def _rounding(
+        self, weights: jax.Array, step: Weighed, moments: dict[str, PyTree]
+    ) -> tuple[jax.Array, jax.Array]:
+        """What one rounding does to the likeliest history, and what all so far could have done."""
+        best, std = jax.lax.stop_gradient((_pick(step, weights.argmax()), moments["std"].ravel()))
+        signals = rounding_of_signals(self.model, moments["mean"], self.now.input, moments["std"])
+        lost = jnp.fmax(best.rounding, signals)
+        drift = jnp.where(std > 0, jnp.abs(best.belief.drift) / std, 0.0).max()
+        return lost, jnp.fmax(lost, drift / 4)
+
+    def _chances(
+        self,
+        weights: jax.Array,
+        shares: jax.Array,
+        step: Weighed,
+        past: Past | None,
+        lost: jax.Array,
+    ) -> dict[str, PyTree]:
+        """Equation (10) of Chen and Kumar, and its error."""
+        model = self.model
+        by_island = (weights[..., None] * shares.reshape(*weights.shape, -1)).sum(1)
+        faults = jax.lax.stop_gradient(model.faults(by_island))
+        p, rows = faults.mean(0), by_island.mean(0)
+        error = p * (1 - p) * (1e-4 + 10 * jnp.minimum(lost, 0.1)) + 8 * np.finfo(p.dtype).eps * p
+        if len(weights) > 1:
+            error += error_of_islands(faults)
+        if past is not None and self.watch.reads_state:
+            error = jnp.maximum(
+                error, error_of_draws(p, len(weights) * past.paths.whitened.shape[-1])
+            )
+            signals = model.plant.signals_at(
+                step.belief.mean[0].reshape(model.plant.state_shape), self.now.input
+            )
+            rows += no_derivative(
+                [step.belief.root, *(b.monitor.margins(signals) for b in model.blocks if b.monitor)]
+            )
+        return model.results(rows, error)
+
+
+def _pick(stack: PyTree, index: jax.Array) -> PyTree:
+    """Some entries of a stack. Of just one there is nothing to look up."""
+
+    def pick(leaf: jax.Array) -> jax.Array:
+        return (
+            leaf[index]
+            if len(leaf) > 1
+            else jnp.broadcast_to(leaf[0], index.shape + leaf.shape[1:])
+        )
+
+    return jax.tree.map(pick, stack)
+
+
+def _append(series: jax.Array, last: jax.Array) -> jax.Array:
+    return jnp.concatenate([series, jnp.asarray(last, series.dtype)[None]])
