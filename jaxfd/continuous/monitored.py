@@ -184,12 +184,16 @@ class MonitoredPlant(Frozen):
 
     def sample_next(self, key: Array, x: Array, u: Inputs, branch: Array, rows: Array) -> jax.Array:
         """The next state along one path, which took this branch and reached these rows."""
+        draws = [jnp.asarray(f(x, u).sample(key), x.dtype) for f in self.plant.transitions]
+        return jax.lax.select_n(self.transition_of(branch, rows), *draws)
+
+    def transition_of(self, branch: Array, rows: Array) -> jax.Array:
+        """The index of the transition that follows such a branch and rows."""
         plant = self.plant
-        draws = jnp.stack([jnp.asarray(f(x, u).sample(key), x.dtype) for f in plant.transitions])
-        chosen = jnp.array([each.transition for each in plant.branches])[branch]
-        if plant.after_fault is not None:
-            chosen = jnp.where(rows[0] == self.blocks[0].fault, len(draws) - 1, chosen)
-        return draws[0] if len(draws) == 1 else draws[chosen]
+        chosen = jnp.array([each.transition for each in plant.branches], jnp.int32)[branch]
+        if plant.after_fault is None:
+            return chosen
+        return jnp.where(rows[..., 0] == self.blocks[0].fault, len(plant.transitions) - 1, chosen)
 
     def results(self, rows: jax.Array, error: jax.Array) -> dict[str, ByName[Array]]:
         """Equation (10) and the trace's other fields about the monitors.

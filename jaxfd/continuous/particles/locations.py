@@ -6,8 +6,6 @@ second parent that could have led to it, so the noise is forgotten as the plant 
 each in proportion to its weight times its transition density leaves the posterior unchanged.
 """
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,34 +13,16 @@ import numpy as np
 from jaxfd.continuous.densities import has_known_density, log_density
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.noise import drawn
+from jaxfd.continuous.particles.swarm import Swarm
 from jaxfd.core.arrays import default_float
 from jaxfd.core.types import Inputs
+from jaxfd.detect.inputs import StepInputs
 
 MAX_ROWS = 1024
 """With more locations than this, a particle has only that of its own path."""
 
-
-class Swarm(NamedTuple):
-    """The particles of one run.
-
-    Attributes:
-        states, log_weights: each particle's.
-        branches: the branch that it took last.
-        rows: its row under each requirement.
-        families: its ancestor at the time when the families were last drawn up.
-        chances: its probability of each row, or None where `rows` has to serve.
-        key: the data of the key for the next step.
-        variance: as `carry_variance` gives it.
-    """
-
-    states: jax.Array
-    log_weights: jax.Array
-    branches: jax.Array
-    rows: jax.Array
-    families: jax.Array
-    chances: jax.Array | None
-    key: jax.Array
-    variance: jax.Array
+MAX_MULTIPLIED = 256
+"""The most entries in a table that is applied as one matrix for each letter."""
 
 
 class Locations:
@@ -72,14 +52,27 @@ class Locations:
         return np.isin(rows, self._model.initial_rows).astype(default_float())
 
     def restart(self, chances: jax.Array, which: jax.Array) -> jax.Array:
-        """Restart some monitors, of shape (runs, requirements), in (runs, particles, rows)."""
+        """Restart some monitors, of shape (runs, requirements), in every particle of each run."""
         owners = [i for i, block in enumerate(self._model.blocks) for _ in block.rows]
-        return jnp.where(which[:, None, np.array(owners)], self.initial(), chances)
+        return jnp.where(which[:, None, None, np.array(owners)], self.initial(), chances)
 
-    def share(self, key: jax.Array, parents: Swarm, states: jax.Array, u: Inputs) -> jax.Array:
-        """The chances at new `states`, from their own `parents` in a swarm and one other each."""
-        assert parents.chances is not None
+    def carried(
+        self, key: jax.Array, parents: Swarm, states: jax.Array, inputs: StepInputs
+    ) -> jax.Array:
+        """The chances at new `states` after each branch, as (islands, candidates, rows)."""
+
+        def island(key: jax.Array, states: jax.Array, *own: jax.Array) -> jax.Array:
+            return self._move(
+                self._share(key, own, states, inputs.previous), states, inputs.current
+            )
+
         own = parents.states, parents.branches, parents.log_weights, parents.chances
+        return jax.vmap(island)(jax.random.split(key, len(states)), states, *own)
+
+    def _share(
+        self, key: jax.Array, own: tuple[jax.Array, ...], states: jax.Array, u: Inputs
+    ) -> jax.Array:
+        """The chances at new `states`, from their `own` parents and one other each."""
         shift = jax.random.randint(key, (), 1, len(states))
         other = tuple(jnp.roll(part, shift, 0) for part in own)
         density = jax.vmap(self._log_density, (0, 0, 0, None))
@@ -98,15 +91,34 @@ class Locations:
         ]
         return jnp.array([logs[each.transition] for each in plant.branches])[branch]
 
-    def move(self, chances: jax.Array, states: jax.Array, u: Inputs) -> jax.Array:
+    def _move(self, chances: jax.Array, states: jax.Array, u: Inputs) -> jax.Array:
         """Equation (8) for each particle and branch, as (branches × particles, rows)."""
         model = self._model
 
-        def one(chances: jax.Array, x: jax.Array, mode: int) -> jax.Array:
-            letters = zip(model.blocks, model.letters(x, u, mode)[0], strict=True)
-            targets = [jnp.asarray(block.table[mode].T)[letter] for block, letter in letters]
-            return jnp.zeros_like(chances).at[jnp.concatenate(targets)].add(chances)
+        def moved(mode: int) -> jax.Array:
+            letters = jax.vmap(lambda x: model.letters(x, u, mode)[0])(states)
+            each = [
+                _followed(
+                    block.table[mode] - block.rows.start,
+                    own,
+                    chances[:, block.rows.start : block.rows.stop],
+                )
+                for block, own in zip(model.blocks, letters, strict=True)
+            ]
+            return jnp.concatenate(each, 1)
 
         modes = [branch.target for branch in model.plant.branches]
-        moved = {m: jax.vmap(one, (0, 0, None))(chances, states, m) for m in set(modes)}
-        return jnp.concatenate([moved[mode] for mode in modes])
+        by_mode = {mode: moved(mode) for mode in set(modes)}
+        return jnp.concatenate([by_mode[mode] for mode in modes])
+
+
+def _followed(table: np.ndarray, letters: jax.Array, chances: jax.Array) -> jax.Array:
+    """Each particle's chances after its own letter. For a small table, products are quicker."""
+    if table.size > MAX_MULTIPLIED or table.shape[1] > MAX_MULTIPLIED**0.5:
+        return jax.vmap(lambda own, to: jnp.zeros_like(own).at[to].add(own))(
+            chances, jnp.asarray(table.T)[letters]
+        )
+    moves = np.eye(len(table), dtype=chances.dtype)[table.T]
+    return jnp.select(
+        [letters[:, None] == i for i in range(len(moves))], [chances @ each for each in moves]
+    )

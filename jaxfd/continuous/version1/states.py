@@ -2,9 +2,11 @@
 
 import jax
 import numpy as np
+from scipy.special import log_softmax
 
 from jaxfd.continuous.filter import Filter
 from jaxfd.continuous.grid.engine import GridEngine
+from jaxfd.continuous.sampling import ISLANDS
 from jaxfd.continuous.version1.fingerprint import fingerprint
 from jaxfd.continuous.version1.grid import FormerGrid
 from jaxfd.core.types import Inputs
@@ -30,4 +32,12 @@ class FormerFilter:
         if self._grid:
             return self._grid.arrays(leaves, u, time)
         names = ["states", "log_weights", "branches", "rows", "families", "chances"]
-        return dict(zip(names, leaves[:-1], strict=False)) | {"key": leaves[-1]}
+        own = dict(zip(names, leaves[:-1], strict=False))
+        del own["families"]
+
+        # The particles are dealt to the islands in turn, and the gaps get ones of no weight.
+        count = len(own["states"])
+        places = np.arange(-(-count // ISLANDS) * ISLANDS).reshape(-1, ISLANDS).T
+        own = {name: leaf[places % count] for name, leaf in own.items()}
+        own["log_weights"] = log_softmax(np.where(places < count, own["log_weights"], -np.inf), 1)
+        return own | {"key": leaves[-1]}

@@ -1,0 +1,265 @@
+"""One step of one run's swarm: its weights, its results and their error, and who goes on."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfd.continuous.factors import safe_sqrt
+from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.noise import is_gaussian
+from jaxfd.continuous.particles.advance import Advance, Children, each_particle
+from jaxfd.continuous.particles.locations import Locations
+from jaxfd.continuous.particles.resampling import resample, totals
+from jaxfd.continuous.particles.swarm import Swarm, moments, select, taken, worth
+from jaxfd.continuous.readings import best_log_densities, log_densities, parts
+from jaxfd.continuous.rounding import MOST_ROUNDING, rounding
+from jaxfd.continuous.sampling import error_of_draws, error_of_islands, no_derivative
+from jaxfd.core.keys import as_key
+from jaxfd.core.status import Status, first_of
+from jaxfd.detect.engine import Update
+from jaxfd.detect.inputs import StepInputs
+
+MIN_EFFECTIVE = 20
+"""A collapse is an effective sample size under this, or under a twentieth of the particles."""
+
+INVALID = 0.01
+"""The weight, in particles, that may lie where the model is not valid. It is dropped."""
+
+USUAL, WORST, UNEXPLAINED = 4.0, 12.0, 16.0
+"""A reading counts as unexplained by as much as its best log density falls short of a perfect fit,
+less the first of these and up to the second. The third, summed over steps, is a collapse."""
+
+
+class ParticleStep(NamedTuple):
+    """The step of one model.
+
+    Attributes:
+        differentiable: whether `grad` may be at work.
+    """
+
+    model: MonitoredPlant
+    locations: Locations
+    inputs: StepInputs
+    differentiable: bool
+
+    def __call__(self, swarm: Swarm, y: jax.Array) -> Update[Swarm]:
+        """Equations (5)-(10) of Chen and Kumar."""
+        model, missing = self.model, jnp.isnan(y).all()
+        key, first, second, pairing, choosing = jax.random.split(as_key(swarm.key), 5)
+        frozen = Advance(
+            *jax.lax.stop_gradient((model, self.inputs, swarm, y)), self.differentiable
+        )
+        unseeing, seeds = frozen.blind(first)
+        seeing, renewed = frozen.seeing(second, unseeing, seeds)
+        unexplained, unusable, effective = self._judge(frozen, swarm, seeing, y)
+
+        # A reading that is unusable must leave the same particles as a missing one.
+        blind = missing | (unusable != 0)
+        children = select(blind, unseeing, seeing)
+        advance, parents = Advance(model, self.inputs, swarm, y, False), swarm.of(children.parents)
+        if self.differentiable:
+            children = _with_derivatives(advance, parents, children)
+        states = children.states
+        guards, logs, valid = advance.explain(states, parents.branches)
+        rows, defined = each_particle(self._move)(states, parents.rows)
+        valid &= (defined | (guards == -np.inf)).all(-1)
+        own = jnp.where(valid, children.log_weights + children.log_ratios, -np.inf)
+        joint = _candidates(own[..., None] + guards + jnp.where(blind, 0.0, logs))
+        evidence = jax.nn.logsumexp(joint, 1)
+        joint, rows = joint - evidence[:, None], _candidates(rows)
+
+        weights, chances = jnp.exp(joint), None
+        by_particle = weights.reshape(len(own), -1, own.shape[1]).sum(1)
+        flat = jnp.where(valid[..., None], states.reshape(*own.shape, -1), 0.0)
+        mean, variance, _ = moments(by_particle, flat)
+        if self.locations.useful:
+            sources = parents._replace(
+                states=children.sources, chances=children.chances, log_weights=children.log_weights
+            )
+            chances = self.locations.carried(pairing, sources, states, self.inputs)
+        effective = jnp.where(missing, _effective(joint, by_particle, flat), effective)
+        results = self._results(
+            weights, rows, chances, jnp.where(unusable != 0, own.size, effective)
+        )
+        shape = model.plant.state_shape
+        results |= {"mean": mean.reshape(shape), "std": safe_sqrt(variance).reshape(shape)}
+        results["effective_sample_size"] = effective
+
+        modes = np.repeat([b.target for b in model.plant.branches], own.shape[1]).astype(np.int32)
+        strata = 2 * modes + jnp.asarray(~model.undecided)[rows].any(-1)
+        deviations = jnp.nan_to_num((flat - mean) * jax.lax.rsqrt(variance))
+        chosen, log_weights, turnover = jax.vmap(resample, (0, 0, 0, None, 0))(
+            jax.random.split(choosing, len(own)),
+            joint,
+            strata,
+            2 * len(model.plant.mode_probabilities),
+            deviations,
+        )
+        branches, kept = jnp.divmod(chosen, own.shape[1])
+        turnover = jnp.where(renewed & ~blind, 0.0, swarm.turnover) + turnover.mean()
+        new = taken(states, kept), log_weights, branches, *taken((rows, chances), chosen)
+        return Update(
+            Swarm._make([*new, jax.random.key_data(key), turnover, unexplained]),
+            jnp.where(blind, 0.0, jax.nn.logsumexp(evidence) - math.log(len(evidence))),
+            results,
+            unusable,
+            self._fatal(
+                frozen, swarm, unseeing, children, valid, by_particle, results["std"], missing
+            ),
+        )
+
+    def _judge(
+        self, advance: Advance, swarm: Swarm, children: Children, y: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """`Swarm.unexplained` after a reading, its status, and what the children are worth."""
+        guards, logs, _ = advance.explain(children.states, taken(swarm.branches, children.parents))
+        fits = jax.nn.logsumexp(guards + logs, -1)
+        joint = jax.lax.stop_gradient(children.log_weights + children.log_ratios + fits)
+        weights = jax.nn.softmax(joint, 1)
+        flat = jnp.where(weights[..., None] > 0, children.states.reshape(*joint.shape, -1), 0.0)
+        effective = _effective(joint, weights, flat)
+        best = children.states.reshape(joint.size, *children.states.shape[2:])[
+            jnp.where(joint > -np.inf, fits, -np.inf).argmax()
+        ]
+        more = jnp.minimum(self._shortfall(best, y), WORST) - USUAL
+        unexplained = jnp.clip(swarm.unexplained + more, 0, UNEXPLAINED + USUAL / 2)
+        missing, least = jnp.isnan(y).all(), min(MIN_EFFECTIVE, joint.size / 20)
+        unusable = first_of(
+            (missing, Status.OK),
+            ((joint == -np.inf).all(), Status.IMPOSSIBLE_READING),
+            (~(effective >= least) | (unexplained > UNEXPLAINED), Status.PARTICLES_COLLAPSED),
+        )
+        return (
+            jnp.where(missing, swarm.unexplained, unexplained),
+            unusable,
+            jnp.nan_to_num(effective),
+        )
+
+    def _shortfall(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        """How badly a state explains a sensor with heavy tails, which would leave the weights even."""
+        plant, found = self.model.plant, []
+        reading = y[:-1] if plant.outputs else y
+        for sensors in (each(x, self.inputs.current) for each in plant.observations):
+            each = zip(
+                parts(sensors),
+                best_log_densities(sensors, reading),
+                log_densities(sensors, reading),
+                strict=True,
+            )
+            gaps = [
+                (best - own).max() - math.prod(part.event_shape) // 2
+                for part, best, own in each
+                if not is_gaussian(part)
+            ]
+            found.append(jnp.max(jnp.array([0.0, *gaps])))
+        return jax.lax.stop_gradient(jnp.nan_to_num(jnp.stack(found).min()))
+
+    def _move(self, x: jax.Array, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """For each branch, the monitors' next rows and whether their signals are defined."""
+        model, u = self.model, self.inputs.current
+        moves = [model.move(rows, x, u, b.target) for b in model.plant.branches]
+        signals = model.plant.signals_at(x, u)
+        no_derivative([b.monitor.margins(signals) for b in model.blocks if b.monitor])
+        moved, defined = map(jnp.stack, zip(*moves, strict=True))
+        return moved, defined | ~jnp.asarray(model.undecided)[rows].any()
+
+    def _results(
+        self, weights: jax.Array, rows: jax.Array, chances: jax.Array | None, effective: jax.Array
+    ) -> dict[str, jax.Array]:
+        """Equation (10) of Chen and Kumar, and the error that the islands show."""
+        model, plant = self.model, self.model.plant
+        if chances is None:
+            each = jnp.repeat(weights, rows.shape[-1], 1), rows.reshape(len(rows), -1)
+            by_island = jax.vmap(partial(totals, count=model.rows))(*each)
+        else:
+            by_island = (weights[:, None] @ chances)[:, 0]
+        error = error_of_islands(model.faults(by_island)) + error_of_draws(
+            jnp.zeros(()), jnp.maximum(effective, 1)
+        )
+        watched = np.array([block.fault is not None for block in model.blocks])
+        results = model.results(
+            by_island.mean(0), jax.lax.stop_gradient(watched * jnp.minimum(error, 1.0))
+        )
+        if plant.mode_names:
+            by_branch = weights.reshape(len(weights), len(plant.branches), -1).sum(2).mean(0)
+            into = np.array([b.target for b in plant.branches])[:, None] == np.arange(
+                len(plant.mode_names)
+            )
+            results["p_mode"] = jnp.minimum((by_branch[:, None] * into).sum(0), 1.0)
+        return results  # type: ignore[return-value]
+
+    def _fatal(
+        self,
+        advance: Advance,
+        swarm: Swarm,
+        unseeing: Children,
+        children: Children,
+        valid: jax.Array,
+        weights: jax.Array,
+        std: jax.Array,
+        missing: jax.Array,
+    ) -> jax.Array:
+        """The status of what would have failed with no reading too."""
+        could = advance.explain(unseeing.states, swarm.branches)[2]
+        before = jax.nn.softmax(unseeing.log_weights + unseeing.log_ratios, 1)
+        after = jnp.where(valid, 0.0, jax.nn.softmax(children.log_weights, 1)) * (
+            children.log_ratios > -np.inf
+        )
+        invalid = (
+            jnp.where(could, 0.0, before).sum()
+            + (after * jnp.minimum(jnp.exp(children.log_ratios), 1)).sum()
+        )
+        # In a forecast, what has failed may grow past all precision.
+        counts = jnp.where(
+            missing & advance.decided(taken(swarm.rows, children.parents)), 0.0, weights
+        )
+        likeliest = children.states.reshape(weights.size, *std.shape)[counts.argmax()]
+        lost = rounding(self.model, likeliest, self.inputs.current, std) * (counts.max() > 0)
+        return first_of(
+            (lost > MOST_ROUNDING, Status.IMPRECISE),
+            (~(invalid <= INVALID / weights.shape[1]), Status.INVALID_MODEL),
+        )
+
+
+def _candidates(values: jax.Array) -> jax.Array:
+    """From (islands, particles, branches, ...) to (islands, candidates, ...), branch by branch.
+
+    In the other order, systematic resampling would beat with the pattern.
+    """
+    return jnp.swapaxes(values, 1, 2).reshape(len(values), -1, *values.shape[3:])
+
+
+def _effective(log_weights: jax.Array, weights: jax.Array, flat: jax.Array) -> jax.Array:
+    """How many independent draws the particles are worth.
+
+    Even weights prove nothing if the particles are near copies of a few. The islands' means then
+    differ by more than those of so many draws would.
+    """
+    mean, variance, own = moments(weights, flat)
+    floor = (64 * np.finfo(mean.dtype).eps * mean) ** 2 + 1e-30
+    by_means = len(own) * ((variance + floor * flat.shape[1]) / (own.var(0, ddof=1) + floor)).min()
+    return jax.lax.stop_gradient(
+        jnp.minimum(by_means, len(own) ** 2 / (1 / worth(log_weights)).sum())
+    )
+
+
+def _with_derivatives(advance: Advance, parents: Swarm, children: Children) -> Children:
+    """The same values, following their parents and the model along the same random numbers."""
+
+    def following(value: jax.Array, other: jax.Array) -> jax.Array:
+        other = jnp.where(jnp.isfinite(other), other, 0.0)
+        return value + (other - jax.lax.stop_gradient(other))
+
+    assert children.seeds is not None
+    sources = following(children.sources, parents.states)
+    states, _ = advance.next_states(sources, parents.branches, parents.rows, children.seeds)
+    return children._replace(
+        sources=sources,
+        chances=jax.tree.map(following, children.chances, parents.chances),
+        states=following(children.states, states),
+        log_weights=following(children.log_weights, parents.log_weights),
+    )
