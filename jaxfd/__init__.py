@@ -3,6 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
+from jaxfd.continuous.choosing import filter_for as filter_for
 from jaxfd.continuous.gaussian.filter import GaussianFilter as GaussianFilter
 from jaxfd.continuous.grid.filter import GridFilter as GridFilter
 from jaxfd.continuous.hybrid import Edge as Edge

@@ -85,15 +85,22 @@ class Filter(Detector):
 
     Each step moves the state by the last input, weights it by the reading, normalises over
     locations and states together, and moves the monitor.
+
+    Attributes:
+        reason: why `filter_for` picked it, if it did.
     """
 
     engine: PlantEngine[PyTree]
+    reason: str = eqx.field(static=True, default="", kw_only=True)
     _precision: np.dtype = eqx.field(static=True)
 
     def __init__(self, engine: PlantEngine[PyTree], on_error: OnError = "raise") -> None:
         self.engine, self.on_error = engine, check_on_error(on_error)
         self._precision = default_float()
         refuse_exact_readings(engine.model)
+
+    def __repr__(self) -> str:
+        return f"<{self.reason}>" if self.reason else super().__repr__()
 
     @property
     def model(self) -> MonitoredPlant:
@@ -131,9 +138,9 @@ class Filter(Detector):
         *,
         lengths: Numbers | None = None,
     ) -> Self:
-        """The same filter, starting from the grid that these logs turn out to need.
+        """The same filter, starting from the grid or the lag that these logs turn out to need.
 
-        `run` refines a grid by itself, but not under a JAX transformation. Call this beforehand,
+        `run` refines those by itself, but not under a JAX transformation. Call this beforehand,
         on typical logs. It also saves `run` the search at each call.
         """
         if transforming():

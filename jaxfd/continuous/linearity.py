@@ -17,6 +17,7 @@ from jaxfd.continuous.dependence import (
     Program,
     called_by,
     live_equations,
+    union,
     with_stand_ins,
 )
 from jaxfd.core.types import Inputs, PyTree, Shape
@@ -50,8 +51,10 @@ class _Degrees:
             operands = [self[var] for var in eqn.invars]
             found = _of_equation(eqn, operands)
             if fixed and eqn.primitive.name not in _SUMS and any(operands):
-                if any(fixed[var] & (Depends.INPUT | Depends.PARAMETER) for var in eqn.invars):
-                    found = [Degree.CURVED] * len(found)
+                varies = union([fixed[var] for var in eqn.invars]) & (
+                    Depends.INPUT | Depends.PARAMETER
+                )
+                found = [Degree.CURVED] * len(found) if varies else found
             for var, degree in zip(eqn.outvars, found, strict=True):
                 real = jnp.issubdtype(getattr(var.aval, "dtype", bool), jnp.floating)
                 self._known[var] = degree if real or not degree else Degree.CURVED

@@ -48,12 +48,13 @@ _MESSAGES = {
         'any `bounds`, or skip such readings with on_error="skip"'
     ),
     Status.OUT_OF_BOUNDS: (
-        "the state may have left the grid's bounds. Widen `bounds`, or use a ParticleFilter"
+        "the state may have left the grid. Widen any `bounds`, or use a ParticleFilter. Under a "
+        "JAX transformation a grid cannot grow, so call `refined` on a typical log beforehand"
     ),
     Status.GRID_TOO_COARSE: (
         "the grid is too coarse for its `accuracy`, and could not be refined enough, as it cannot "
         "at all under a JAX transformation. Raise `points`, call `refined` on a typical log "
-        "beforehand, narrow `bounds`, or use a ParticleFilter"
+        "beforehand, or use a ParticleFilter"
     ),
     Status.PARTICLES_COLLAPSED: (
         "the particles collapsed, with too few left to explain the reading. Check the reading "

@@ -39,7 +39,7 @@ _restart = jax.jit(lambda engine, belief, which: engine.restart(belief, which))
 
 
 class Detector(Frozen):
-    """What `GridFilter`, `ParticleFilter` and `WindowDiagnoser` have in common.
+    """What the filters and `WindowDiagnoser` have in common.
 
     A detector is a frozen pytree, so it can be an argument of `jit`, `vmap` and `grad`.
 
@@ -172,7 +172,7 @@ class Detector(Frozen):
                 step at which its P(fault) is above it.
             record: which of "p_location", "p_mode", "mean" and "std" to keep.
             state: the live state to go on from.
-            first_run: the number of the first run, which picks a particle filter's random numbers.
+            first_run: the number of the first run, which picks a filter's random numbers.
         """
         policy = check_on_error(self.on_error if on_error is None else on_error)
         if unknown := set(record) - set(RECORD):
@@ -238,7 +238,8 @@ class Detector(Frozen):
         """Look ahead from a live state, with planned inputs and no readings.
 
         `p_fault[n]` is the probability of a violation by n + 1 steps from now, one in the past
-        included. Inputs with a leading axis of plans give a forecast for each plan.
+        included. Inputs with a leading axis of plans give a forecast for each plan. The trace's
+        `time_to_fault` gives the remaining life.
         """
         if self.model.input_template is None:
             raise ValueError("this detector moves on only by reports, so it cannot look ahead")

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-from jaxfd.core.types import Array, ByName, Inputs, PyTree
+import numpy as np
+
+from jaxfd.core.arrays import as_numbers, namespace, violated
+from jaxfd.core.types import Array, ByName, Inputs, Numbers, PyTree
 
 
 class FilterState(NamedTuple):
@@ -60,6 +63,30 @@ class Trace(NamedTuple):
     state: FilterState | None = None
     count: Array | None = None  # type: ignore[assignment]
     error: ByName[Array] | None = None
+
+    def time_to_fault(self, quantiles: Numbers = (0.05, 0.5, 0.95)) -> ByName[Array]:
+        """For a forecast, the steps from now by which P(fault) reaches each quantile.
+
+        That is the remaining life, with the quantiles on a last axis. It is 1 for what has failed
+        already, infinite past the end of the forecast, and NaN past a failed step.
+        """
+        levels = as_numbers(quantiles, "`quantiles`")
+        if levels.ndim > 1 or violated((levels > 0) & (levels < 1)):
+            raise ValueError(f"`quantiles` must lie between 0 and 1, not {quantiles}")
+        if not self.status.ndim:
+            raise ValueError("one step has no time to fault: call `forecast` on its state")
+
+        def first(p_fault: Array) -> Array:
+            xp = namespace(p_fault, levels)
+            reached = xp.asarray(p_fault)[..., None, :] >= levels.reshape(-1, 1)
+            steps = xp.where(reached, np.arange(1.0, reached.shape[-1] + 1), np.inf)
+            steps = steps.min(-1, initial=np.inf)
+            unknown = xp.isnan(xp.asarray(p_fault)).any(-1, keepdims=True) & (steps == np.inf)
+            return xp.where(unknown, np.nan, steps).reshape(p_fault.shape[:-1] + levels.shape)
+
+        if isinstance(self.p_fault, dict):
+            return {name: first(each) for name, each in self.p_fault.items()}
+        return first(self.p_fault)
 
 
 RECORD = ("p_location", "p_mode", "mean", "std")

@@ -50,7 +50,7 @@ def simulate_error_rates(
 
     Args:
         key: the source of randomness.
-        detector: a `GridFilter` or a `ParticleFilter`, with a requirement or with fault modes.
+        detector: a filter with a requirement or with fault modes.
         us: the inputs, as for `simulate`.
         runs: the number of runs.
         steps: the length of a run, where the inputs do not give it.
@@ -84,9 +84,14 @@ def check_detects(detector: Detector) -> None:
     """Refuse anything but a filter that gives P(fault)."""
     if not isinstance(detector, Filter):
         raise ValueError(
-            f"the detector must be a GridFilter or a ParticleFilter, not {type(detector).__name__}"
+            f"the detector must be a filter, such as filter_for gives, not {type(detector).__name__}"
         )
     detector.model.check_detects()
+
+
+def runs_that_fit(detector: Detector) -> int:
+    """How many beliefs one device should hold at once."""
+    return CHUNK_BYTES // sum(leaf.nbytes for leaf in jax.tree.leaves(detector.init())) + 1
 
 
 def add_up(
@@ -121,8 +126,7 @@ def simulated_runs(
         us, lead = model.read_inputs(cast(GivenInputs, us))
     if lead[:-1] not in ((), (runs,)) or not lead:
         raise ValueError(f"inputs with the axes {lead} do not fit {runs} runs")
-    belief = sum(leaf.nbytes for leaf in jax.tree.leaves(detector.init()))
-    fitting = min(CHUNK_RUNS, CHUNK_STEPS // max(lead[-1], 1) + 1, CHUNK_BYTES // belief + 1)
+    fitting = min(CHUNK_RUNS, CHUNK_STEPS // max(lead[-1], 1) + 1, runs_that_fit(detector))
     chunk = chunk or fitting * jax.device_count()
     count = -(-runs // chunk)
     edges = (runs * i // count for i in range(count + 1))

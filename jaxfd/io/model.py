@@ -12,6 +12,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxfd.continuous.choosing import filter_for
 from jaxfd.continuous.filter import Filter
 from jaxfd.continuous.grid.filter import GridFilter
 from jaxfd.continuous.system import Plant
@@ -42,11 +43,11 @@ class ModelFile:
             self._names = names = runpy.run_path(path, run_name="jaxfd_model")
         if names.get("model_version", VERSION) != VERSION:
             raise ValueError(f"{path} is not a model file of version {VERSION}. Upgrade jaxfd")
-        needed = ["readings"] if "detector" in names else ["readings", "system", "bounds"]
+        needed = ["readings"] if "detector" in names else ["readings", "system"]
         if absent := [name for name in needed if name not in names]:
             raise ValueError(
                 f"{path} does not define {' or '.join(absent)}. A model file gives `readings`, "
-                "and either `system`, `requirement` and `bounds` or a `detector`"
+                "and either `system` and `requirement` or a `detector`"
             )
         given = {each.name: names[each.name] for each in fields(LogFormat) if each.name in names}
         try:
@@ -71,9 +72,13 @@ class ModelFile:
                     requirement = {name: self._monitor(each) for name, each in requirement.items()}
                 elif requirement is not None:
                     requirement = self._monitor(requirement)
-                detector = GridFilter(system, requirement, get("bounds"), points=get("points"))
+                bounds, points = get("bounds"), get("points")
+                if bounds is None and points is None:
+                    detector = filter_for(system, requirement)
+                else:
+                    detector = GridFilter(system, requirement, bounds, points=points)
         if not isinstance(detector, Filter):
-            raise ValueError(f"{self.path}: `detector` must be a GridFilter or a ParticleFilter")
+            raise ValueError(f"{self.path}: `detector` must be a filter, such as filter_for gives")
         if detector.requirement is None and not detector.system.fault_modes:
             raise ValueError(f"{self.path} has no requirement, so no alarm could rise. Give one")
         self._check_shapes(detector.system)

@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
+from operator import itemgetter
 from typing import Literal, Self, cast
 
 import jax
 import numpy as np
 
+from jaxfd.continuous.choosing import filter_for
+from jaxfd.continuous.filter import Filter
 from jaxfd.continuous.functions import original
 from jaxfd.continuous.grid.filter import GridFilter
 from jaxfd.continuous.hybrid import HybridSystem
@@ -27,6 +30,7 @@ from jaxfd.core.keys import key_data
 from jaxfd.core.status import StepError
 from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, PyTree
 from jaxfd.detect.logs import stated_lengths
+from jaxfd.evaluate.montecarlo import runs_that_fit
 from jaxfd.evaluate.rates import ErrorRates, check_sweep, error_rates
 from jaxfd.select.study import (
     BATCHES,
@@ -39,6 +43,9 @@ from jaxfd.select.study import (
 )
 
 THRESHOLDS = (0.01, 0.02, *(i / 20 for i in range(1, 20)), 0.98, 0.99)
+
+DRAWS = 2048
+"""The paths or particles of a filter that the study picks. Their noise averages out over runs."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,8 @@ class MonitoringStudy(SimulatedStudy[Instrument]):
         us: the inputs or their distribution, as for `simulate`. Feedback is refused, since each
             platform would then have runs of its own.
         bounds, points: those of a `GridFilter`.
-        particles: in place of `bounds`, the size of a `ParticleFilter`.
+        particles: in place of `bounds`, the size of a `ParticleFilter`. With none of these three,
+            `filter_for` picks the filter.
         runs, steps: the number and the length of the runs. `steps` is as for `simulate`.
         delay: a fault is missed if the alarm is still silent this many steps after it.
         score: "errors" is the false alarms and misses per fault judged, at the best threshold, so
@@ -134,8 +142,8 @@ class MonitoringStudy(SimulatedStudy[Instrument]):
             raise ValueError(
                 "a study cannot close a feedback loop: give inputs or their distribution"
             )
-        if (bounds is None) == (particles is None):
-            raise ValueError("give either `bounds`, for a grid, or `particles`")
+        if bounds is not None and particles is not None:
+            raise ValueError("give either `bounds`, for a grid, or `particles`, or neither")
         if not requirement and not system.fault_modes:
             raise ValueError("there is no fault to detect: give a requirement")
         if not isinstance(runs, Integral) or not isinstance(delay, Integral):
@@ -154,12 +162,14 @@ class MonitoringStudy(SimulatedStudy[Instrument]):
         self._simulate(0)
         for target, times in zip(self.targets, self.occurrences, strict=True):
             check_occurrences(times, f"{times} of {runs:,} runs have a {target} to judge", "runs")
-        self.detector: GridFilter | ParticleFilter
-        if bounds is not None:
-            self.detector = GridFilter(system, requirement, bounds, points=points)
-        elif particles is not None:
-            own_key = jax.random.fold_in(key, 2**31 - 1)
+        self.detector: Filter
+        own_key = jax.random.fold_in(key, 2**31 - 1)
+        if particles is not None:
             self.detector = ParticleFilter(system, requirement, particles=particles, key=own_key)
+        elif bounds is not None or points is not None:
+            self.detector = GridFilter(system, requirement, bounds, points=points)
+        else:
+            self.detector = filter_for(system, requirement, draws=DRAWS, key=own_key)
 
     @property
     def fingerprint(self) -> str:
@@ -201,17 +211,23 @@ class MonitoringStudy(SimulatedStudy[Instrument]):
         absent = np.array([name not in platform for name in self.sensors])
         readings = self._readings.copy()
         readings[..., np.flatnonzero(absent[self._owners])] = np.nan
-        try:
-            trace = self.detector.run(
-                readings,
-                self._inputs,
-                lengths=stated_lengths(readings),
-                record=(),
-                first_run=self._first_run,
-            )
-        except StepError as error:
-            raise ValueError(f"with {', '.join(platform) or 'no sensor'}, {error}") from error
-        return self._by_target(trace.p_fault)
+        found, most = [], runs_that_fit(self.detector)
+        shared = len(self.detector.model.read_inputs(self._inputs)[1]) < 2
+        for first in range(0, len(readings), most):
+            some = itemgetter(slice(first, first + most))
+            try:
+                trace = self.detector.run(
+                    some(readings),
+                    self._inputs if shared else jax.tree.map(some, self._inputs),
+                    lengths=stated_lengths(some(readings)),
+                    record=(),
+                    first_run=self._first_run + first,
+                )
+            except StepError as error:
+                cause = StepError(error.status, error.step, first + (error.run or 0), error.detail)
+                raise ValueError(f"with {', '.join(platform) or 'no sensor'}, {cause}") from error
+            found.append(self._by_target(trace.p_fault))
+        return np.concatenate(found, 1)
 
     def _judge(self, p_fault: np.ndarray, fault: np.ndarray) -> Verdict:
         batches = (np.array_split(each, min(BATCHES, len(fault))) for each in (p_fault, fault))

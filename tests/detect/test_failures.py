@@ -165,7 +165,7 @@ def test_a_signal_that_is_not_a_number_fails_the_step():
         (lambda d: fd.GridFilter(d.system, always("tmp < 90"), (65, 100)), "tmp"),
         (lambda d: fd.GridFilter(d.system, None, (100, 65)), "bounds"),
         (lambda d: fd.GridFilter(d.system, None, (65, 100), accuracy=0), "accuracy"),
-        (lambda d: fd.GridFilter(d.system, None, (0, np.inf)), "ParticleFilter"),
+        (lambda d: fd.GridFilter(d.system, None, (np.inf, 0)), "None for no bound"),
         (lambda d: fd.GridFilter(d.system, None, (65, 100), points=10**9), "ParticleFilter"),
         (lambda d: fd.ParticleFilter(d.system, None, 10**10, key=jax.random.key(0)), "limit"),
         (lambda d: d.run(np.zeros((2_000_000, 1)), US[:1]), "fewer runs"),

@@ -1,27 +1,36 @@
 """A grid engine that goes over to another grid where its own is not good enough."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Self
 
 import jax
 import numpy as np
 
 from jaxfd.continuous.grid import saving
 from jaxfd.continuous.grid.belief import GridBelief
-from jaxfd.continuous.grid.engine import GridEngine, TooLarge
+from jaxfd.continuous.grid.engine import GridEngine
 from jaxfd.continuous.grid.estimate import EARLY, Wish
+from jaxfd.continuous.grid.families import families_of
 from jaxfd.continuous.grid.focus import focus_of
 from jaxfd.continuous.grid.needs import too_coarse_floats
-from jaxfd.continuous.grid.plan import Plan
+from jaxfd.continuous.grid.plan import Effort, Plan
+from jaxfd.continuous.grid.planning import is_blind, plan_grid, suits
 from jaxfd.continuous.grid.portable import as_portable, on_plan
 from jaxfd.continuous.grid.refining import better_plans, is_affordable, sized_for
+from jaxfd.continuous.grid.refusal import NoGrid, TooLarge
+from jaxfd.continuous.grid.region import ROOMY, enlarged, following, for_batch, start_of
 from jaxfd.continuous.grid.request import Request, few_inputs
+from jaxfd.continuous.grid.survey import imagined, survey
 from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.outline import centre
 from jaxfd.core.arrays import (
+    default_float,
     digest,
     in_default_float,
+    in_float64,
     in_floats,
     transforming,
 )
@@ -35,6 +44,10 @@ from jaxfd.detect.results import FilterState
 WISHED_LEVELS = (2, 1, 0)
 """How many times the nodes are drawn closer for a mere `Wish`, in one, two and three dimensions."""
 
+SMALL, VAST = (160, 2**12, 2**15), (2**13, 2**18, 2**20)
+"""Likewise, the nodes over the given bounds up to which no smaller region is sought for a log, and
+from which the grid follows the state from the start."""
+
 KEPT = 16
 """The better engines that one remembers, with their tables."""
 
@@ -42,10 +55,82 @@ KEPT = 16
 class AdaptiveGrid(GridEngine):
     """It never changes. Each of these methods gives another engine, and remembers the last few."""
 
-    mendable: ClassVar = Status.GRID_TOO_COARSE, Status.NODES_MOVED
-
     def __init__(self, model: MonitoredPlant, request: Request) -> None:
-        super().__init__(model, request)
+        """It covers the bounds or, if there are none or they are vast, follows the state."""
+        self.model, bounded = model, bool(np.isfinite(request.bounds).all())
+        if not bounded and is_blind(model):
+            raise NoGrid(
+                "a grid for a plant that holds traced values needs `bounds`",
+                "give them, or build it from plain `params` and call `with_params`",
+            )
+        plan = plan_grid(model, request, Effort()) if bounded else None
+        if plan is None or _nodes_needed(plan) > VAST[len(request.bounds) - 1]:
+            families_of(model)  # which refuses what no grid can hold
+            hull, width = imagined(model.plant, request.inputs)
+            usable = np.isfinite(width + hull.sum(1)) & (width > 0)
+            middle = np.ravel(
+                np.asarray(in_float64(jax.jit(lambda p: centre(p.initial)), model.plant))
+            )
+            effort = following(Effort(), middle, np.where(usable, width, 1.0), request.bounds)
+            if plan is None or _share(effort, plan) < 1 / ROOMY:
+                with in_floats(np.float64 if too_coarse_floats(effort.box) else default_float()):
+                    plan = plan_grid(model, request, effort)
+        self.plan = plan
+        self.plan = self._fitted(plan).plan
+
+    @property
+    def mendable(self) -> tuple[Status, ...]:  # type: ignore[override]
+        """Only bounds that the user gave are final."""
+        left = () if self.layout.confined else (Status.OUT_OF_BOUNDS,)
+        return Status.GRID_TOO_COARSE, Status.NODES_MOVED, *left
+
+    def with_model(self, model: MonitoredPlant) -> Self:
+        """The engine for other parameters, which may use the grids that this one has found."""
+        engine = super().with_model(model)
+        engine._family[:] = self._family
+        return engine
+
+    @derived
+    def _family(self) -> list[dict[Effort, Plan]]:
+        """The last grid for each region, in a dict that `with_model` shares."""
+        return [{}]
+
+    def _covering(self, effort: Effort) -> Self | None:
+        """The engine on another region, unless that is too large."""
+
+        def make() -> Self | None:
+            (plans,) = self._family
+            if effort in plans and suits(plans[effort], self.model):
+                return self._with(plan=plans[effort], wide=effort.wide)
+            with suppress(TooLarge):
+                engine = self._with_effort(effort)
+                if is_affordable(engine.plan):
+                    plans[effort] = engine.plan
+                    while len(plans) > KEPT:
+                        del plans[next(iter(plans))]
+                    return engine
+            return None
+
+        if effort.box is not None and too_coarse_floats(effort.box):
+            effort = replace(effort, wide=True)
+        return self._remembered(effort, make)
+
+    def _placed_for(self, batch: Batch) -> Self:
+        """The engine on the region that a batch needs, if that is better than its own."""
+        plan, layout = self.plan, self.layout
+        small = layout.size <= SMALL[len(layout.axes) - 1] or plan.request.points is not None
+        if layout.confined and small:
+            return self
+        extent, work = survey(self.model.plant, batch), math.prod(batch.readings.shape[:2])
+        effort = for_batch(plan.effort, extent, layout.limits, work)
+        if layout.confined:
+            good = _share(effort, plan) > 0.6 or (effort.follows and len(layout.axes) == 1)
+        elif layout.follows:
+            good = effort.follows and (extent.width <= np.ptp(layout.bounds, axis=1)).all()
+        else:
+            hull = np.clip(extent.hull, *layout.limits.T[..., None])
+            good = (np.clip(hull, *layout.bounds.T[..., None]) == hull).all()
+        return self if good or effort == plan.effort else self._covering(effort) or self
 
     @derived
     def _known(self) -> dict[object, PyTree]:
@@ -74,19 +159,19 @@ class AdaptiveGrid(GridEngine):
         return self._with_effort(replace(self.plan.effort, wide=True))
 
     def anticipating(self, batch: Batch, thrifty: bool) -> Self:
-        """The engine that is sized for a batch's inputs and, if `thrifty`, focused on its runs."""
+        """The engine that is placed and sized for a batch and, if `thrifty`, focused on it."""
         if transforming():
             return self
-        engine = self
-        if self.plan.by_input:
-            engine = self._sized_for(
+        engine = self._placed_for(batch)
+        if engine.plan.by_input:
+            engine = engine._sized_for(
                 jax.tree.map(lambda u: u.reshape(-1, *u.shape[2:]), batch.inputs)
             )
         plan, layout = engine.plan, engine.layout
         plain = len(layout.axes) == 1 and not (layout.axes[0].extra or plan.effort.level)
         if not (thrifty and plain and layout.kernel.whole and plan.request.points is None):
             return engine
-        with in_floats(self.precision):
+        with in_floats(engine.precision):
             effort = replace(plan.effort, focus=focus_of(self.model, layout.axes[0].breaks, batch))
         if effort.focus is None:
             return engine
@@ -118,6 +203,11 @@ class AdaptiveGrid(GridEngine):
         """The next grid to try."""
         statuses, rough = shortfall.statuses, np.max(belief.doubt.rough, 0)
 
+        if Status.OUT_OF_BOUNDS in statuses and not self.plan.effort.focus:
+            start = shortfall.state and start_of(shortfall.state)
+            effort = enlarged(self.plan, survey(self.model.plant, shortfall.batch, start), start)
+            return None if effort in (None, self.plan.effort) else self._covering(effort)
+
         def make() -> Self | None:
             if Status.NODES_MOVED in statuses:
                 return self._with_effort(replace(self.plan.effort, room=self.layout.shape))
@@ -146,7 +236,7 @@ class AdaptiveGrid(GridEngine):
             return self
         own, other = self.plan, belief.plan
         kinds = [
-            (plan.layout.families, plan.layout.bounds.tolist(), plan.groups[-1].rows.stop)
+            (plan.layout.families, plan.layout.limits.tolist(), plan.groups[-1].rows.stop)
             for plan in (own, other)
         ]
         if kinds[0] != kinds[1]:
@@ -176,3 +266,16 @@ class AdaptiveGrid(GridEngine):
     def restore(self, arrays: dict[str, np.ndarray]) -> GridBelief:
         """A saved belief, on the grid that it had or else on one with room for it."""
         return saving.restore(arrays, self.model, self.plan, lambda e: self._with_effort(e).plan)
+
+
+def _nodes_needed(plan: Plan) -> float:
+    """About how many its noise asks for, or 0 if that was not looked at."""
+    if plan.density is None:
+        return 0.0
+    return float(np.prod(np.ptp(plan.layout.bounds, axis=1) * np.median(plan.density, 1)))
+
+
+def _share(effort: Effort, plan: Plan) -> float:
+    """The size of one's region over that of the other's."""
+    box = plan.layout.bounds if effort.box is None else effort.box
+    return float(np.prod(np.ptp(box, axis=1) / np.ptp(plan.layout.bounds, axis=1)))

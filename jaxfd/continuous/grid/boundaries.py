@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxfd.continuous.dependence import Depends, Program, arbitrary, with_stand_ins
+from jaxfd.continuous.grid.refusal import NoGrid
 from jaxfd.continuous.grid.switches import Sides, Switch, hides_switches, sides, switches_in
 from jaxfd.continuous.monitored import ModelView, MonitoredPlant, conditions, noises
 from jaxfd.core.arrays import default_float, repeat_leading
@@ -78,6 +79,7 @@ def boundaries_of(
     model: MonitoredPlant,
     bounds: np.ndarray,
     inputs: Inputs | None = None,
+    follows: bool = False,
     version: int = 2,
 ) -> Boundaries:
     """Find a model's switches within some bounds.
@@ -85,6 +87,7 @@ def boundaries_of(
     Args:
         model, bounds: where to look.
         inputs: a few that really occur, to try beside made-up ones.
+        follows: whether the bounds are a window that moves, so that no switch stays in it.
         version: 1 sorts them as saved states of that version assume.
     """
     unrolled = [hides_switches(model.program(function)) for function in (noises, conditions)]
@@ -97,7 +100,7 @@ def boundaries_of(
         return np.array([bool(holds(switch)) for switch in switches], bool)
 
     search, soft = _Scanner(model, programs, bounds), that(lambda s: s.soft)
-    moves = that(lambda s: s.depends & (Depends.INPUT | Depends.PARAMETER))
+    moves = that(lambda s: s.depends & (Depends.INPUT | Depends.PARAMETER)) | follows
     curved = that(lambda s: Depends.CURVED in s.depends)
     slopes, distinct = np.ones((len(switches), len(bounds))), np.ones(len(switches), bool)
     if (moves | soft).any() or (switches and len(bounds) > 1):
@@ -112,7 +115,9 @@ def boundaries_of(
     moving = [np.flatnonzero(on & aligned & moves & distinct & matters) for on in axes.T]
     spare = [int(len(own) + curved[own].sum() + curved[own].any()) for own in moving]
     for axis, own in enumerate(moving):
-        if model.plant.params and curved[own].any():  # A quantiser, say, switches many times.
+        if (model.plant.params or follows) and curved[
+            own
+        ].any():  # A quantiser, say, switches many times.
             count = len(search.breaks(axis, np.isin(np.arange(len(switches)), own))) - 2
             spare[axis] = spare[axis] if count <= spare[axis] else 1 << count.bit_length()
     followed = across & distinct & matters
@@ -195,9 +200,9 @@ class _Scanner:
             run, at = np.nonzero(np.diff(labels.reshape(*places.shape, -1), axis=1).any(-1))
             gaps = np.column_stack([places[run, at], places[run, at + 1]]).astype(float)
             if len(gaps) > MAX_BREAKS:
-                raise ValueError(
+                raise NoGrid(
                     f"the model or the requirement switches more than {MAX_BREAKS} times along "
-                    f"axis {axis}, which is too often for a grid: use a ParticleFilter"
+                    f"axis {axis}, which is too often for a grid"
                 )
         places = np.concatenate([[low], gaps.mean(1), [high]])
         inner = places[np.append(True, np.diff(places) > 2 * hair)][1:-1]

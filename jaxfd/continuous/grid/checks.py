@@ -70,6 +70,7 @@ class Verdict(NamedTuple):
         blind: whether it has no usable reading.
         norm: each twin's mass after the reading, of shape (twins, runs).
         outside: the share of the belief that is, or may be, beyond the bounds.
+        escaped: the same, where it was let go.
         rounding: the mean of that flag.
     """
 
@@ -78,6 +79,7 @@ class Verdict(NamedTuple):
     blind: jax.Array
     norm: jax.Array
     outside: jax.Array
+    escaped: jax.Array
     rounding: jax.Array
 
 
@@ -128,6 +130,7 @@ def judge(
     readings: jax.Array,
     far: Scalar = 0.0,
     cut: Scalar = 0.0,
+    lets_go: bool = False,
 ) -> Verdict:
     """Judge one step.
 
@@ -138,6 +141,8 @@ def judge(
         readings: each run's.
         far: as `far_weight` gives it.
         cut: the mass whose tails a tile's window cut off.
+        lets_go: whether mass may leave while there is no reading. `estimate` still counts what
+            leaves without having failed.
     """
 
     def flagged(masses: Iterable[jax.Array]) -> NodeFlags:
@@ -175,16 +180,19 @@ def judge(
     # If float32 is far too coarse, the masses mean nothing.
     rounding = jnp.fmax(before.rounding[0] / prior_mass[0], NodeFlags(*flags[0]).rounding.min())
     defect = jnp.abs(blended(layout, prior_mass) - 1) + gap(layout, prior_mass) / EVIDENCE
+    # Where the user has not said that the state stays, a reading could favour what has left.
+    leaves, free = over(before.out_of_bounds, OUTSIDE), missing & lets_go
     fatal = first_of(
         (rounding > ROUNDING * min(layout.accuracy, 0.01), Status.IMPRECISE),
         (over(before.invalid, OUTSIDE), Status.INVALID_MODEL),
         (cut > CUT * layout.accuracy, Status.GRID_TOO_COARSE),
-        (blind & over(before.out_of_bounds, OUTSIDE), Status.OUT_OF_BOUNDS),
+        (leaves & ~free & (blind | (not layout.confined)), Status.OUT_OF_BOUNDS),
         (~(defect < DEFECT * layout.accuracy), Status.GRID_TOO_COARSE),
         (over(before.rough, ROUGH), Status.GRID_TOO_COARSE),
         (blind & over(before.too_coarse_blind, COARSE), Status.GRID_TOO_COARSE),
     )
     norm = jnp.where(blind, jnp.where(prior_mass > 0, prior_mass, 1), evidence)
     outside = jnp.where(blind, before.out_of_bounds, after.out_of_bounds + far) / norm
-    measures = jax.lax.stop_gradient((outside.mean(0), rounding))
+    gone = jnp.where(leaves & free, outside.mean(0), 0.0)
+    measures = jax.lax.stop_gradient((outside.mean(0) - gone, gone, rounding))
     return Verdict(unusable, fatal, blind, norm, *measures)

@@ -10,12 +10,13 @@ import numpy as np
 
 from jaxfd.continuous.grid.switches import Sides
 from jaxfd.core.arrays import default_float, evaluated
+from jaxfd.core.types import Array
 
 Margins = Callable[[jax.Array], jax.Array]
 
 
 def crossings(
-    along: Callable[[jax.Array], Sides], even: np.ndarray, hints: jax.Array, most: int, follow: bool
+    along: Callable[[jax.Array], Sides], even: Array, hints: jax.Array, most: int, follow: bool
 ) -> tuple[jax.Array, jax.Array]:
     """The places on a line where a label changes, and how many there are.
 
@@ -74,41 +75,41 @@ def following(margins: Margins, place: jax.Array, which: jax.Array) -> jax.Array
     return place - jnp.where(usable, change / jnp.where(usable, slope, 1), 0)
 
 
-def _merge(even: np.ndarray, found: jax.Array) -> jax.Array:
+def _merge(even: Array, found: jax.Array) -> jax.Array:
     """Evenly spaced places, with the nearest inner ones moved onto those found."""
     nearest = jnp.round((found - even[0]) / (even[-1] - even[0]) * (len(even) - 1)).astype(int)
     inner = (nearest > 0) & (nearest < len(even) - 1)
     return jnp.asarray(even).at[jnp.where(inner, nearest, len(even))].set(found, mode="drop")
 
 
-def islands(margins: Margins, box: np.ndarray) -> jax.Array:
+def islands(margins: Margins, middle: Array, lengths: np.ndarray) -> jax.Array:
     """For each margin, the state where it is furthest from its usual side, as (margins, axes).
 
     If it changes sides only in a tiny region, as for a keep-out disc, this lies in that region.
 
     Args:
         margins: a function of a flat state.
-        box: a row (low, high) for each axis, which may be the same.
+        middle, lengths: the box to look in, which may have no length on some axes.
     """
-    side = np.linspace(-1, 1, (65, 17, 9)[np.count_nonzero(np.ptp(box, axis=1)) - 1])
-    lattice = np.array([*itertools.product(*[side if high > low else [0] for low, high in box])])
-    lattice, box = (
-        (lattice * np.ptp(box, axis=1) / 2).astype(default_float()),
-        box.astype(default_float()),
-    )
+    side = np.linspace(-1, 1, (65, 17, 9)[np.count_nonzero(lengths) - 1])
+    lattice = np.array([*itertools.product(*[side if length else [0] for length in lengths])])
+    lattice, middle = (lattice * lengths / 2).astype(default_float()), jnp.asarray(middle)
+    corners = middle + lattice[0], middle + lattice[-1]
 
     def values(states: jax.Array) -> jax.Array:
         return evaluated(margins, states)
 
-    first = values(box.mean(1) + lattice)
+    first = values(middle + lattice)
     usual = jnp.where((first > 0).sum(0) > (first < 0).sum(0), 1.0, -1.0)
 
     def deepest(which: jax.Array) -> jax.Array:
         def closer(level: jax.Array, best: jax.Array) -> jax.Array:
-            states = jnp.clip(best + lattice * (3 / len(side)) ** level.astype(box.dtype), *box.T)
+            states = jnp.clip(
+                best + lattice * (3 / len(side)) ** level.astype(middle.dtype), *corners
+            )
             depths = jnp.nan_to_num(usual[which] * values(states)[:, which], nan=np.inf)
             return states[jnp.argmin(depths)]
 
-        return jax.lax.fori_loop(0, 9, closer, jnp.asarray(box.mean(1)))
+        return jax.lax.fori_loop(0, 9, closer, middle)
 
     return jax.vmap(deepest)(jnp.arange(len(usual)))

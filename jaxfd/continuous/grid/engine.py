@@ -21,7 +21,8 @@ from jaxfd.continuous.grid.placing import Edges
 from jaxfd.continuous.grid.plan import Effort, Plan
 from jaxfd.continuous.grid.planning import fit_window, plan_grid, suits
 from jaxfd.continuous.grid.quadrature import TWINS
-from jaxfd.continuous.grid.request import Request
+from jaxfd.continuous.grid.refusal import TooLarge
+from jaxfd.continuous.grid.region import window_for
 from jaxfd.continuous.grid.step import SUBSAMPLES, GridStep
 from jaxfd.continuous.grid.storage import RowGroup
 from jaxfd.continuous.grid.tables import StepTable, step_table
@@ -41,10 +42,6 @@ from jaxfd.detect.inputs import StepInputs, along_log
 from jaxfd.detect.logs import Batch
 
 
-class TooLarge(ValueError):
-    """A grid that would pass `max_bytes`."""
-
-
 class GridEngine(PlantEngine[GridBelief]):
     """Equations (5)-(10) of Chen and Kumar by quadrature, on a grid that is planned for a model.
 
@@ -55,10 +52,6 @@ class GridEngine(PlantEngine[GridBelief]):
 
     plan: Plan = eqx.field(static=True)
     unseen: bool = eqx.field(static=True, default=False)
-
-    def __init__(self, model: MonitoredPlant, request: Request) -> None:
-        self.model, self.plan = model, plan_grid(model, request, Effort())
-        self.plan = self._fitted(self.plan).plan
 
     def _fitted(self, plan: Plan) -> Self:
         """The engine on a grid whose window is yet to be fitted, unless that is too large."""
@@ -74,7 +67,8 @@ class GridEngine(PlantEngine[GridBelief]):
             raise TooLarge(
                 f"a grid of {' × '.join(map(str, self.points))} nodes for {self.model.rows} "
                 f"locations needs {needed / 2**30:.3g} GiB, and the limit is {limit / 2**30:.3g} "
-                "GiB: use a ParticleFilter, narrow `bounds`, or raise `max_bytes`"
+                "GiB",
+                "use a ParticleFilter, or raise `max_bytes`",
             )
 
     def with_model(self, model: MonitoredPlant) -> Self:
@@ -98,7 +92,7 @@ class GridEngine(PlantEngine[GridBelief]):
     @property
     def settings(self) -> object:
         """What was asked for. A saved state holds its own nodes."""
-        return "grid", self.layout.bounds.tolist(), self.plan.request.points
+        return "grid", self.layout.limits.tolist(), self.plan.request.points
 
     @derived
     def _moves(self) -> MonitorMoves:
@@ -148,7 +142,9 @@ class GridEngine(PlantEngine[GridBelief]):
         def alone(run: tuple[GridBelief, jax.Array]) -> Update[GridBelief]:
             source, reading = run[0].where, run[1][:-1] if self.model.plant.outputs else run[1]
             assert not isinstance(source, Edges)
-            table = step_table(self.model, self.layout, self._moves, prepared, source, reading)
+            at = self.model, self.layout, self._moves, prepared
+            corner = window_for(*at, run[0]) if self.layout.follows else None
+            table = step_table(*at, source, reading, corner)
             return reshape_leading(self.update(table, *reshape_leading(run, (), (1,))), (1,), ())
 
         if self.layout.kernel.whole and jax.default_backend() != "cpu":

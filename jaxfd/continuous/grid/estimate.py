@@ -51,6 +51,7 @@ class Doubt(NamedTuple):
         unjudged: the mass that has been beyond the bounds without a fault.
         age: the steps since the monitor started.
         suspected: a bound on the chance that the plant has jumped far beyond the bounds.
+        escaped: the mass that has left the grid after failing, while there was no reading.
         wishes: every `Wish` so far.
         rough: the most rough places that a step has left, as in `Roughness.places`.
     """
@@ -60,6 +61,7 @@ class Doubt(NamedTuple):
     unjudged: Array
     age: Array
     suspected: Array
+    escaped: Array
     wishes: Array
     rough: Array
 
@@ -68,11 +70,12 @@ class Doubt(NamedTuple):
         """That of one run, before its first step."""
         zeros = np.zeros(len(model.blocks), default_float())
         rough = np.zeros(model.plant.dimensions + 1, np.int32)
-        return cls(zeros, zeros, zeros, zeros, zeros[0, ...], rough[0, ...], rough)
+        return cls(zeros, zeros, zeros, zeros, zeros[0, ...], zeros[0, ...], rough[0, ...], rough)
 
     def restarted(self, which: jax.Array) -> "Doubt":
         """With some monitors, of shape (runs, monitors), back at their start."""
-        cleared = (jnp.where(which, 0.0, part) for part in self[:4])
+        fresh = 0.0, 0.0, self.escaped[:, None], 0.0
+        cleared = (jnp.where(which, new, old) for new, old in zip(fresh, self, strict=False))
         return self._replace(**dict(zip(self._fields, cleared, strict=False)))
 
 
@@ -137,5 +140,8 @@ def estimate(
         relative * int(Wish.FINER) + early * int(Wish.FINER_IF_LIVE) + lossy * int(Wish.FLOAT64)
     )
     wishes = doubt.wishes | wishes.astype(jnp.int32)
-    doubt = Doubt(shown, scale, unjudged, doubt.age + 1, doubt.suspected, wishes, doubt.rough)
+    escaped = jnp.maximum(doubt.escaped, verdict.escaped)
+    doubt = Doubt(
+        shown, scale, unjudged, doubt.age + 1, doubt.suspected, escaped, wishes, doubt.rough
+    )
     return Estimate(doubt, error, status)

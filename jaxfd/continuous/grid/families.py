@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 from jaxfd.continuous import noise as kinds
 from jaxfd.continuous.densities import atoms, ends, log_density
 from jaxfd.continuous.dependence import Depends, Program
+from jaxfd.continuous.grid.refusal import NoGrid
 from jaxfd.continuous.monitored import MonitoredPlant, behaviour, noises
 from jaxfd.continuous.noise import Noise, bare, drawn, is_discrete, support
 from jaxfd.continuous.outline import centre, spread
@@ -137,24 +138,20 @@ def _all_numbers(model: MonitoredPlant, x: jax.Array, u: Inputs) -> object:
 def _check(what: str, noise: Noise, x: jax.Array) -> None:
     name = type(kinds.sources(noise)[0]).__name__
     if kinds.is_counted(noise):
-        raise ValueError(
-            f"{what} has no density, since {name} takes whole numbers only: use a ParticleFilter"
-        )
+        raise NoGrid(f"{what} has no density, since {name} takes whole numbers only")
     on_a_surface = dist.constraints.simplex, dist.constraints.sphere, dist.constraints.zero_sum()
     flat = isinstance(support(bare(noise)), tuple(map(type, on_a_surface)))
     if flat or (kinds.has_atoms(noise) and not kinds.is_elementwise(noise)):
-        raise ValueError(
+        raise NoGrid(
             f"{what} has no density, since {name} puts mass on a surface or a point among several "
-            "state variables: use a ParticleFilter"
+            "state variables"
         )
     if isinstance(bare(noise), dist.ImproperUniform):
         raise ValueError(f"{what} is improper: give it a Uniform over the bounds")
     try:
         log_density(noise, x)
     except NotImplementedError:
-        raise ValueError(
-            f"{what} has no `log_prob`, which a grid needs: use a ParticleFilter"
-        ) from None
+        raise NoGrid(f"{what} has no `log_prob`, which a grid needs") from None
 
 
 def _check_atoms(model: MonitoredPlant, index: int, may_stay: bool) -> None:
@@ -168,10 +165,7 @@ def _check_atoms(model: MonitoredPlant, index: int, may_stay: bool) -> None:
     found = np.concatenate([places.known_results(xs, u)[0] for u in us])
     stays = (found == np.concatenate([xs, xs])[..., None]).all(0)
     if not ((may_stay & stays) | (found == found[0]).all(0)).all():
-        raise ValueError(
-            "a transition has no density, since the state can move without noise: use a "
-            "ParticleFilter"
-        )
+        raise NoGrid("a transition has no density, since the state can move without noise")
 
 
 def _edges_of(model: MonitoredPlant, index: int, place: int, sensor: Noise) -> int:

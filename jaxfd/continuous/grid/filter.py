@@ -26,7 +26,8 @@ class GridFilter(Filter):
     Args:
         system: a `System` or a `HybridSystem`.
         requirement: a `Monitor`, a dict of them by name, or None for a plain filter.
-        bounds: a pair (low, high) that the state stays within, or one for each state variable.
+        bounds: a pair (low, high) that the state stays within, or one for each state variable, with
+            None for no bound. The grid covers only where the belief goes.
         accuracy: the most error in P(fault).
         points: about how many nodes to start with on each axis, in place of choosing. Give it when
             the model's parameters are traced, since the filter then cannot look at them.
@@ -36,7 +37,7 @@ class GridFilter(Filter):
 
     Example:
         >>> walk = fd.System(0.0, lambda x, u: dist.Normal(x), lambda x, u: dist.Normal(x, 0.5))
-        >>> detector = fd.GridFilter(walk, fd.Monitor([("ok", "x < 2", "ok")]), bounds=(-8, 8))
+        >>> detector = fd.GridFilter(walk, fd.Monitor([("ok", "x < 2", "ok")]))
         >>> print(np.round(detector.run([0.0, 0.8, 2.1, 1.0]).p_fault, 2))
         [0.   0.   0.37 0.28]
 
@@ -50,7 +51,7 @@ class GridFilter(Filter):
         self,
         system: Plant,
         requirement: Requirement,
-        bounds: Numbers,
+        bounds: Numbers | None = None,
         *,
         accuracy: float = ACCURACY,
         points: int | Sequence[int] | None = None,
@@ -64,10 +65,10 @@ class GridFilter(Filter):
 
     @property
     def points(self) -> tuple[int, ...]:
-        """The number of nodes that it starts with on each axis, within the bounds."""
+        """The number of nodes that it starts with on each axis."""
         return (self.engine.widened if self._hopeless else self.engine).points
 
     @property
     def bounds(self) -> np.ndarray:
-        """A row (low, high) for each state variable."""
-        return self.engine.layout.bounds
+        """A row (low, high) for each state variable, infinite where none was given."""
+        return self.engine.layout.limits

@@ -62,6 +62,9 @@ class Layout(Structure):
         by_reading: whether edges follow the reading.
         by_run: whether each run has nodes of its own. Otherwise runs share their tables.
         accuracy: the most error in P(fault) that a step may have.
+        limits: a row (low, high) for each state variable that it stays within, as the user said.
+        follows: as in `Effort`. The axes then give the window's shape, and not its place.
+        lets_go: as in `Effort`.
         differentiable: whether `grad` may be at work.
     """
 
@@ -77,12 +80,20 @@ class Layout(Structure):
     by_reading: bool
     by_run: bool
     accuracy: float
+    limits: np.ndarray
+    follows: bool
+    lets_go: bool
     differentiable: bool = False
 
     @property
     def bounds(self) -> np.ndarray:
         """A row (low, high) for each state variable."""
         return np.array([axis.breaks[[0, -1]] for axis in self.axes])
+
+    @property
+    def confined(self) -> bool:
+        """Whether it covers all of the `limits`. Otherwise the plant may well leave it."""
+        return np.array_equal(self.bounds, self.limits)
 
     @property
     def shape(self) -> Shape:

@@ -13,9 +13,10 @@ from jaxfd.continuous.dependence import with_stand_ins
 from jaxfd.continuous.grid.families import Families
 from jaxfd.continuous.grid.layout import least_mass, start_box
 from jaxfd.continuous.grid.panels import Start
+from jaxfd.continuous.grid.refusal import NoGrid
 from jaxfd.continuous.grid.sharpness import sharpness, valid_modes, value_sharpness
-from jaxfd.continuous.noise import drawn, has_density, is_smooth
-from jaxfd.continuous.outline import humps, spread
+from jaxfd.continuous.noise import Noise, drawn, has_density, is_elementwise, is_smooth
+from jaxfd.continuous.outline import humps, narrowest, spread
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import default_float, is_traced
 from jaxfd.core.types import Inputs
@@ -59,7 +60,13 @@ def densities(plant: Plant, families: Families, bounds: np.ndarray, inputs: Inpu
     each = [jax.tree.map(itemgetter(i), inputs) for i in range(len(jax.tree.leaves(inputs)[0]))]
     with jax.core.eval_context():
         found = jax.device_get([_look(known, xs, steps, u) for u in each])
-    blind, sharp, targets, own = (np.array(part, float) for part in zip(*found, strict=True))
+    blind, sharp, targets, own, flat = (np.array(part, float) for part in zip(*found, strict=True))
+    if flat.all():
+        raise NoGrid(
+            "a transition has no noise in some direction, or a covariance that is singular, and a "
+            "grid needs a density",
+            "use filter_for, which picks a Gaussian or a particle filter",
+        )
     forgets = families.linear_gaussian and not plant.params and bool((sharp >= 1.25 * blind).all())
     if too_coarse_floats(bounds):
         sharp, own = 0 * sharp, 0 * own
@@ -86,7 +93,8 @@ def binned(
 @jax.jit
 @partial(jax.vmap, in_axes=(None, 0, None, None))
 def _look(plant: Plant, flat: jax.Array, steps: jax.Array, u: Inputs) -> tuple[jax.Array, ...]:
-    """The sharpness without a reading and with one, where the state lands, and how sharply."""
+    """The sharpness without a reading and with one, where the state lands, how sharply, and
+    whether some noise is flat."""
     x = flat.reshape(plant.state_shape)
     blind, sharp = sharpness(plant, flat, u, steps)
     moves = [drawn(transition(x, u)) for transition in plant.transitions]
@@ -95,12 +103,20 @@ def _look(plant: Plant, flat: jax.Array, steps: jax.Array, u: Inputs) -> tuple[j
     noisy = [(spread(move) > 0).all() for move in moves if has_density(move)]
     usable = jnp.stack([valid_modes(plant, x, u).any(), *noisy]).all()
     own = jnp.vstack(list(map(value_sharpness, moves)))
-    return blind, jnp.where(usable, sharp, 0.0), targets, jnp.where(usable, own, 0.0)
+    no_noise = jnp.stack(list(map(_is_flat, moves))).any()
+    return blind, jnp.where(usable, sharp, 0.0), targets, jnp.where(usable, own, 0.0), no_noise
 
 
-def starts(plant: Plant, families: Families, bounds: np.ndarray) -> list[Start]:
-    """What the first step needs on each axis."""
-    if families.point_start or is_traced(plant.initial) or too_coarse_floats(bounds):
+def _is_flat(noise: Noise) -> jax.Array:
+    """Whether it has next to no width in some direction. A singular covariance has a NaN root."""
+    widths = narrowest(noise).max(0)
+    singular = jnp.isnan(widths) & (not is_elementwise(noise))
+    return (singular | (widths <= 1e-3 * spread(noise))).any() & has_density(noise)
+
+
+def starts(plant: Plant, families: Families, bounds: np.ndarray, follows: bool) -> list[Start]:
+    """What the first step needs on each axis. A window that `follows` may start anywhere."""
+    if families.point_start or follows or is_traced(plant.initial) or too_coarse_floats(bounds):
         across = 0 if families.point_start else math.sqrt(-8 * math.log(least_mass(len(bounds))))
         return [Start(math.nan, math.nan, across)] * len(bounds)
     with jax.core.eval_context():

@@ -111,15 +111,13 @@ class Axis:
         )
 
 
-def squeezed(
-    breaks: np.ndarray, edges: np.ndarray, shares: np.ndarray, low: Array, high: Array
-) -> Array:
-    """The edges drawn into [low, high]. The panels between two breaks stay between them.
+def squeezed(ends: Sequence[Array], shares: np.ndarray, low: Array, high: Array) -> Array:
+    """Edges drawn into [low, high]. Each stays between the two `ends` that `pieces` gave it.
 
     That fits the first step's grid to the initial distribution, however narrow.
     """
     xp, dtype = namespace(low, high), np.result_type(low.dtype)
-    left, right = (xp.clip(end.astype(dtype), low, high) for end in pieces(breaks, edges))
+    left, right = (xp.clip(end.astype(dtype), low, high) for end in ends)
     return left + shares.astype(dtype) * (right - left)
 
 

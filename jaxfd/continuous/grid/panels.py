@@ -99,7 +99,9 @@ def _trimmed(axis: Axis, need: Need) -> Axis:
 
     low, high, across = need.start
     if low < high:
-        edges = squeezed(axis.breaks, axis.edges, axis.shares, np.array(low), np.array(high))
+        edges = squeezed(
+            pieces(axis.breaks, axis.edges), axis.shares, np.array(low), np.array(high)
+        )
         first = deviations(np.asarray(edges), across / (high - low))
     else:
         first = across * np.isnan(low) * (1 - -np.diff(axis.shares) % 1)

@@ -13,7 +13,7 @@ from jaxfd.continuous.grid.bending import cut_edges, from_lines
 from jaxfd.continuous.grid.crossings import crossings, following, islands
 from jaxfd.continuous.grid.families import pins
 from jaxfd.continuous.grid.layout import Layout, start_box
-from jaxfd.continuous.grid.nodes import mesh, squeezed
+from jaxfd.continuous.grid.nodes import mesh, pieces, squeezed
 from jaxfd.continuous.grid.quadrature import TWINS
 from jaxfd.continuous.grid.roughness import Profile, rough_places, roughness
 from jaxfd.continuous.grid.sharpness import plant_outline
@@ -57,22 +57,37 @@ class Placer:
     """Looks at a model along lines through a grid, at one input and, if it matters, one reading."""
 
     def __init__(
-        self, model: MonitoredPlant, layout: Layout, u: Inputs, reading: jax.Array | None = None
+        self,
+        model: MonitoredPlant,
+        layout: Layout,
+        u: Inputs,
+        reading: jax.Array | None = None,
+        corner: jax.Array | None = None,
     ) -> None:
+        """A grid that follows the state has its lower `corner` given."""
         self._model, self._layout, self._u, self._reading = model, layout, u, reading
-        self._middle = jnp.asarray(layout.bounds.mean(1), default_float())
+        self._corner = corner
+        self._box = jnp.stack([self._at(i, own) for i, own in enumerate(layout.bounds)])
+        self._middle = jnp.stack([self._at(i, own.mean()) for i, own in enumerate(layout.bounds)])
         self._follow = layout.differentiable and not layout.boundaries.opaque
-        self._islands = self._islands_of(layout.boundaries.across, layout.bounds)
+        self._islands = self._islands_of(layout.boundaries.across, np.ptp(layout.bounds, axis=1))
+
+    def _at(self, axis: int, places: np.ndarray) -> Array:
+        """Where some places of the layout's axis lie at this step."""
+        if self._corner is None:
+            return np.asarray(places, default_float())
+        return self._corner[axis] + (places - self._layout.bounds[axis, 0]).astype(default_float())
 
     def edges(self, first: Array) -> Edges:
         """The edges. At the `first` step they are drawn in around the initial distribution."""
         layout, plant, point = self._layout, self._model.plant, self._layout.families.point_start
-        lows, highs = start_box(plant.initial, layout.bounds, point)
+        lows, highs = start_box(plant.initial, self._box, point)
         points = pins(plant, self._middle.reshape(plant.state_shape), self._u)
         found, moving = [], [self._moving(i) for i in range(len(layout.axes))]
         for i, (axis, spare) in enumerate(zip(layout.axes, layout.spare, strict=True)):
-            start = squeezed(axis.breaks, axis.edges, axis.shares, lows[i], highs[i])
-            fixed = jnp.where(first, start, axis.edges.astype(default_float()))
+            ends = [self._at(i, own) for own in pieces(axis.breaks, axis.edges)]
+            start = squeezed(ends, axis.shares, lows[i], highs[i])
+            fixed = jnp.where(first, start, self._at(i, axis.edges))
             added = jnp.concatenate(
                 [moving[i], self._corners(i, moving[layout.inner]), jnp.repeat(points[i], 2)]
             )
@@ -126,7 +141,7 @@ class Placer:
         layout = self._layout
         sides = layout.boundaries.sides(self._model, chosen, self._u)
         low, high = layout.bounds[axis]
-        even = np.linspace(low, high, scan * min(layout.axes[axis].size, 1024))
+        even = self._at(axis, np.linspace(low, high, scan * min(layout.axes[axis].size, 1024)))
         return crossings(_along(sides, point, axis), even, hints, most, self._follow)[0]
 
     def _moving(self, axis: int) -> jax.Array:
@@ -134,8 +149,9 @@ class Placer:
         if not (most := self._layout.spare[axis].moving):
             return jnp.zeros(0, default_float())
         chosen, box = self._layout.boundaries.moving[axis], self._layout.bounds
-        box = np.where(np.arange(len(box))[:, None] == axis, box, box.mean(1, keepdims=True))
-        hints = self._islands_of(chosen, box)[:, axis]
+        hints = self._islands_of(chosen, np.ptp(box, axis=1) * (np.arange(len(box)) == axis))[
+            :, axis
+        ]
         return self._crossings(chosen, self._middle, axis, most, hints, AXIS_SCAN)
 
     def _corners(self, axis: int, moving: jax.Array) -> jax.Array:
@@ -153,14 +169,14 @@ class Placer:
         points = jnp.concatenate([self._islands, levels[: (room - 2 * len(self._islands)) // most]])
         search = partial(self._crossings, boundaries.across, axis=axis, most=most, scan=LINE_SCAN)
         found = jax.vmap(partial(search, hints=self._islands[:, axis]))(points).ravel()
-        return found[jnp.argsort(found >= layout.bounds[axis, 1], stable=True)[:room]]
+        return found[jnp.argsort(found >= self._box[axis, 1], stable=True)[:room]]
 
-    def _islands_of(self, chosen: np.ndarray, box: np.ndarray) -> jax.Array:
+    def _islands_of(self, chosen: np.ndarray, lengths: np.ndarray) -> jax.Array:
         boundaries = self._layout.boundaries
         if not len(curved := chosen[boundaries.curved[chosen]]):
-            return jnp.zeros((0, len(box)), default_float())
+            return jnp.zeros((0, len(lengths)), default_float())
         sides = boundaries.sides(self._model, curved, self._u)
-        return islands(lambda x: sides(x)[1], box)
+        return islands(lambda x: sides(x)[1], self._middle, lengths)
 
     def _known_cuts(self, point: jax.Array) -> jax.Array:
         inner, across = self._layout.inner, self._layout.boundaries.across
@@ -216,13 +232,13 @@ class Placer:
         The ends of the line count less and less, so that a boundary may leave the bounds smoothly.
         """
         axis = self._layout.axes[self._layout.inner]
-        breaks = axis.breaks.astype(default_float())
+        breaks = self._at(self._layout.inner, axis.breaks)
         ends = _with(breaks, self._known_cuts(point))
         middles = (ends[1:] + ends[:-1]) / 2
         sides = self._layout.boundaries.sides(self._model, self._layout.boundaries.across, self._u)
         labels = jax.vmap(_along(sides, point, self._layout.inner))(middles)[0][:, :8]
         piece = jax.nn.one_hot(jnp.searchsorted(breaks[1:-1][:7], middles), min(len(breaks) - 1, 8))
-        angles = 2 * np.pi * (ends - breaks[0]) / np.ptp(breaks)
+        angles = 2 * np.pi * (ends - breaks[0]) / float(np.ptp(axis.breaks))
         tapered = jnp.diff(3 * angles - 4 * jnp.sin(angles) + jnp.sin(2 * angles) / 2) / (
             16 * np.pi
         )

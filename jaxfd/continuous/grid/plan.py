@@ -24,6 +24,9 @@ class Effort(Structure):
         wide: whether it needs float64.
         room: if it takes over a belief from other nodes, the shape of those.
         focus: where a large batch has been, as `focus_of` gives it, if the grid is for that alone.
+        box: a row (low, high) for each axis, if the grid is not to cover just the given bounds.
+        follows: whether that box is a window, which each step moves to where the belief is.
+        lets_go: whether mass that has failed may leave the box while there is no reading.
     """
 
     level: int = 0
@@ -34,6 +37,9 @@ class Effort(Structure):
     wide: bool = False
     room: Shape | None = None
     focus: tuple[int, int] | None = None
+    box: np.ndarray | None = None
+    follows: bool = False
+    lets_go: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,8 +48,9 @@ ALONG_A_SLANT = 1.3
 
 def plan_grid(model: MonitoredPlant, request: Request, effort: Effort) -> Plan:
     """The grid for a model. Its kernel's window is still the whole grid: see `fit_window`."""
-    plant, bounds, inputs = model.plant, request.bounds, probe_inputs(request, effort)
-    families, boundaries = families_of(model), boundaries_of(model, bounds, inputs)
+    plant, inputs = model.plant, probe_inputs(request, effort)
+    bounds = request.bounds if effort.box is None else effort.box
+    families, boundaries = families_of(model), boundaries_of(model, bounds, inputs, effort.follows)
     finer, points = FINER[families.cells] ** effort.level, request.points
     if points is None and is_blind(model):
         points = [BLIND_POINTS[families.cells][len(bounds) - 1]] * len(bounds)
@@ -58,13 +59,16 @@ def plan_grid(model: MonitoredPlant, request: Request, effort: Effort) -> Plan:
     density, forgets, by_input = None, False, False
     if points is None or effort.inputs is not None:
         density, forgets, by_input = densities(plant, families, bounds, inputs)
+        density = _everywhere(density) if effort.follows else density
         if effort.inputs is not None:  # so that similar logs get the same nodes, and share code
             density = SLACK ** np.ceil(np.log(density) / np.log(SLACK))
         density *= (HEADROOM if plant.params else 1) * _for_accuracy(request.accuracy, families)
+    elif len(bounds) > 1 and not is_blind(model):
+        densities(plant, families, bounds, inputs)  # which refuses a direction with no noise
     sizes = points or np.ptp(bounds, axis=1) * np.median(density, axis=1)  # type: ignore[type-var,arg-type]
     inner = len(bounds) - 1 - int(np.argmax((boundaries.steepness / np.array(sizes))[::-1]))
     spare = _spare(families, boundaries, effort, inner)
-    firsts = [] if density is None else starts(plant, families, bounds)
+    firsts = [] if density is None else starts(plant, families, bounds, effort.follows)
 
     def axis(i: int, extra: int) -> Axis:
         breaks, choices = boundaries.breaks[i], []
@@ -95,11 +99,14 @@ def plan_grid(model: MonitoredPlant, request: Request, effort: Effort) -> Plan:
         inner,
         DenseKernel(families.cells) if whole else _tiled(shape, families.cells, floor),
         floor,
-        forgets and effort.room is None,
+        forgets and effort.room is None and not effort.follows,
         effort.thorough,
         by_reading,
-        by_run=by_reading or effort.room is not None,
+        by_run=by_reading or effort.room is not None or effort.follows,
         accuracy=request.accuracy,
+        limits=request.bounds,
+        follows=effort.follows,
+        lets_go=effort.lets_go or effort.box is None,
     )
     places = None if axes[0].extra else axes[0].fixed_places()
     groups = row_groups(model, layout.size, whole and not layout.by_run, places)
@@ -110,6 +117,12 @@ def probe_inputs(request: Request, effort: Effort) -> Inputs:
     """The inputs to size a grid for."""
     known = [request.inputs] if effort.inputs is None else [request.inputs, effort.inputs]
     return in_default_float(jax.tree.map(lambda *both: np.concatenate(both), *known))
+
+
+def _everywhere(density: np.ndarray) -> np.ndarray:
+    """One density for all of a window: about the most that its middle needs, where it starts."""
+    middle = density[:, density.shape[1] // 4 : -density.shape[1] // 4]
+    return np.quantile(middle, 0.75, 1, keepdims=True) * np.ones_like(density)
 
 
 def _for_accuracy(accuracy: float, families: Families) -> float:
@@ -140,7 +153,7 @@ def suits(plan: Plan, model: MonitoredPlant) -> bool:
     if is_traced(model.plant.params):
         return True
     if layout.boundaries.parametric and layout.boundaries != boundaries_of(
-        model, layout.bounds, inputs
+        model, layout.bounds, inputs, layout.follows
     ):
         return False
     if is_blind(model):
@@ -154,6 +167,7 @@ def suits(plan: Plan, model: MonitoredPlant) -> bool:
     if plan.density is None:
         return True
     needed = densities(model.plant, layout.families, layout.bounds, inputs).bins
+    needed = _everywhere(needed) if layout.follows else needed
     needed *= _for_accuracy(layout.accuracy, layout.families)
     return bool((needed <= SLACK * plan.density).all())
 

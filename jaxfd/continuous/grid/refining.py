@@ -98,3 +98,11 @@ def is_affordable(plan: Plan) -> bool:
     kernel = plan.layout.kernel
     reach = np.prod(kernel.window, dtype=float) if isinstance(kernel, TiledKernel) else 0.0
     return bool(plan.layout.size * reach <= MAX_WORK[len(plan.layout.axes) - 1])
+
+
+def seconds_a_step(plan: Plan, model: MonitoredPlant) -> float:
+    """Roughly what one step of one run takes on a CPU core, if all nodes hold mass."""
+    layout, branches = plan.layout, len(model.plant.branches)
+    pairs = layout.size * np.prod(getattr(layout.kernel, "window", layout.shape), dtype=float)
+    each = 5e-9 * (layout.families.joint or len(layout.axes) == 1) + 1e-10 * (model.rows + 1)
+    return float(branches * (pairs * each + 1e-6 * layout.size))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxfd.continuous.grid.refusal import NoGrid
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import in_default_float, is_traced, reshape_leading
 from jaxfd.core.types import GivenInputs, Inputs, Numbers
@@ -22,7 +23,7 @@ class Request(NamedTuple):
     """The arguments of `GridFilter` that shape its grid.
 
     Attributes:
-        bounds: a row (low, high) for each state variable.
+        bounds: a row (low, high) for each state variable, infinite where none was given.
         points: the nodes on each axis, or None to choose them.
         inputs: a few inputs to size the grid for.
         accuracy: the most error in P(fault).
@@ -38,14 +39,19 @@ class Request(NamedTuple):
 
 def read_request(
     plant: Plant,
-    bounds: Numbers,
+    bounds: Numbers | None,
     points: int | Sequence[int] | None,
     inputs: GivenInputs | None,
     accuracy: float,
     max_bytes: float,
 ) -> Request:
     """The request that these arguments make."""
-    pairs = _read_bounds(bounds, plant.dimensions)
+    if plant.dimensions > MAX_DIMENSIONS:
+        raise NoGrid(
+            f"a grid takes up to {MAX_DIMENSIONS} state variables, not {plant.dimensions}",
+            "use a GaussianFilter or a ParticleFilter, or let filter_for choose",
+        )
+    pairs = read_bounds(bounds, plant.dimensions)
     counts = None if points is None else _read_points(points, pairs)
     probes = _probe_inputs(plant, None if counts and is_traced(inputs) else inputs)
     if not isinstance(accuracy, Real) or not 1e-9 <= accuracy <= 1:
@@ -74,23 +80,22 @@ def few_inputs(given: Inputs) -> Inputs:
     return jax.tree.map(lambda leaf: leaf[chosen], given)
 
 
-def _read_bounds(bounds: Numbers, dimensions: int) -> np.ndarray:
-    if dimensions > MAX_DIMENSIONS:
-        raise ValueError(
-            f"a grid takes up to {MAX_DIMENSIONS} state variables, not {dimensions}: use a "
-            "ParticleFilter"
-        )
+def read_bounds(bounds: Numbers | None, dimensions: int) -> np.ndarray:
+    """A row (low, high) for each state variable, infinite where there is no bound."""
     if is_traced(bounds):
         raise ValueError(
             "`bounds` must be plain numbers: inside jit, use a tuple or NumPy, not jax.numpy"
         )
-    pairs = np.atleast_2d(np.asarray(bounds, float))
-    if pairs.shape != (dimensions, 2) or not (
-        np.isfinite(pairs).all() and (np.diff(pairs) > 0).all()
-    ):
+    given = [None] * dimensions if bounds is None else bounds
+    if isinstance(given, list | tuple) and len(given) == dimensions:
+        given = [(None, None) if pair is None else pair for pair in given]
+    pairs = np.atleast_2d(np.asarray(given, object))
+    if pairs.shape == (dimensions, 2):
+        pairs = np.where(np.equal(pairs, None), [-np.inf, np.inf], pairs).astype(float)  # type: ignore[call-overload]
+    if pairs.shape != (dimensions, 2) or not (pairs[:, 0] < pairs[:, 1]).all():
         raise ValueError(
-            f"`bounds` must be a finite pair (low, high) for each of the {dimensions} state "
-            f"variables, not {bounds!s}. An unbounded state needs a ParticleFilter"
+            f"`bounds` must be a pair (low, high) for each of the {dimensions} state variables, "
+            f"with None for no bound, not {bounds!s}"
         )
     return pairs
 

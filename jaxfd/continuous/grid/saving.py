@@ -28,7 +28,7 @@ def export(belief: GridBelief) -> dict[str, np.ndarray]:
     effort = belief.plan.effort
     plain = {
         each.name: getattr(effort, each.name) for each in fields(effort) if each.name != "inputs"
-    }
+    } | {"box": None if effort.box is None else effort.box.tolist()}
     edges = jax.tree.leaves(belief.where) if isinstance(belief.where, Edges) else []
     arrays = {"states": states, "mass": mass, **doubt._asdict(), "hint_effort": json.dumps(plain)}
     arrays |= {f"hint_input_{i}": u for i, u in enumerate(jax.tree.leaves(effort.inputs))}
@@ -109,6 +109,9 @@ def _effort(arrays: dict[str, np.ndarray], model: MonitoredPlant) -> Effort | No
         rough=tuple(min(int(count), MAX_ROUGH[0]) for count in hints["rough"]),
         rough_cuts=min(int(hints["rough_cuts"]), MAX_ROUGH[0]),
         thorough=bool(hints["thorough"]),
+        box=None if hints["box"] is None else np.array(hints["box"], float).reshape(-1, 2),
+        follows=bool(hints["follows"]),
+        lets_go=bool(hints["lets_go"]),
         room=hints["room"] and tuple(np.minimum(hints["room"], arrays["mass"].shape[3:]).tolist()),
     )
 

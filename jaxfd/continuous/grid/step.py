@@ -71,7 +71,9 @@ class GridStep(NamedTuple):
         far, suspected = jnp.zeros_like(peak), belief.doubt.suspected
         if headroom is not None:
             far = far_weight(outer_nodes(layout.shape), totals, by_mode, headroom, suspected)
-        verdict = judge(layout, table.flags, totals, tiny, by_mode, readings, far, cut)
+        lets_go = layout.lets_go and all(block.fault is not None for block in self.model.blocks)
+        outside = far + belief.doubt.escaped
+        verdict = judge(layout, table.flags, totals, tiny, by_mode, readings, outside, cut, lets_go)
         blind, norm = verdict.blind, verdict.norm
 
         # Equation (7), but normalised over the locations and the states together.
@@ -94,9 +96,13 @@ class GridStep(NamedTuple):
 
         posterior = total(map(jnp.multiply, totals, by_mode)) * seen[:, None]
         posterior += total(totals) * unseen[:, None]
-        results = self.model.results(blended(layout, rows), error) | self._moments(table, posterior)
+        about_state = self._moments(table, posterior)
         if plant.mode_names:
-            results["p_mode"] = jnp.clip(blended(layout, modes), 0, 1)
+            about_state["p_mode"] = jnp.clip(blended(layout, modes), 0, 1)
+        results = self.model.results(blended(layout, rows), error) | {
+            name: jnp.where(doubt.escaped > 0, np.nan, value.T).T
+            for name, value in about_state.items()
+        }
         where = jax.tree.map(
             lambda new, old: jnp.broadcast_to(
                 jax.lax.stop_gradient(new) if table.before else new, old.shape

@@ -103,11 +103,15 @@ def step_table(
     inputs: StepInputs,
     source: jax.Array | None = None,
     reading: jax.Array | None = None,
+    corner: jax.Array | None = None,
 ) -> StepTable:
-    """The table of one step. A run with nodes of its own gives their states, and its reading."""
+    """The table of one step.
+
+    A run with nodes of its own gives their states, its reading, and the corner of any window.
+    """
     previous, u = usable(inputs.previous), usable(inputs.current)
     first = jnp.asarray(inputs.phase == 0)
-    placer, before = Placer(model, layout, u, reading if layout.by_reading else None), None
+    placer, before = Placer(model, layout, u, reading if layout.by_reading else None, corner), None
     if source is None:
         us = jax.tree.map(lambda *pair: jnp.stack(pair), previous, u)
         firsts = inputs.phase == np.array([1, 0])

@@ -90,8 +90,8 @@ class Advance:
             parents, swarm.states, swarm.chances, swarm.log_weights, kept, states, ratios
         ), seeds
 
-    def seeing(self, key: jax.Array, blind: Children, first: Seed) -> tuple[Children, jax.Array]:
-        """Children that explain the reading, and whether the particles were renewed for them."""
+    def seeing(self, key: jax.Array, blind: Children, first: Seed) -> tuple[Children, Led]:
+        """Children that explain the reading, and their parents as they were led toward it."""
         swarm, (leading, drawing) = self._swarm, jax.random.split(key)
         guide = self._guide(blind, first) if self._guided else None
         flat = swarm.states.reshape(*blind.parents.shape, -1)
@@ -104,6 +104,7 @@ class Advance:
             swarm.chances,
             swarm.log_weights,
             promise(blind.parents, flat),
+            jnp.array(False),
         )
         strata = 2 * len(self._model.plant.mode_probabilities)
         led = lead(
@@ -135,9 +136,7 @@ class Advance:
         draws = propose(drawing, one_round, log_weights, led.promise, ~jnp.isnan(self._y).all())
         kept, states, logs = draws.kept
         ratios = jnp.where(draws.log_sum > -np.inf, draws.log_mean - logs, -np.inf)
-        return Children(
-            led.parents, sources, led.chances, log_weights, kept, states, ratios
-        ), led.stages > 0
+        return Children(led.parents, sources, led.chances, log_weights, kept, states, ratios), led
 
     def next_states(self, x: jax.Array, branches: jax.Array, rows: jax.Array, seeds: Seed) -> Drawn:
         """What has failed stays failed: where it runs away, its state stays as it was."""

@@ -8,17 +8,18 @@ from jaxfd.continuous.particles.engine import ParticleEngine
 from jaxfd.continuous.system import Plant
 from jaxfd.core.status import OnError
 
+PARTICLES = 10_000
+
 
 class ParticleFilter(Filter):
     """The same filter as `GridFilter`, for any dimension, no bounds, and noise with no density.
 
-    Each particle takes every edge out of its mode, with that edge's probability as a weight.
-    Resampling keeps particles in every occupied mode and location, with weights to match, so a
-    small P(fault) does not die out. For a surprising reading or a sharp sensor, each particle's
-    next state is picked from many draws. The error falls as 1 / sqrt(`particles`).
+    The particles are drawn toward each reading, led to a surprising one by stages, and moved apart
+    where copies pile up, which keeps constants in the state alive. They form eight islands that
+    never meet, and whose spread is the `error`. It falls as 1 / sqrt(`particles`).
 
     Args:
-        system: a `System` or a `HybridSystem`. Only its readings need a density.
+        system: any plant. Only its readings need a density.
         requirement: a `Monitor`, a dict of them by name, or None for a plain filter.
         particles: how many.
         key: the source of its random numbers. Run i of a batch always gets the same ones.
@@ -38,7 +39,7 @@ class ParticleFilter(Filter):
         self,
         system: Plant,
         requirement: Requirement,
-        particles: int = 10_000,
+        particles: int = PARTICLES,
         *,
         key: jax.Array,
         on_error: OnError = "raise",

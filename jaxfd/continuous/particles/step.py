@@ -15,6 +15,7 @@ from jaxfd.continuous.particles.advance import Advance, Children, each_particle
 from jaxfd.continuous.particles.locations import Locations
 from jaxfd.continuous.particles.resampling import resample, totals
 from jaxfd.continuous.particles.swarm import Swarm, moments, select, taken, worth
+from jaxfd.continuous.particles.tempering import Led
 from jaxfd.continuous.readings import best_log_densities, log_densities, parts
 from jaxfd.continuous.rounding import MOST_ROUNDING, rounding
 from jaxfd.continuous.sampling import error_of_draws, error_of_islands, no_derivative
@@ -54,8 +55,8 @@ class ParticleStep(NamedTuple):
             *jax.lax.stop_gradient((model, self.inputs, swarm, y)), self.differentiable
         )
         unseeing, seeds = frozen.blind(first)
-        seeing, renewed = frozen.seeing(second, unseeing, seeds)
-        unexplained, unusable, effective = self._judge(frozen, swarm, seeing, y)
+        seeing, led = frozen.seeing(second, unseeing, seeds)
+        unexplained, unusable, effective = self._judge(frozen, swarm, seeing, led, y)
 
         # A reading that is unusable must leave the same particles as a missing one.
         blind = missing | (unusable != 0)
@@ -100,7 +101,7 @@ class ParticleStep(NamedTuple):
             deviations,
         )
         branches, kept = jnp.divmod(chosen, own.shape[1])
-        turnover = jnp.where(renewed & ~blind, 0.0, swarm.turnover) + turnover.mean()
+        turnover = jnp.where((led.stages > 0) & ~blind, 0.0, swarm.turnover) + turnover.mean()
         new = taken(states, kept), log_weights, branches, *taken((rows, chances), chosen)
         return Update(
             Swarm._make([*new, jax.random.key_data(key), turnover, unexplained]),
@@ -113,7 +114,7 @@ class ParticleStep(NamedTuple):
         )
 
     def _judge(
-        self, advance: Advance, swarm: Swarm, children: Children, y: jax.Array
+        self, advance: Advance, swarm: Swarm, children: Children, led: Led, y: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """`Swarm.unexplained` after a reading, its status, and what the children are worth."""
         guards, logs, _ = advance.explain(children.states, taken(swarm.branches, children.parents))
@@ -121,7 +122,8 @@ class ParticleStep(NamedTuple):
         joint = jax.lax.stop_gradient(children.log_weights + children.log_ratios + fits)
         weights = jax.nn.softmax(joint, 1)
         flat = jnp.where(weights[..., None] > 0, children.states.reshape(*joint.shape, -1), 0.0)
-        effective = _effective(joint, weights, flat)
+        # Fresh noise would hide that the parents are copies of a few.
+        effective = jnp.minimum(*(_effective(joint, weights, x) for x in (flat, led.states)))
         best = children.states.reshape(joint.size, *children.states.shape[2:])[
             jnp.where(joint > -np.inf, fits, -np.inf).argmax()
         ]
@@ -131,7 +133,10 @@ class ParticleStep(NamedTuple):
         unusable = first_of(
             (missing, Status.OK),
             ((joint == -np.inf).all(), Status.IMPOSSIBLE_READING),
-            (~(effective >= least) | (unexplained > UNEXPLAINED), Status.PARTICLES_COLLAPSED),
+            (
+                ~(effective >= least) | (unexplained > UNEXPLAINED) | led.astray,
+                Status.PARTICLES_COLLAPSED,
+            ),
         )
         return (
             jnp.where(missing, swarm.unexplained, unexplained),

@@ -50,6 +50,7 @@ class Led(NamedTuple):
         chances: as in `Swarm`.
         log_weights: with that share of the promise in them.
         promise: as the function of that name gives it.
+        astray: whether they have been led past `FURTHEST`.
     """
 
     stages: jax.Array
@@ -59,6 +60,7 @@ class Led(NamedTuple):
     chances: jax.Array | None
     log_weights: jax.Array
     promise: jax.Array
+    astray: jax.Array
 
 
 def lead(
@@ -87,9 +89,7 @@ def lead(
 
     def unfinished(now: Led) -> jax.Array:
         stale = (now.stages == 0) & (turnover > STALE)
-        mean = moments(jax.nn.softmax(now.log_weights, 1), now.states)[0]
-        near = ((mean - origin) ** 2 <= FURTHEST**2 * variance).all()
-        return stale | (left(now, 1 - now.power) < KEPT) & (now.stages < MAX_STAGES) & near
+        return stale | (left(now, 1 - now.power) < KEPT) & (now.stages < MAX_STAGES) & ~now.astray
 
     def stage(now: Led) -> Led:
         choosing, picking, moving = jax.random.split(jax.random.fold_in(key, now.stages), 3)
@@ -110,14 +110,8 @@ def lead(
         states, chances = renew(
             moving, states, weights * (kinds == kind), chances, marks, lambda x: label(parents, x)
         )
-        return Led(
-            now.stages + 1,
-            now.power + power,
-            parents,
-            states,
-            chances,
-            logs,
-            promise(parents, states),
-        )
+        astray = ((mean - origin) ** 2 > FURTHEST**2 * variance + (1e-5 * origin) ** 2).any()
+        found = parents, states, chances, logs, promise(parents, states)
+        return Led(now.stages + 1, now.power + power, *found, astray)
 
     return jax.lax.while_loop(unfinished, stage, start)

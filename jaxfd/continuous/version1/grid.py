@@ -15,7 +15,7 @@ from jaxfd.continuous.grid.boundaries import boundaries_of
 from jaxfd.continuous.grid.crossings import crossings
 from jaxfd.continuous.grid.estimate import Doubt
 from jaxfd.continuous.grid.needs import binned, probes
-from jaxfd.continuous.grid.nodes import hair, mesh, squeezed
+from jaxfd.continuous.grid.nodes import hair, mesh, pieces, squeezed
 from jaxfd.continuous.grid.quadrature import TWINS, capacity
 from jaxfd.continuous.grid.request import Request
 from jaxfd.continuous.grid.storage import row_groups
@@ -141,7 +141,7 @@ class FormerGrid:
             edges, added = axis.edges, [np.ravel(shapes.centre(move))[[i, i]] for move in moves]
             if first:
                 low, high = np.asarray(_start(plant, self._bounds)[:2])[:, i]
-                edges = np.asarray(squeezed(found.breaks[i], edges, axis.shares, low, high))
+                edges = np.asarray(squeezed(pieces(found.breaks[i], edges), axis.shares, low, high))
             if most := found.spare_edges[i]:
                 places, count = self._crossings(i, u, middle)
                 added.append(np.where(np.arange(most) < count, places, -np.inf))

@@ -22,7 +22,7 @@ class FormerFilter:
     def __init__(self, detector: Filter) -> None:
         engine = detector.engine
         self._grid = None
-        if isinstance(engine, GridEngine):
+        if isinstance(engine, GridEngine) and np.isfinite(engine.layout.limits).all():
             with jax.core.eval_context():
                 self._grid = FormerGrid(engine.model, engine.plan.request)
         self.fingerprint = fingerprint(engine.model, (self._grid or engine).settings)
