@@ -4,7 +4,7 @@
 
 Each side runs in a process of its own: cold time and peak memory mean nothing otherwise, and
 dynamax changes JAX's settings on import. A row is a module whose `ours()` and `peer()` do the
-set-up and return the work to be timed.
+set-up and return the work to be timed. With arguments after colons, its `variant` gives those.
 """
 
 import importlib
@@ -25,6 +25,9 @@ ROWS = [
     "platforms",
     "facility",
     "gradient",
+    "rod",
+    *(f"kalman:{n}:{what}" for n in (2, 8, 30) for what in ("likelihood", "gradient")),
+    *(f"unbounded:{case}" for case in ("5000:none", "1:none", "100:wide")),
     "live_grid",
     "live_particles",
     "live_diagnoser",
@@ -37,7 +40,9 @@ PATIENCE = 20
 
 
 def row(name):
-    return importlib.import_module(f"benchmarks.{name}")
+    name, *arguments = name.split(":")
+    module = importlib.import_module(f"benchmarks.{name}")
+    return module.variant(*arguments) if arguments else module
 
 
 def timed(work):

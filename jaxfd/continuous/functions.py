@@ -10,7 +10,7 @@ import copy
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import equinox as eqx
 import jax
@@ -37,7 +37,7 @@ class _Recording:
         dtype: the floats that JAX was set to.
         jaxpr: None if the function gives a distribution of the user's own, which may hold more
             than it shows. The function is then called each time, and shares no compiled code.
-        constants: what the jaxpr closes over, with None in place of each traced value.
+        constants: the jaxpr's first arguments, with None in place of each traced value.
         result: the structure of the result.
     """
 
@@ -76,7 +76,7 @@ class ModelFunction(Frozen):
         captured = iter(self.captured)
         constants = [next(captured) if value is None else value for value in recording.constants]
         given = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), args, recording.example)
-        leaves = jax.core.eval_jaxpr(recording.jaxpr, constants, *jax.tree.leaves(given))
+        leaves = jax.core.eval_jaxpr(recording.jaxpr, [], *constants, *jax.tree.leaves(given))
         return jax.tree.unflatten(recording.result, leaves)
 
     def _fits(self, recording: _Recording, args: PyTree) -> bool:
@@ -142,10 +142,14 @@ def _record(function: Function, example: PyTree) -> tuple[_Recording, list[Array
     name = signature(closed.jaxpr, constants, str(result))
     if captured and "scan" in str(closed.jaxpr):  # Unrolling it will call these very tracers.
         name = _unique()
-    recording = _Recording(
-        name, default_float(), function, example, closed.jaxpr, constants, result
+    # While JAX's float32 copy of a NumPy array lives, it serves that copy in float64 too. So the
+    # jaxpr that is kept must not hold it.
+    jaxpr = closed.jaxpr.replace(
+        constvars=[],
+        invars=[*closed.jaxpr.constvars, *closed.jaxpr.invars],
+        debug_info=closed.jaxpr.debug_info.with_unknown_names(),
     )
-    return recording, captured
+    return _Recording(name, default_float(), function, example, jaxpr, constants, result), captured
 
 
 def _in_float64(narrow: _Recording) -> list[_Recording]:
@@ -157,7 +161,11 @@ def _in_float64(narrow: _Recording) -> list[_Recording]:
         return jax.ShapeDtypeStruct(leaf.shape, float if leaf.dtype == narrow.dtype else leaf.dtype)
 
     with jax.enable_x64(True), suppress(TypeError):  # It may insist on float32 somewhere.
-        return [_record(narrow.function, jax.tree.map(widen, narrow.example))[0]]
+        wide = _record(narrow.function, jax.tree.map(widen, narrow.example))[0]
+        # The user's own JAX code may hold such a copy.
+        stale = [isinstance(c, np.ndarray) and c.dtype == np.float32 for c in wide.constants]
+        pairs = zip(wide.constants, stale, strict=True)
+        return [replace(wide, constants=tuple(np.array(c, float) if s else c for c, s in pairs))]
     return []
 
 

@@ -114,3 +114,15 @@ def test_a_monitor_under_jit_never_reads_a_lost_comparison_as_safe():
     run = jax.jit(lambda now, seen: watchdog.run({"now": now, "seen": seen}))
     assert run(np.array([NOW + 60]), NOW)[0] == watchdog.fault
     assert run(np.array([1020.0]), 1000.0)[0] != watchdog.fault
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_a_numpy_array_in_a_model_serves_in_float64(held):
+    """JAX hands out its float32 copy of an array for as long as anyone holds that."""
+    origin = np.array([6_371_000.125, 0])
+    other = jax.make_jaxpr(lambda x: x + origin)(np.zeros(2)) if held else None
+    plant = fd.System(
+        np.zeros(2), lambda x, u: dist.Normal(x, 0.01), lambda x, u: dist.Normal(x + origin, 0.01)
+    )
+    readings = fd.simulate(KEY, plant, None, steps=1).observations
+    np.testing.assert_allclose(readings[0], origin, rtol=0, atol=0.2 if other else 0.05)

@@ -73,10 +73,10 @@ def test_an_input_that_is_not_a_number_is_never_skipped(detector, on_error):
 
 def test_bounds_that_cut_the_state_off():
     detector = fd.GridFilter(room(), room_monitor(), (65, 84))
-    with pytest.raises(fd.StepError, match=r"step \d+.*Widen `bounds`"):
+    with pytest.raises(fd.StepError, match=r"step \d+.*Widen any `bounds`"):
         detector.run(YS, US)
     for ys in ([80, 80, 80], [80, np.nan, np.nan]):
-        with pytest.raises(fd.StepError, match=r"step 1.*Widen `bounds`"):
+        with pytest.raises(fd.StepError, match=r"step 1.*Widen any `bounds`"):
             detector.run(ys, [1000, 0, 0])
 
 

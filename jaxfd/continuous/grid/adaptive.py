@@ -68,9 +68,7 @@ class AdaptiveGrid(GridEngine):
             families_of(model)  # which refuses what no grid can hold
             hull, width = imagined(model.plant, request.inputs)
             usable = np.isfinite(width + hull.sum(1)) & (width > 0)
-            middle = np.ravel(
-                np.asarray(in_float64(jax.jit(lambda p: centre(p.initial)), model.plant))
-            )
+            middle = np.ravel(in_float64(_start, model.plant))
             effort = following(Effort(), middle, np.where(usable, width, 1.0), request.bounds)
             if plan is None or _share(effort, plan) < 1 / ROOMY:
                 with in_floats(np.float64 if too_coarse_floats(effort.box) else default_float()):
@@ -266,6 +264,9 @@ class AdaptiveGrid(GridEngine):
     def restore(self, arrays: dict[str, np.ndarray]) -> GridBelief:
         """A saved belief, on the grid that it had or else on one with room for it."""
         return saving.restore(arrays, self.model, self.plan, lambda e: self._with_effort(e).plan)
+
+
+_start = jax.jit(lambda plant: centre(plant.initial))
 
 
 def _nodes_needed(plan: Plan) -> float:

@@ -16,7 +16,13 @@ from jaxfd.continuous.noise import Noise, drawn, is_gaussian
 from jaxfd.continuous.outline import centre, spread
 from jaxfd.continuous.readings import parts
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import full_precision, in_default_float, repeat_leading
+from jaxfd.core.arrays import (
+    default_float,
+    full_precision,
+    in_default_float,
+    in_floats,
+    repeat_leading,
+)
 from jaxfd.core.scan import scan_runs
 from jaxfd.core.types import Array, Inputs
 from jaxfd.detect.inputs import StepInputs, along_log, usable
@@ -80,13 +86,16 @@ def survey(plant: Plant, batch: Batch, start: Start | None = None, trust: float 
     active = np.ones(batch.readings.shape[:2], bool) if batch.active is None else batch.active
     each = batch.readings, active, along_log(batch.inputs, start.input, start.time)
     each = jax.tree.map(lambda a: np.broadcast_to(a, (RUNS, *a.shape[1:])), each)
-    with jax.core.eval_context(), jax.enable_x64(True):
-        given = in_default_float(
-            ((plant, np.float64(trust)), _Carry(*start[:2], *nothing), None, each)
-        )
-        end, _ = scan_runs(_step, *given, chunk=len(runs), block=1024)
-    hull = np.stack([end.hull[..., 0].min(0), end.hull[..., 1].max(0)], 1)
-    return Extent(hull, end.width.max(0))
+    given = (plant, np.float64(trust)), _Carry(*start[:2], *nothing), None, each
+    with jax.core.eval_context():
+        for dtype in dict.fromkeys([default_float(), np.dtype(float)]):
+            with in_floats(dtype):
+                end, _ = scan_runs(_step, *in_default_float(given), chunk=RUNS, block=1024)
+            hull = np.stack([end.hull[..., 0].min(0), end.hull[..., 1].max(0)], 1).astype(float)
+            width = end.width.max(0).astype(float)
+            if not (width < 1e-4 * np.abs(hull).max(1)).any():  # or float32 could not see it
+                break
+    return Extent(hull, width)
 
 
 def imagined(plant: Plant, inputs: Inputs) -> Extent:

@@ -65,13 +65,8 @@ class Advance:
     def __init__(
         self, model: MonitoredPlant, inputs: StepInputs, swarm: Swarm, y: jax.Array, seeded: bool
     ) -> None:
-        self._model, self._inputs, self._swarm, self._y, self._seeded = (
-            model,
-            inputs,
-            swarm,
-            y,
-            seeded,
-        )
+        self.model, self.inputs, self.swarm, self.y = model, inputs, swarm, y
+        self._seeded = seeded
         plant, x = model.plant, swarm.states[0, 0]
         self._reading = y[:-1] if plant.outputs else y
         self._start = is_steerable(plant.initial)
@@ -82,7 +77,7 @@ class Advance:
 
     def blind(self, key: jax.Array) -> tuple[Children, Seed]:
         """Children that owe nothing to the reading, and their seeds."""
-        swarm, seeds = self._swarm, self._seeds(key)
+        swarm, seeds = self.swarm, self._seeds(key)
         states, ratios = self.next_states(swarm.states, swarm.branches, swarm.rows, seeds)
         parents = jnp.broadcast_to(np.arange(ratios.shape[1], dtype=np.int32), ratios.shape)
         kept = seeds if self._seeded else None
@@ -92,7 +87,7 @@ class Advance:
 
     def seeing(self, key: jax.Array, blind: Children, first: Seed) -> tuple[Children, Led]:
         """Children that explain the reading, and their parents as they were led toward it."""
-        swarm, (leading, drawing) = self._swarm, jax.random.split(key)
+        swarm, (leading, drawing) = self.swarm, jax.random.split(key)
         guide = self._guide(blind, first) if self._guided else None
         flat = swarm.states.reshape(*blind.parents.shape, -1)
         promise = jax.jit(partial(self._promise, guide))
@@ -106,7 +101,7 @@ class Advance:
             promise(blind.parents, flat),
             jnp.array(False),
         )
-        strata = 2 * len(self._model.plant.mode_probabilities)
+        strata = 2 * len(self.model.plant.mode_probabilities)
         led = lead(
             leading, start, swarm.turnover, self._traits, strata, promise, jax.jit(self._label)
         )
@@ -133,14 +128,14 @@ class Advance:
             kept = seeds if self._seeded else None, states, logs
             return kept, jnp.where(valid, logs + ratios + steered, -np.inf)
 
-        draws = propose(drawing, one_round, log_weights, led.promise, ~jnp.isnan(self._y).all())
+        draws = propose(drawing, one_round, log_weights, led.promise, ~jnp.isnan(self.y).all())
         kept, states, logs = draws.kept
         ratios = jnp.where(draws.log_sum > -np.inf, draws.log_mean - logs, -np.inf)
         return Children(led.parents, sources, led.chances, log_weights, kept, states, ratios), led
 
     def next_states(self, x: jax.Array, branches: jax.Array, rows: jax.Array, seeds: Seed) -> Drawn:
         """What has failed stays failed: where it runs away, its state stays as it was."""
-        model, inputs = self._model, self._inputs
+        model, inputs = self.model, self.inputs
         states, ratios = jax.lax.cond(
             inputs.phase == 0,
             lambda: each_particle(lambda _, seed: draw(model.plant.initial, seed))(branches, seeds),
@@ -151,12 +146,12 @@ class Advance:
         if model.undecided.all():
             return states, ratios
         flat = states.reshape(*branches.shape, -1)
-        gone = ((jnp.abs(flat) > HUGE) | jnp.isnan(flat) & jnp.isnan(self._y).all()).any(-1)
+        gone = ((jnp.abs(flat) > HUGE) | jnp.isnan(flat) & jnp.isnan(self.y).all()).any(-1)
         return select(gone & self.decided(rows), (x, jnp.zeros_like(ratios)), (states, ratios))
 
     def decided(self, rows: jax.Array) -> jax.Array:
         """Whether all of each particle's monitors have ended."""
-        return ~jnp.asarray(self._model.undecided)[rows].any(-1)
+        return ~jnp.asarray(self.model.undecided)[rows].any(-1)
 
     def explain(
         self, states: jax.Array, branches: jax.Array
@@ -165,7 +160,7 @@ class Advance:
         return each_particle(self._explain)(states, branches)
 
     def _explain(self, x: jax.Array, branch: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        plant, u, y = self._model.plant, self._inputs.current, self._y
+        plant, u, y = self.model.plant, self.inputs.current, self.y
         sources = np.array([b.source for b in plant.branches])
         guards = jnp.where(self._mode(branch) == sources, plant.guards(x, u), 0)
         by_sensor = [reading_log_density(h(x, u), self._reading) for h in plant.observations]
@@ -182,19 +177,19 @@ class Advance:
         )
 
     def _mode(self, branch: jax.Array) -> jax.Array:
-        return jnp.array([b.target for b in self._model.plant.branches], jnp.int32)[branch]
+        return jnp.array([b.target for b in self.model.plant.branches], jnp.int32)[branch]
 
     def _seeds(self, key: jax.Array) -> Seed:
-        states, kinds = self._swarm.states, [self._start, *self._moves]
+        states, kinds = self.swarm.states, [self._start, *self._moves]
         normals = jax.random.normal(key, states.shape) if any(kinds) else None
         keys = jax.random.split(jax.random.fold_in(key, 2), states.shape[:2])
         return Seed(normals, None if all(kinds) else jax.random.key_data(keys))
 
     def _forecast(self, x: jax.Array, branch: jax.Array) -> Forecast:
         """One particle's reading, by the sensors of its mode."""
-        plant, found = self._model.plant, []
+        plant, found = self.model.plant, []
         for observation in plant.observations:
-            own = parts(observation(x, self._inputs.current))
+            own = parts(observation(x, self.inputs.current))
             found.append(
                 [jnp.concatenate([jnp.ravel(f(s)) for s in own]) for f in (centre, spread)]
             )
@@ -208,7 +203,7 @@ class Advance:
         return each_particle(self._forecast)(states, branches)
 
     def _guide(self, blind: Children, seeds: Seed) -> Guide:
-        swarm, some = self._swarm, slice(None, None, -(-blind.parents.shape[1] // FITTED))
+        swarm, some = self.swarm, slice(None, None, -(-blind.parents.shape[1] // FITTED))
         x, branches, rows, states, normals, logs = (
             each[:, some]
             for each in (
@@ -227,13 +222,13 @@ class Advance:
         )
         still, moved, normals = jax.tree.map(lambda a: a.reshape(branches.size, -1), found)
         reading = jnp.where(jnp.isinf(self._reading), np.nan, self._reading)
-        reading = jnp.where(self._start | (self._inputs.phase > 0), reading, np.nan)
+        reading = jnp.where(self._start | (self.inputs.phase > 0), reading, np.nan)
         return fit_guide(
             reading, still, moved, normals, jnp.exp(logs).ravel() + 0.1 / swarm.log_weights.size
         )
 
     def _promise(self, guide: Guide | None, parents: jax.Array, flat: jax.Array) -> jax.Array:
-        swarm, branches = self._swarm, self._model.plant.branches
+        swarm, branches = self.swarm, self.model.plant.branches
         # An edge with sensors of its own could explain what its mode cannot.
         if guide is None or any(b.observation != branches[b.source].observation for b in branches):
             return jnp.zeros(parents.shape)
@@ -242,8 +237,8 @@ class Advance:
 
     def _traits(self, parents: jax.Array, chances: jax.Array | None) -> Traits:
         model, (branches, rows) = (
-            self._model,
-            taken((self._swarm.branches, self._swarm.rows), parents),
+            self.model,
+            taken((self.swarm.branches, self.swarm.rows), parents),
         )
         modes, table = self._mode(branches), jnp.asarray(_marks(model), float)
         strata = 2 * modes + jnp.asarray(~model.undecided)[rows].any(-1)
@@ -252,7 +247,7 @@ class Advance:
 
     def _label(self, parents: jax.Array, flat: jax.Array) -> jax.Array:
         """A hash of what the monitors read, and of the edges and points that a belief may have."""
-        model, plant, u = self._model, self._model.plant, self._inputs.previous
+        model, plant, u = self.model, self.model.plant, self.inputs.previous
 
         def one(flat: jax.Array, branch: jax.Array) -> jax.Array:
             x = flat.reshape(plant.state_shape)
@@ -267,7 +262,7 @@ class Advance:
                 hashed = hashed * np.uint32(1_000_003) + jnp.asarray(value, jnp.uint32)
             return hashed
 
-        return each_particle(one)(flat, taken(self._swarm.branches, parents))
+        return each_particle(one)(flat, taken(self.swarm.branches, parents))
 
 
 def _marks(model: MonitoredPlant) -> np.ndarray:

@@ -68,8 +68,9 @@ class ParticleEngine(PlantEngine[Swarm]):
         one = repeat_leading(island, (ISLANDS,))
         check_batch(len(runs), one, "use fewer particles")
         zeros = np.zeros(len(runs), dtype)
+        pull = np.zeros((len(runs), self.model.plant.dimensions), dtype)
         each = repeat_leading(one, runs.shape)
-        return Swarm._make([*each, run_keys(self.key, runs), zeros, zeros])
+        return Swarm._make([*each, run_keys(self.key, runs), zeros, zeros, pull])
 
     def update(self, prepared: StepInputs, belief: Swarm, readings: jax.Array) -> Update[Swarm]:
         """One step."""

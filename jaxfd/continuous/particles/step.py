@@ -10,13 +10,11 @@ import numpy as np
 
 from jaxfd.continuous.factors import safe_sqrt
 from jaxfd.continuous.monitored import MonitoredPlant
-from jaxfd.continuous.noise import is_gaussian
 from jaxfd.continuous.particles.advance import Advance, Children, each_particle
+from jaxfd.continuous.particles.health import effective_size, examine
 from jaxfd.continuous.particles.locations import Locations
 from jaxfd.continuous.particles.resampling import resample, totals
-from jaxfd.continuous.particles.swarm import Swarm, moments, select, taken, worth
-from jaxfd.continuous.particles.tempering import Led
-from jaxfd.continuous.readings import best_log_densities, log_densities, parts
+from jaxfd.continuous.particles.swarm import Swarm, moments, select, taken
 from jaxfd.continuous.rounding import MOST_ROUNDING, rounding
 from jaxfd.continuous.sampling import error_of_draws, error_of_islands, no_derivative
 from jaxfd.core.keys import as_key
@@ -24,15 +22,11 @@ from jaxfd.core.status import Status, first_of
 from jaxfd.detect.engine import Update
 from jaxfd.detect.inputs import StepInputs
 
-MIN_EFFECTIVE = 20
-"""A collapse is an effective sample size under this, or under a twentieth of the particles."""
+LAGGING = 3.0
+"""Past this pull, all islands may lag behind the belief by about as much as it is exceeded."""
 
 INVALID = 0.01
 """The weight, in particles, that may lie where the model is not valid. It is dropped."""
-
-USUAL, WORST, UNEXPLAINED = 4.0, 12.0, 16.0
-"""A reading counts as unexplained by as much as its best log density falls short of a perfect fit,
-less the first of these and up to the second. The third, summed over steps, is a collapse."""
 
 
 class ParticleStep(NamedTuple):
@@ -56,7 +50,7 @@ class ParticleStep(NamedTuple):
         )
         unseeing, seeds = frozen.blind(first)
         seeing, led = frozen.seeing(second, unseeing, seeds)
-        unexplained, unusable, effective = self._judge(frozen, swarm, seeing, led, y)
+        unusable, effective, unexplained, pull = examine(frozen, unseeing, seeing, led.astray)
 
         # A reading that is unusable must leave the same particles as a missing one.
         blind = missing | (unusable != 0)
@@ -82,9 +76,9 @@ class ParticleStep(NamedTuple):
                 states=children.sources, chances=children.chances, log_weights=children.log_weights
             )
             chances = self.locations.carried(pairing, sources, states, self.inputs)
-        effective = jnp.where(missing, _effective(joint, by_particle, flat), effective)
+        effective = jnp.where(missing, effective_size(joint, by_particle, flat), effective)
         results = self._results(
-            weights, rows, chances, jnp.where(unusable != 0, own.size, effective)
+            weights, rows, chances, jnp.where(unusable != 0, own.size, effective), pull
         )
         shape = model.plant.state_shape
         results |= {"mean": mean.reshape(shape), "std": safe_sqrt(variance).reshape(shape)}
@@ -104,7 +98,7 @@ class ParticleStep(NamedTuple):
         turnover = jnp.where((led.stages > 0) & ~blind, 0.0, swarm.turnover) + turnover.mean()
         new = taken(states, kept), log_weights, branches, *taken((rows, chances), chosen)
         return Update(
-            Swarm._make([*new, jax.random.key_data(key), turnover, unexplained]),
+            Swarm._make([*new, jax.random.key_data(key), turnover, unexplained, pull]),
             jnp.where(blind, 0.0, jax.nn.logsumexp(evidence) - math.log(len(evidence))),
             results,
             unusable,
@@ -112,56 +106,6 @@ class ParticleStep(NamedTuple):
                 frozen, swarm, unseeing, children, valid, by_particle, results["std"], missing
             ),
         )
-
-    def _judge(
-        self, advance: Advance, swarm: Swarm, children: Children, led: Led, y: jax.Array
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """`Swarm.unexplained` after a reading, its status, and what the children are worth."""
-        guards, logs, _ = advance.explain(children.states, taken(swarm.branches, children.parents))
-        fits = jax.nn.logsumexp(guards + logs, -1)
-        joint = jax.lax.stop_gradient(children.log_weights + children.log_ratios + fits)
-        weights = jax.nn.softmax(joint, 1)
-        flat = jnp.where(weights[..., None] > 0, children.states.reshape(*joint.shape, -1), 0.0)
-        # Fresh noise would hide that the parents are copies of a few.
-        effective = jnp.minimum(*(_effective(joint, weights, x) for x in (flat, led.states)))
-        best = children.states.reshape(joint.size, *children.states.shape[2:])[
-            jnp.where(joint > -np.inf, fits, -np.inf).argmax()
-        ]
-        more = jnp.minimum(self._shortfall(best, y), WORST) - USUAL
-        unexplained = jnp.clip(swarm.unexplained + more, 0, UNEXPLAINED + USUAL / 2)
-        missing, least = jnp.isnan(y).all(), min(MIN_EFFECTIVE, joint.size / 20)
-        unusable = first_of(
-            (missing, Status.OK),
-            ((joint == -np.inf).all(), Status.IMPOSSIBLE_READING),
-            (
-                ~(effective >= least) | (unexplained > UNEXPLAINED) | led.astray,
-                Status.PARTICLES_COLLAPSED,
-            ),
-        )
-        return (
-            jnp.where(missing, swarm.unexplained, unexplained),
-            unusable,
-            jnp.nan_to_num(effective),
-        )
-
-    def _shortfall(self, x: jax.Array, y: jax.Array) -> jax.Array:
-        """How badly a state explains a sensor with heavy tails, which would leave the weights even."""
-        plant, found = self.model.plant, []
-        reading = y[:-1] if plant.outputs else y
-        for sensors in (each(x, self.inputs.current) for each in plant.observations):
-            each = zip(
-                parts(sensors),
-                best_log_densities(sensors, reading),
-                log_densities(sensors, reading),
-                strict=True,
-            )
-            gaps = [
-                (best - own).max() - math.prod(part.event_shape) // 2
-                for part, best, own in each
-                if not is_gaussian(part)
-            ]
-            found.append(jnp.max(jnp.array([0.0, *gaps])))
-        return jax.lax.stop_gradient(jnp.nan_to_num(jnp.stack(found).min()))
 
     def _move(self, x: jax.Array, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
         """For each branch, the monitors' next rows and whether their signals are defined."""
@@ -173,7 +117,12 @@ class ParticleStep(NamedTuple):
         return moved, defined | ~jnp.asarray(model.undecided)[rows].any()
 
     def _results(
-        self, weights: jax.Array, rows: jax.Array, chances: jax.Array | None, effective: jax.Array
+        self,
+        weights: jax.Array,
+        rows: jax.Array,
+        chances: jax.Array | None,
+        effective: jax.Array,
+        pull: jax.Array,
     ) -> dict[str, jax.Array]:
         """Equation (10) of Chen and Kumar, and the error that the islands show."""
         model, plant = self.model, self.model.plant
@@ -185,6 +134,8 @@ class ParticleStep(NamedTuple):
         error = error_of_islands(model.faults(by_island)) + error_of_draws(
             jnp.zeros(()), jnp.maximum(effective, 1)
         )
+        p, lag = model.faults(by_island.mean(0)), jnp.maximum(jnp.abs(pull).max() - LAGGING, 0)
+        error += lag * jnp.sqrt(jnp.abs(p * (1 - p)))
         watched = np.array([block.fault is not None for block in model.blocks])
         results = model.results(
             by_island.mean(0), jax.lax.stop_gradient(watched * jnp.minimum(error, 1.0))
@@ -236,20 +187,6 @@ def _candidates(values: jax.Array) -> jax.Array:
     In the other order, systematic resampling would beat with the pattern.
     """
     return jnp.swapaxes(values, 1, 2).reshape(len(values), -1, *values.shape[3:])
-
-
-def _effective(log_weights: jax.Array, weights: jax.Array, flat: jax.Array) -> jax.Array:
-    """How many independent draws the particles are worth.
-
-    Even weights prove nothing if the particles are near copies of a few. The islands' means then
-    differ by more than those of so many draws would.
-    """
-    mean, variance, own = moments(weights, flat)
-    floor = (64 * np.finfo(mean.dtype).eps * mean) ** 2 + 1e-30
-    by_means = len(own) * ((variance + floor * flat.shape[1]) / (own.var(0, ddof=1) + floor)).min()
-    return jax.lax.stop_gradient(
-        jnp.minimum(by_means, len(own) ** 2 / (1 / worth(log_weights)).sum())
-    )
 
 
 def _with_derivatives(advance: Advance, parents: Swarm, children: Children) -> Children:

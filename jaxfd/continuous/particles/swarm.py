@@ -20,6 +20,7 @@ class Swarm(NamedTuple):
         key: the data of the key for the next step.
         turnover: the share of the particles that copies have replaced since the last renewal.
         unexplained: how far the last readings have been beyond the reach of every particle.
+        pull: how far those have dragged each state variable, as `pulled` gives it.
     """
 
     states: jax.Array
@@ -30,6 +31,7 @@ class Swarm(NamedTuple):
     key: jax.Array
     turnover: jax.Array
     unexplained: jax.Array
+    pull: jax.Array
 
     def of(self, chosen: jax.Array) -> "Swarm":
         """Some particles of each island, with their old weights."""
@@ -58,7 +60,8 @@ def worth(log_weights: jax.Array) -> jax.Array:
 
 
 def moments(weights: jax.Array, states: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The mean and the variance of flat states, and each island's own mean less that one."""
+    """The mean and the variance of the states, flat, and each island's own mean less that one."""
+    states = jnp.where(weights[..., None] > 0, states.reshape(*weights.shape, -1), 0.0)
     origin = jax.lax.stop_gradient(states[0, jnp.argmax(weights[0])])
     own = (weights[..., None] * (states - origin)).sum(1)
     shift = own.mean(0)

@@ -77,12 +77,17 @@ def test_a_sensor_a_thousand_times_finer_than_the_process_noise(walk):
 
 
 @pytest.mark.optimised
-def test_a_slow_plant_is_followed_far_into_its_tail(walk):
+@pytest.mark.parametrize(("level", "followed"), [(1.5, True), (6.0, False)])
+def test_a_slow_plant_is_followed_into_its_tail_or_reported(walk, level, followed):
     """The weights stay even throughout, since no single reading says much."""
-    ys = np.append(np.zeros(40), np.full(15, 6.0))
-    trace, kalman = both(walk, ys, 0.05, 1.0, runs=2)
-    mean, covariance, _ = kalman.path(ys)
-    np.testing.assert_allclose(trace.mean[:, -1], mean[-1], atol=0.5 * covariance[-1, -1] ** 0.5)
+    ys = np.append(np.zeros(40), np.full(15, level))
+    trace, kalman = both(walk, ys, 0.05, 1.0, runs=4)
+    for means, status in zip(trace.mean, np.asarray(trace.status), strict=True):
+        assert status[-1] == (0 if followed else fd.Status.PARTICLES_COLLAPSED)
+        used = (status == 0).sum()
+        mean, covariance, _ = kalman.path(ys[:used])
+        allowed = (0.2 if followed else 0.5) * covariance[-1, -1] ** 0.5
+        assert used > 40 and means[used - 1] == pytest.approx(mean[-1], abs=allowed)
 
 
 @pytest.mark.slow
