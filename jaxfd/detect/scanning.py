@@ -60,7 +60,7 @@ class Scan(NamedTuple):
         engine = self.settings.engine
         if self.batch.inputs is not None and not transforming():
             engine = engine.holding(self.batch.inputs)
-        if self.state is None and self.batch.readings.size:
+        if self.state is None and self.batch.readings.size and not transforming():
             engine = engine.anticipating(self.batch, self.thrifty)
         first = self._attempt(engine, None)
         state, active = self.state, self.batch.active

@@ -15,21 +15,21 @@ from jaxfd.continuous.gaussian.kalman import Normal
 from jaxfd.continuous.gaussian.lag import UNKNOWN, settling_time
 from jaxfd.continuous.gaussian.likelihood import MAX_READINGS, log_likelihood
 from jaxfd.continuous.gaussian.matrices import moves_at, observed_states, sensors_at, start_of
-from jaxfd.continuous.gaussian.paths import empty_paths
-from jaxfd.continuous.gaussian.step import GaussianBelief, GaussianStep, Past, Prepared
+from jaxfd.continuous.gaussian.paths import empty_path
+from jaxfd.continuous.gaussian.replay import Occasion, Past
+from jaxfd.continuous.gaussian.step import GaussianBelief, GaussianStep, Prepared
 from jaxfd.continuous.gaussian.watch import Watch, stays, watch_of
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.sampling import ISLANDS, MAX_BYTES, check_batch
 from jaxfd.core.arrays import (
     default_float,
     full_precision,
-    is_traced,
     namespace,
     repeat_leading,
     round_up,
-    transforming,
 )
 from jaxfd.core.keys import key_data, run_keys
+from jaxfd.core.pytrees import derived
 from jaxfd.core.scan import map_runs
 from jaxfd.core.status import Status
 from jaxfd.core.types import Array, Inputs, PyTree
@@ -56,6 +56,7 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
         lag: the past steps that each draw keeps.
         watch: what the monitors read.
         varying: whether the plant's slopes or noises depend on the input.
+        looking_ahead: as in `GaussianStep`.
     """
 
     key: Array
@@ -64,6 +65,7 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
     lag: int = eqx.field(static=True)
     watch: Watch = eqx.field(static=True)
     varying: bool = eqx.field(static=True)
+    looking_ahead: bool = eqx.field(static=True, default=False, kw_only=True)
     mendable: ClassVar = (Status.LAG_TOO_SHORT,)
 
     def __init__(
@@ -130,14 +132,11 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
         normal, past = Normal._make(np.zeros(shape, dtype) for shape in (n, (n, n), n)), None
         if self._detects:
             draws, monitors = self.draws // self._islands, len(self.model.blocks)
-            paths = empty_paths(self.lag, len(self.watch.pivots), n, draws, dtype)
+            path = empty_path(self.lag, len(self.watch.pivots), n, draws, dtype)
             locations = [np.zeros((2 ** len(own), draws), np.int32) for own in self.watch.lasting]
-            inputs = repeat_leading(plant.input_template, (self.lag,))
-            past = Past(
-                *repeat_leading((paths, locations), (count,)),
-                inputs,
-                np.zeros((self.lag, monitors), bool),
-            )
+            own = repeat_leading((np.zeros((n, draws), dtype), path, locations), (count,))
+            unused = Occasion._make([plant.input_template, np.zeros(monitors, bool)])
+            past = Past._make([*own, repeat_leading(unused, (self.lag,)), np.array(True)])
         one = (
             repeat_leading(normal, (count,)),
             repeat_leading(logs, (self._islands,)),
@@ -164,7 +163,7 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
         self, prepared: Prepared, belief: GaussianBelief, readings: jax.Array
     ) -> Update[GaussianBelief]:
         """One step."""
-        step = GaussianStep(self.model, self.watch, prepared)
+        step = GaussianStep(self.model, self.watch, prepared, self.looking_ahead)
         if self._one_by_one:
             return map_runs(step, belief, readings)
         return jax.vmap(step)(belief, readings)
@@ -175,8 +174,8 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
             return belief
         pairs = zip(which.T, past.locations, strict=True)
         locations = [jnp.where(own[:, None, None, None], 0, at) for own, at in pairs]
-        counted = past.counted & ~which[:, None]
-        return belief._replace(past=past._replace(locations=locations, counted=counted))
+        occasions = past.occasions._replace(counted=past.occasions.counted & ~which[:, None])
+        return belief._replace(past=past._replace(locations=locations, occasions=occasions))
 
     def quick_likelihood(self, batch: Batch) -> tuple[Array, Array] | None:
         """The covariance form, for a plant with no modes. If that loses digits, the usual step."""
@@ -195,12 +194,6 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
             trusted, lambda: (totals, jnp.zeros((runs, steps), jnp.int32)), carefully
         )
 
-    def anticipating(self, batch: Batch, thrifty: bool) -> Self:
-        """A traced plant could not be looked at, so its draws keep all of a short log."""
-        if self.lag == UNKNOWN and transforming() and is_traced(self.model):
-            return self._with(lag=min(self.lag, batch.readings.shape[1]))
-        return self
-
     def wishes(self, belief: GaussianBelief, live: bool) -> tuple[np.ndarray, np.ndarray]:
         """The runs that rounding may have led astray call for float64."""
         lossy = np.asarray(belief.rounding > LOSSY) & (self.precision != np.float64)
@@ -208,49 +201,52 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
 
     def improved(self, shortfall: Shortfall, belief: GaussianBelief) -> Self | None:
         """The engine with a longer lag, or that does not count on a constant which has changed."""
+        state, steps = shortfall.state, shortfall.batch.readings.shape[1]
         if self.watch.constants.any() and not _lasts(self, shortfall.inputs):
-            watch = watch_of(self.model, trust_constants=False)
-            return None if shortfall.state else self._with(watch=watch, lag=max(self.lag, UNKNOWN))
-        steps = round_up(shortfall.batch.readings.shape[1], 64)
-        longer = self._with(lag=2 * self.lag if shortfall.state else min(4 * self.lag, steps))
+            return None if state else self._distrusting._with(lag=max(self.lag, UNKNOWN))
+        if state and not state.belief.past.settled.any():
+            return None
+        enough = max(round_up(steps, 64), 2 * self.lag if state else 0)
+        longer = self._with(lag=min(4 * self.lag, enough))
         return longer if longer.lag > self.lag and longer._fits else None
+
+    @derived
+    def _distrusting(self) -> Self:
+        return self._with(watch=watch_of(self.model, trust_constants=False))
+
+    def _shaped(self, lag: int, cases: list[int]) -> Self:
+        """The form of this engine whose beliefs have this lag, and these cases of `Watch`."""
+        engine = (
+            self if cases == [2 ** len(own) for own in self.watch.lasting] else self._distrusting
+        )
+        return engine if lag == engine.lag else engine._with(lag=lag)
 
     def resuming(self, belief: GaussianBelief) -> Self:
         """The engine with the lag of a belief, and its floats."""
         engine = super().resuming(belief)
-        if not isinstance(belief, GaussianBelief) or belief.past is None:
+        if not isinstance(belief, GaussianBelief) or (past := belief.past) is None:
             return engine
-        if [at.shape[-2] for at in belief.past.locations] != [
-            2 ** len(own) for own in self.watch.lasting
-        ]:
-            engine = engine._with(watch=watch_of(self.model, trust_constants=False))
-        lag = belief.past.counted.shape[-2]
-        return engine if lag == engine.lag else engine._with(lag=lag)
+        return engine._shaped(past.path.mode.shape[-1], [at.shape[-2] for at in past.locations])
 
     def taking_over(self, state: FilterState) -> tuple[Self, GaussianBelief]:
         """A belief with a shorter lag gets older steps that no monitor counts."""
         belief, past = state.belief, state.belief.past
-        if past is None or not (more := self.lag - past.counted.shape[1]):
+        if past is None or not (more := self.lag - past.path.mode.shape[-1]):
             return self, belief
 
-        def padded(tree: PyTree, axis: int) -> PyTree:
-            return jax.tree.map(
-                lambda a: np.pad(a, [(more * (i == axis), 0) for i in range(a.ndim)]), tree
-            )
+        def padded(axis: int, leaf: np.ndarray) -> np.ndarray:
+            return np.pad(leaf, [(more * (i == axis), 0) for i in range(leaf.ndim)])
 
-        paths = past.paths._make([past.paths.whitened, *padded(past.paths[1:], 2)])
-        return self, belief._replace(past=Past(paths, past.locations, *padded(past[2:], 1)))
+        path = jax.tree.map(partial(padded, 2), past.path)
+        occasions = jax.tree.map(partial(padded, 1), past.occasions)
+        return self, belief._replace(past=past._replace(path=path, occasions=occasions))
 
     def restore(self, arrays: dict[str, np.ndarray]) -> GaussianBelief:
         """A saved belief, with whatever lag it had come to."""
-        engine = self._with(lag=len(arrays["past_counted"])) if self._detects else self
-        cases = [
-            len(arrays[f"past_locations_{i}"][0])
-            for i in range(len(self.watch.lasting) * self._detects)
-        ]
-        if self._detects and cases != [2 ** len(own) for own in self.watch.lasting]:
-            engine = engine._with(watch=watch_of(self.model, trust_constants=False))
-        return PlantEngine.restore(engine, arrays)
+        if not self._detects:
+            return super().restore(arrays)
+        cases = [arrays[f"past_locations_{i}"].shape[1] for i in range(len(self.watch.lasting))]
+        return PlantEngine.restore(self._shaped(arrays["past_path_mode"].shape[1], cases), arrays)
 
 
 def _slopes_and_noises(model: MonitoredPlant, x: jax.Array, u: Inputs) -> PyTree:

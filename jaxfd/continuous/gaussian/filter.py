@@ -1,5 +1,7 @@
 """The filter of Chen and Kumar for linear plants with normal noise, of any size."""
 
+from typing import Self
+
 import jax
 
 from jaxfd.continuous.filter import Filter
@@ -8,7 +10,10 @@ from jaxfd.continuous.gaussian.matrices import obstacle
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
 from jaxfd.continuous.sampling import as_size, default_key
 from jaxfd.continuous.system import Plant
+from jaxfd.core.pytrees import derived
 from jaxfd.core.status import OnError
+from jaxfd.core.types import GivenInputs
+from jaxfd.detect.results import FilterState, Trace
 
 DRAWS = 6144
 """Enough for an `error` under 0.02 at any P(fault)."""
@@ -81,3 +86,16 @@ class GaussianFilter(Filter):
     def lag(self) -> int:
         """The past steps that each draw keeps at first."""
         return self.engine.lag
+
+    def forecast(
+        self, state: FilterState, us: GivenInputs | None = None, *, steps: int | None = None
+    ) -> Trace:
+        """As for any detector. With no reading to come, the lag need not grow however far it looks.
+
+        So its last state may be unfit to take one, which that step then reports.
+        """
+        return Filter.forecast(self._looking_ahead, state, us, steps=steps)
+
+    @derived
+    def _looking_ahead(self) -> Self:
+        return self._with(engine=self.engine._with(looking_ahead=True))

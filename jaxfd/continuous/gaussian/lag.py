@@ -13,13 +13,13 @@ from jaxfd.continuous.monitored import MonitoredPlant, behaviour
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import full_precision, is_traced
 
-LAGS = 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256
+LAGS = 4, 8, 12, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320
 """Those to choose from, so that similar plants share compiled code."""
 
-UNKNOWN = 100
+UNKNOWN = 64
 """The lag for a plant that is traced, or that takes longer than those."""
 
-SETTLED = 1e-4
+SETTLED = 5e-4
 """A feature has settled when later readings could move it by this share of its spread."""
 
 

@@ -4,12 +4,13 @@ It is several times quicker than the square-root form, and measures the digits t
 """
 
 import math
-from functools import partial
 from operator import itemgetter
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import block_diag
 
 from jaxfd.continuous.gaussian.matrices import Affine, affine, start_of
 from jaxfd.continuous.rounding import MOST_ROUNDING
@@ -23,10 +24,30 @@ MOST_CANCELLED = 1e-4
 MAX_READINGS = 32
 """The most components in a reading, each of which is written out."""
 
-SMALL = 4
+SMALL = 8
 """Up to this size, a product is written as a sum, which XLA fuses with its neighbours."""
 
+TINY = 1e-20
+"""This keeps a gradient finite where the form is not trusted."""
+
 Moments = tuple[jax.Array, jax.Array]
+
+
+class _Notes(NamedTuple):
+    """What is kept of a step.
+
+    Attributes:
+        innovations, variances: for each component of the reading, given those before it.
+        means, priors: each state variable's mean and variance before the reading.
+        blind, after: its variance at the next step, without the reading and with it.
+    """
+
+    innovations: jax.Array
+    variances: jax.Array
+    means: jax.Array
+    priors: jax.Array
+    blind: jax.Array
+    after: jax.Array
 
 
 @full_precision
@@ -41,40 +62,42 @@ def log_likelihood(
         readings, seen, inputs: for each step. `seen` is false where a component is missing.
     """
 
-    def matrices(u: Inputs) -> list[Affine]:
-        found = [affine(plant, each, u) for each in (*plant.observations, *plant.transitions)]
-        return [each._replace(root=each.root @ each.root.T) for each in found]
+    def matrices(u: Inputs) -> Affine:
+        """The reading and then the next state, with their covariance in place of a root."""
+        both = [affine(plant, each, u) for each in (*plant.observations, *plant.transitions)]
+        slopes, offsets, roots = zip(*both, strict=True)
+        root = block_diag(*roots)
+        return Affine(jnp.vstack(slopes), jnp.concatenate(offsets), root @ root.T)
 
     series, fixed = jax.vmap(matrices)(inputs), matrices(jax.tree.map(itemgetter(0), inputs))
-    offsets = jnp.where(seen, readings, 0.0) - series[0].offset, series[1].offset
+    offsets = series.offset - jnp.pad(
+        jnp.where(seen, readings, 0.0), [(0, 0), (0, plant.dimensions)]
+    )
 
-    def step(prior: Moments, now: tuple[Moments, jax.Array, list[Affine]]) -> tuple[Moments, Array]:
-        (reading, push), present, own = now
-        sensor, move = own or fixed
-        (mean, covariance), found = _weigh(prior, sensor, reading, present)
-        covariance = _times(_times(move.slope, covariance), move.slope.T) + move.root
-        return (_times(move.slope, mean[:, None])[:, 0] + push, covariance), found
+    def step(prior: Moments, now: tuple[Array, Array, Affine | None]) -> tuple[Moments, _Notes]:
+        offset, present, own = now
+        slope, _, noise = own or fixed
+        covariance = _times(_times(slope, prior[1]), slope.T) + noise
+        return _given(prior, (slope * prior[0]).sum(1) + offset, covariance, present)
 
     start = start_of(plant)
-    first = start.offset, start.root @ start.root.T
-    logs, lost = jax.lax.scan(step, first, (offsets, seen, series if varying else []))[1].T
-    total = logs.sum()
-    return total, (lost < 1).all() & jnp.isfinite(total)
+    first, m = (start.offset, start.root @ start.root.T), readings.shape[1]
+    notes = jax.lax.scan(step, first, (offsets, seen, series if varying else None))[1]
+    logs = jnp.log(jnp.abs(notes.variances) + TINY) + notes.innovations**2
+    total = -(logs + seen * math.log(2 * math.pi)).sum() / 2
+    slopes = (series if varying else fixed).slope[..., :m, :]
+    return total, _is_safe(*jax.lax.stop_gradient((notes, slopes)), seen) & jnp.isfinite(total)
 
 
-def _weigh(
-    prior: Moments, sensor: Affine, reading: jax.Array, seen: jax.Array
-) -> tuple[Moments, jax.Array]:
-    """The posterior, and the log-likelihood beside the share of the allowed rounding used."""
-    mean, covariance = prior
-    covariance = (covariance + covariance.T) / 2
-    cross = _times(sensor.slope, covariance)
-    rest = jnp.hstack([_times(cross, sensor.slope.T) + sensor.root, cross])
-    offsets = reading - _times(sensor.slope, mean[:, None])[:, 0]
-    gains, innovations, variances = [], [], []
+def _given(
+    prior: Moments, mean: jax.Array, covariance: jax.Array, seen: Array
+) -> tuple[Moments, _Notes]:
+    """The next state, given that the components before it that were `seen` are 0."""
+    m = len(seen)
+    rest, offsets, gains, innovations, variances = covariance[:m], -mean[:m], [], [], []
     for present in seen:
         variance = jnp.where(present, rest[0, 0], 1.0)
-        scale = jnp.where(present & (variance > 0), jax.lax.rsqrt(jnp.abs(variance) + 1e-20), 0.0)
+        scale = jnp.where(present & (variance > 0), jax.lax.rsqrt(jnp.abs(variance) + TINY), 0.0)
         row, innovation = rest[0, 1:] * scale, offsets[0] * scale
         later = row[: len(rest) - 1]
         rest, offsets = rest[1:, 1:] - later[:, None] * row, offsets[1:] - later * innovation
@@ -82,20 +105,24 @@ def _weigh(
         innovations.append(innovation)
         variances.append(variance)
     gain, innovation, variance = map(jnp.stack, (gains, innovations, variances))
-    posterior = mean + (innovation[:, None] * gain).sum(0), covariance - _times(gain.T, gain)
-    logs = jnp.log(jnp.abs(variance) + 1e-20) + innovation**2 + seen * math.log(2 * math.pi)
-
-    before, after, slope, middle, variance = jax.lax.stop_gradient(
-        (jnp.diag(covariance), jnp.diag(posterior[1]), jnp.abs(sensor.slope), mean, variance)
+    blind = covariance[m:, m:]
+    after = (blind + blind.T) / 2 - _times(gain.T, gain)
+    spreads = jax.lax.stop_gradient((prior[0], *map(jnp.diag, (prior[1], blind, after))))
+    return (mean[m:] + (innovation[:, None] * gain).sum(0), after), _Notes(
+        innovation, variance, *spreads
     )
-    sizes = seen * _times(slope, jnp.stack([jnp.sqrt(jnp.abs(before)), jnp.abs(middle)], 1)).T
-    eps, floor = np.finfo(mean.dtype).eps, partial(jnp.maximum, 0.0)
-    losses = [
-        jnp.where(before == 0, 0.0, jnp.abs(before) / floor(after)) / MOST_CANCELLED,
-        (sizes[0] ** 2 + 1e-12 / eps * MOST_CANCELLED) / floor(variance) / MOST_CANCELLED,
-        sizes[1] * jax.lax.rsqrt(floor(variance)) / MOST_ROUNDING,
-    ]
-    return posterior, jnp.stack([-logs.sum() / 2, eps * jnp.concatenate(losses).max()])
+
+
+def _is_safe(notes: _Notes, slopes: jax.Array, seen: Array) -> jax.Array:
+    """Whether no variance and no innovation is the small difference of large numbers."""
+    eps, slopes = np.finfo(slopes.dtype).eps, jnp.abs(slopes)
+    spread, size = (
+        seen * (slopes * each[:, None]).sum(-1)
+        for each in (jnp.sqrt(jnp.abs(notes.priors)), jnp.abs(notes.means))
+    )
+    kept = eps * notes.blind <= MOST_CANCELLED * notes.after
+    heard = eps * spread**2 + 1e3 * TINY < MOST_CANCELLED * notes.variances
+    return kept.all() & heard.all() & ((eps * size) ** 2 < MOST_ROUNDING**2 * notes.variances).all()
 
 
 def _times(a: jax.Array, b: jax.Array) -> jax.Array:

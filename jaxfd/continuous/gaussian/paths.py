@@ -6,6 +6,7 @@ none is ever resampled.
 """
 
 from functools import cache
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
@@ -14,77 +15,91 @@ import numpy as np
 from scipy.special import ndtri
 
 from jaxfd.continuous.gaussian.kalman import Weighed
+from jaxfd.core.arrays import total
+from jaxfd.core.types import T
 
 POOL = 2**17
 """The unit normals that all noise is taken from."""
 
+FUSED = 8
+"""For a reading of up to this many components, a sum is quicker than a matrix product."""
 
-class Paths(NamedTuple):
-    """The draws under one history of modes. Past steps come oldest first, and draws last.
+
+class Path(NamedTuple):
+    """The draws at one past step under one history of modes or, with a first axis, at several.
 
     Attributes:
-        whitened: each draw's present state, as the w of `Normal`: (states, draws).
-        means: those of the features at each past step: (steps, features).
-        deviations: each draw's from them: (steps, features, draws).
-        loadings: the covariance of the features with w: (steps, features, states).
-        modes: the mode of each past step.
+        means: those of the features.
+        deviations: each draw's from them: (features, draws).
+        loadings: the covariance of the features with the present w of `Normal`.
+        mode: that of the step.
     """
 
-    whitened: jax.Array
     means: jax.Array
     deviations: jax.Array
     loadings: jax.Array
-    modes: jax.Array
+    mode: jax.Array
 
 
-def empty_paths(steps: int, features: int, states: int, draws: int, dtype: np.dtype) -> Paths:
-    """Those before the first step."""
-    shapes = (states, draws), (steps, features), (steps, features, draws), (steps, features, states)
-    return Paths._make([*(np.zeros(shape, dtype) for shape in shapes), np.zeros(steps, np.int32)])
+def empty_path(steps: int, features: int, states: int, draws: int, dtype: np.dtype) -> Path:
+    """That before the first step."""
+    shapes = (steps, features), (steps, features, draws), (steps, features, states)
+    return Path._make([*(np.zeros(shape, dtype) for shape in shapes), np.zeros(steps, np.int32)])
 
 
-def lengthen(
-    paths: Paths, step: Weighed, noise: jax.Array, features: jax.Array, mode: jax.Array
-) -> Paths:
-    """The paths given one more reading, with its step added at their end.
+def extend(
+    path: Path,
+    whitened: jax.Array,
+    noise: jax.Array,
+    step: Weighed,
+    mode: jax.Array,
+    features: jax.Array,
+) -> tuple[Path, Path, jax.Array]:
+    """Given one more reading: the oldest step, the later ones with the new, and the new w.
 
     Args:
-        paths: those before it.
-        step: the Kalman filter's.
-        noise: each draw's fresh unit normals, for the state and then for the sensors.
+        path: the past steps, oldest first.
+        whitened: each draw's last state, as the w of `Normal`: (states, draws).
+        noise: its fresh unit normals, for the state and then for the sensors.
+        step, mode: the Kalman filter's new step, and its mode.
         features: as in `Watch`.
-        mode: that of the new step.
     """
-    m, n = len(step.innovation), len(paths.whitened)
-    innovations, whitened = jnp.split(step.rotation @ jnp.vstack([paths.whitened, noise]), [m])
-    gains, loadings = jnp.split(paths.loadings @ step.rotation[:, :n].T, [m], -1)
-    given_up = (
-        sum(gains[..., i, None] * innovations[i] for i in range(m))
-        if m <= 8
-        else gains @ innovations
-    )
+    m, n = len(step.innovation), len(whitened)
+    innovations, whitened = jnp.split(step.rotation @ jnp.vstack([whitened, noise]), [m])
+
+    def smoothed(old: Path) -> Path:
+        gains, loadings = jnp.split(old.loadings @ step.rotation[:, :n].T, [m], -1)
+        terms = (gains[..., i, None] * innovations[i] for i in range(m))
+        given_up = total(terms) if m <= FUSED else gains @ innovations
+        return Path(
+            old.means + gains @ step.innovation, old.deviations - given_up, loadings, old.mode
+        )
+
     own = features @ step.belief.root
-    before = (
-        paths.means + gains @ step.innovation,
-        paths.deviations - given_up,
-        loadings,
-        paths.modes,
-    )
-    now = features @ step.belief.mean, own @ whitened, own, mode
-    return Paths(
-        whitened, *(jnp.concatenate([a, b[None]]) for a, b in zip(before, now, strict=True))
+    oldest, later = map(smoothed, parted(path))
+    return (
+        oldest,
+        joined(later, Path(features @ step.belief.mean, own @ whitened, own, mode)),
+        whitened,
     )
 
 
-def shorten(paths: Paths) -> Paths:
-    """The same without the oldest step."""
-    return Paths(paths.whitened, *(each[1:] for each in paths[1:]))
+def parted(series: T) -> tuple[T, T]:
+    """The first entry of each leaf, and the rest."""
+    return jax.tree.map(itemgetter(0), series), jax.tree.map(itemgetter(slice(1, None)), series)
+
+
+def joined(series: T, last: T) -> T:
+    """Each leaf with one more entry."""
+    return jax.tree.map(
+        lambda a, b: jnp.concatenate([a, jnp.asarray(b, a.dtype)[None]]), series, last
+    )
 
 
 def unit_normals(key: jax.Array, count: int, draws: int) -> jax.Array:
     """Rows of noise, each a stretch of one shuffled pool that starts at a random place.
 
-    Each draw's own numbers are independent. This takes a tenth of the time of making new ones.
+    Each draw's own numbers are independent, and nothing need be worked out to get them.
     """
     if draws > POOL // 16:
         return jax.random.normal(key, (count, draws))

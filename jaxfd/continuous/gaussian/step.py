@@ -1,7 +1,6 @@
 """One step of one run: a Kalman filter for each history of modes, and the draws under each."""
 
 from functools import partial
-from operator import itemgetter
 from typing import NamedTuple
 
 import jax
@@ -13,8 +12,7 @@ from jaxfd.continuous.factors import safe_sqrt
 from jaxfd.continuous.gaussian import kalman
 from jaxfd.continuous.gaussian.kalman import Normal, Weighed
 from jaxfd.continuous.gaussian.matrices import Affine
-from jaxfd.continuous.gaussian.paths import Paths, lengthen, shorten, unit_normals
-from jaxfd.continuous.gaussian.replay import MOST_AT_RISK, Locations, Replay
+from jaxfd.continuous.gaussian.replay import Past, Replay
 from jaxfd.continuous.gaussian.thinning import thin
 from jaxfd.continuous.gaussian.watch import Watch
 from jaxfd.continuous.monitored import MonitoredPlant
@@ -28,22 +26,6 @@ from jaxfd.detect.engine import Update
 
 IMPOSSIBLE = 36.0
 """With a fault to detect, a reading so many standard deviations out counts as ruled out."""
-
-
-class Past(NamedTuple):
-    """What the monitors need of the steps so far.
-
-    Attributes:
-        paths: the draws under each history.
-        locations: theirs before the oldest step of those.
-        inputs: that of each of those steps.
-        counted: as in `Replay`.
-    """
-
-    paths: Paths
-    locations: Locations
-    inputs: Inputs
-    counted: jax.Array
 
 
 class GaussianBelief(NamedTuple):
@@ -86,11 +68,16 @@ class Prepared(NamedTuple):
 
 
 class GaussianStep(NamedTuple):
-    """The step of one model."""
+    """The step of one model.
+
+    Attributes:
+        looking_ahead: whether it is part of a forecast, whose steps no reading will change.
+    """
 
     model: MonitoredPlant
     watch: Watch
     now: Prepared
+    looking_ahead: bool
 
     def __call__(self, belief: GaussianBelief, y: jax.Array) -> Update[GaussianBelief]:
         """Follow each branch out of each history, weigh them, keep the best, and move the draws."""
@@ -122,13 +109,14 @@ class GaussianStep(NamedTuple):
         )
         weights, modes = jnp.exp(log_weights), self._of_branch("target", branches)
         results = self._moments(weights, step.belief, modes)
-        past, shares, defined, settled = None, jnp.ones((weights.size, self.model.rows)), True, True
+        past, shares, defined = None, jnp.ones((weights.size, self.model.rows)), jnp.array(True)
+        settled = jnp.array(True)
         if belief.past is not None:
-            past = belief.past._replace(
-                paths=_pick(belief.past.paths, parents),
-                locations=_pick(belief.past.locations, parents),
-            )
-            past, shares, defined, settled = self._watch(drawing, past, step, modes, log_weights)
+            past = Past._make([*_pick(belief.past[:3], parents), *belief.past[3:]])
+            model, u, fixed = jax.lax.stop_gradient((self.model, now.input, step))
+            replay = Replay(model, self.watch, u, now.observed.sum())
+            past, shares, defined = replay(drawing, past, fixed, modes, log_weights > -np.inf)
+            settled = past.settled | (missing & self.looking_ahead)
         lost, astray = self._rounding(weights, step, results)
         results |= self._chances(weights, shares, step, past, lost)
 
@@ -197,49 +185,6 @@ class GaussianStep(NamedTuple):
         )
         return (chosen + logs.shape[1] * np.arange(islands)[:, None]).ravel(), kept
 
-    def _watch(
-        self, key: jax.Array, past: Past, step: Weighed, modes: jax.Array, log_weights: jax.Array
-    ) -> tuple[Past, jax.Array, jax.Array, jax.Array]:
-        """The new past, each history's share of each row, and whether all is defined and settled."""
-        model, watch, step = self.model, self.watch, jax.lax.stop_gradient(step)
-        (islands, places), (_, n, draws) = log_weights.shape, past.paths.whitened.shape
-        count = n + step.innovation.shape[1]
-        noise = jnp.zeros((islands, count, draws))
-        if watch.reads_state:
-            noise = unit_normals(key, islands * count, draws).reshape(noise.shape)
-        features = jnp.asarray(watch.features, float)
-        paths = jax.vmap(lengthen, (0, 0, 0, None, 0))(
-            past.paths, step, jnp.repeat(noise, places, 0), features, modes
-        )
-        inputs = jax.tree.map(_append, past.inputs, jax.lax.stop_gradient(self.now.input))
-        counted = _append(past.counted, jnp.ones(len(model.blocks), bool))
-        replay = Replay(
-            jax.lax.stop_gradient(model),
-            watch,
-            inputs,
-            counted,
-            jnp.arange(n) < self.now.observed.sum(),
-        )
-        folded = jax.vmap(replay.fold)(past.locations, paths)
-        states = step.belief.mean[..., None] + step.belief.root @ paths.whitened
-        rows, defined = jax.vmap(replay.present)(jax.vmap(replay.finish)(folded, paths), states)
-        shares = jax.vmap(partial(jnp.bincount, length=model.rows))(rows.reshape(len(rows), -1))
-
-        def few(at_risk: Locations) -> jax.Array:
-            most = jnp.stack([each.sum(-1).max(-1) for each in at_risk]).max(0)
-            return ((most <= MOST_AT_RISK * draws + 2) | (log_weights.ravel() == -np.inf)).all()
-
-        def few_with_hope() -> jax.Array:
-            doomed = jax.vmap(replay.doomed)(past.locations, paths)
-            return few([own & ~sure for own, sure in zip(at_risk, doomed, strict=True)])
-
-        settled = jnp.array(True)
-        if watch.pivots:
-            at_risk = jax.vmap(replay.at_risk)(past.locations, folded, paths)
-            settled = jax.lax.cond(few(at_risk), lambda: settled, few_with_hope)
-        rest = jax.tree.map(itemgetter(slice(1, None)), (inputs, counted))
-        return Past(jax.vmap(shorten)(paths), folded, *rest), shares / draws, defined.all(), settled
-
     def _moments(self, weights: jax.Array, normals: Normal, modes: jax.Array) -> dict[str, PyTree]:
         plant, column = self.model.plant, weights.reshape(-1, 1) / len(weights)
         offsets = normals.mean - normals.mean[0]
@@ -279,9 +224,7 @@ class GaussianStep(NamedTuple):
         if len(weights) > 1:
             error += error_of_islands(faults)
         if past is not None and self.watch.reads_state:
-            error = jnp.maximum(
-                error, error_of_draws(p, len(weights) * past.paths.whitened.shape[-1])
-            )
+            error = jnp.maximum(error, error_of_draws(p, len(weights) * past.whitened.shape[-1]))
             signals = model.plant.signals_at(
                 step.belief.mean[0].reshape(model.plant.state_shape), self.now.input
             )
@@ -302,7 +245,3 @@ def _pick(stack: PyTree, index: jax.Array) -> PyTree:
         )
 
     return jax.tree.map(pick, stack)
-
-
-def _append(series: jax.Array, last: jax.Array) -> jax.Array:
-    return jnp.concatenate([series, jnp.asarray(last, series.dtype)[None]])

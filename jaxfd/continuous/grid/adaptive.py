@@ -32,7 +32,6 @@ from jaxfd.core.arrays import (
     in_default_float,
     in_float64,
     in_floats,
-    transforming,
 )
 from jaxfd.core.pytrees import derived
 from jaxfd.core.status import Status
@@ -158,8 +157,6 @@ class AdaptiveGrid(GridEngine):
 
     def anticipating(self, batch: Batch, thrifty: bool) -> Self:
         """The engine that is placed and sized for a batch and, if `thrifty`, focused on it."""
-        if transforming():
-            return self
         engine = self._placed_for(batch)
         if engine.plan.by_input:
             engine = engine._sized_for(
