@@ -36,7 +36,7 @@ def main(arguments=None):
     print(f"With what the plant can do, Fig. 1(c):\n{requirement}\n")
     (args.out / "liveness_monitor.png").write_bytes(requirement.draw().pipe(format="png"))
 
-    # The state has no bounds, so this takes particles.
+    # The noise has edges and the state drifts, which would make a grid slow on so many runs.
     detector = fd.ParticleFilter(drifting, requirement, particles=2000, key=jax.random.key(0))
     evidence = fd.diagnosability(jax.random.key(1), detector, runs=args.runs, steps=24)
     print(f"Example 2:\n{evidence}")

@@ -1,8 +1,9 @@
 import re
 
+import numpy as np
 import pytest
 
-from examples import liveness, room_heating, tclab, two_rooms
+from examples import four_tanks, liveness, room_heating, tclab, two_rooms, wear
 
 pytestmark = [pytest.mark.spot, pytest.mark.slow]
 
@@ -36,3 +37,18 @@ def test_the_three_real_tclab_logs(tmp_path, capsys, shared_data):
     tclab.main([*map(str, sorted(shared_data.glob("tclab/*.csv"))), "--out", str(tmp_path)])
     lines = capsys.readouterr().out.splitlines()
     assert [line.endswith("no alarm") for line in lines] == [False, False, True]
+
+
+@pytest.mark.optimised
+def test_the_leak_in_four_tanks(tmp_path, capsys):
+    four_tanks.main(["--onset", "60", "--out", str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert 0 < int(re.search(r"came (\S+) steps", printed)[1]) < 40 and "sound: 0.000" in printed
+
+
+@pytest.mark.optimised
+def test_the_remaining_life_of_a_worn_pad(tmp_path, capsys):
+    wear.main(["--out", str(tmp_path)])
+    found = re.findall(r"\((\d+) to (\w+)\), and truly (\d+)", capsys.readouterr().out)
+    low, high, true = np.array(found, float).T
+    assert ((low < true) & (true < high)).all() and (np.diff(high - low) < 0).all()

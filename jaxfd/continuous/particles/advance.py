@@ -112,7 +112,7 @@ class Advance:
         at = sources, *taken((swarm.branches, swarm.rows), led.parents)
         aimed = guide and guide.aim(self._still(*at))[0]
 
-        def one_round(key: jax.Array, count: jax.Array) -> tuple[PyTree, jax.Array]:
+        def one_round(key: jax.Array, count: jax.Array) -> tuple[PyTree, jax.Array, jax.Array]:
             seeds, steered = (
                 jax.lax.cond(count == 0, lambda: first, lambda: self._seeds(key)),
                 jnp.zeros(()),
@@ -126,7 +126,7 @@ class Advance:
             guards, logs, valid = self.explain(states, at[1])
             logs = logs[..., 0] if logs.shape[-1] == 1 else jax.nn.logsumexp(guards + logs, -1)
             kept = seeds if self._seeded else None, states, logs
-            return kept, jnp.where(valid, logs + ratios + steered, -np.inf)
+            return kept, logs, jnp.where(valid, ratios + steered, -np.inf)
 
         draws = propose(drawing, one_round, log_weights, led.promise, ~jnp.isnan(self.y).all())
         kept, states, logs = draws.kept

@@ -68,7 +68,9 @@ def renew(
     pull, scatter = (
         directions * s @ directions.T for s in (jnp.sqrt(1 - fresh) - 1, jnp.sqrt(fresh))
     )
-    step = z @ pull + jax.random.normal(key, z.shape) @ scatter
+    noise = jax.random.normal(key, z.shape)
+    noise -= weights[:, None] @ noise  # so that an island's mean stays where it is
+    step = z @ pull + noise @ scatter
     moved = states + step @ colouring
     allowed = (weights > 0) & (((z + step) ** 2).sum(-1) < reach) & (label(moved) == labels)
     return select(allowed & jnp.isfinite(moved).all(-1), moved, states), chances

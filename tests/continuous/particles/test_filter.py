@@ -1,15 +1,19 @@
 """What the particle filter does where a plain bootstrap filter is quietly wrong."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from scipy import special, stats
 
 import jaxfd as fd
-from tests.continuous.models import always, room
+from tests.continuous import nonlinear_plants
+from tests.continuous.linear_plants import deadline, tracker, wear
+from tests.continuous.models import always
 from tests.continuous.references import Linear
 
-RUNS = 16
+RUNS, KEY = 16, jax.random.key(0)
 
 
 @pytest.fixture(scope="module")
@@ -100,12 +104,90 @@ def test_a_long_run_that_follows_its_model_does_not_collapse(walk):
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_the_error_covers_the_difference_from_the_grid_with_a_deadline():
-    us, system = (1 + np.arange(150)) % 2, room(sensor=2.0, process=1.0)
-    waits = [(f"w{k}", "temp < 85", f"w{k + 1}") for k in range(14)]
-    monitor = fd.Monitor(waits + [(f"w{k}", "temp >= 85", "w0") for k in range(15)])
-    ys = fd.simulate(jax.random.key(1), system, monitor, us, runs=24).observations
-    exact = fd.GridFilter(system, monitor, (60, 105)).run(ys, us).p_fault
-    trace = fd.ParticleFilter(system, monitor, 2000, key=jax.random.key(0)).run(ys, us)
+def test_the_error_covers_the_difference_from_the_grid_with_a_deadline_and_after_fault():
+    system = fd.System(
+        0.0,
+        lambda x, u: dist.Normal(0.95 * x, 0.2),
+        lambda x, u: dist.Normal(x, 0.8),
+        after_fault=lambda x, u: dist.Normal(0.94 * x, 0.21),
+    )
+    monitor = deadline("x > 0.4", 20)
+    ys = fd.simulate(jax.random.key(3), system, monitor, steps=200, runs=12).observations
+    exact = fd.GridFilter(system, monitor, (-7, 7)).run(ys).p_fault
+    trace = fd.ParticleFilter(system, monitor, 4000, key=KEY).run(ys)
     off = np.abs(trace.p_fault - exact)
-    assert (off <= trace.error).mean() > 0.95 and trace.error.mean() < 20 * off.mean()
+    assert (off <= trace.error).mean() > 0.95 and trace.error.mean() < 10 * off.mean()
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+@pytest.mark.parametrize(
+    ("plant", "steps"), [(tracker(), 120), (wear(), 400)], ids=["tracker", "wear"]
+)
+def test_little_noise_or_none_does_not_collapse_it(plant, steps):
+    ys = plant.simulate(np.random.default_rng(0), steps, 3)[1].swapaxes(0, 1)
+    trace = fd.ParticleFilter(plant.system(), None, key=KEY).run(ys)
+    mean, std, total = map(np.array, zip(*map(plant.kalman, ys), strict=True))
+    assert np.sqrt(np.mean(((trace.mean - mean) / std) ** 2)) < 0.1
+    np.testing.assert_allclose(trace.std[:, -1], std[:, -1], 0.1)
+    np.testing.assert_allclose(trace.log_likelihood, total, atol=1)
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_renewal_does_not_blur_a_constant_of_unknown_sign():
+    def move(x, u):
+        return dist.Normal(x.at[0].set(0.8 * x[0] + 0.1 * x[1] ** 2), jnp.array([0.1, 0]))
+
+    system = fd.System(dist.Normal(np.zeros(2)), move, lambda x, u: dist.Normal(x[0], 0.2))
+    ys = fd.simulate(jax.random.key(3), system, None, steps=200).observations
+    values = np.linspace(-4, 4, 8001)
+    mean, variance, logs = 0 * values, 1.0, stats.norm.logpdf(values)
+    for y in np.asarray(ys):
+        logs += stats.norm.logpdf(y, mean, (variance + 0.04) ** 0.5)
+        gain = variance / (variance + 0.04)
+        mean, variance = 0.8 * (mean + gain * (y - mean)) + 0.1 * values**2, 0.0256 * gain + 0.01
+    limit = values[np.searchsorted(np.cumsum(special.softmax(logs)), 0.92)]
+    trace = fd.ParticleFilter(system, always(f"abs(x[1]) < {limit}"), key=KEY).run(
+        np.tile(ys, (4, 1))
+    )
+    assert (np.abs(trace.p_fault[:, -1] - 0.16) < trace.error[:, -1]).all()
+    assert trace.p_fault[:, -1].mean() == pytest.approx(0.16, abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_a_chaotic_plant_of_eight_states():
+    system = nonlinear_plants.weather()
+    runs = fd.simulate(jax.random.key(5), system, None, steps=40, runs=6)
+    trace = fd.ParticleFilter(system, None, key=KEY).run(runs.observations)
+    assert np.sqrt(np.mean(((trace.mean - runs.states) / trace.std) ** 2)) == pytest.approx(
+        1, abs=0.15
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("drawable", [True, False])
+def test_a_rare_jump_is_found_or_reported(drawable):
+    kind = dist.Categorical(jnp.array([1 - 1e-5, 1e-5]))
+
+    def move(x, u):
+        jumpy = dist.MixtureSameFamily(kind, dist.Normal(0.99 * x, jnp.array([0.1, 3.0])))
+        return jumpy if drawable else Coin(0.99 * x)
+
+    system = fd.System(dist.Normal(0.0, 0.5), move, lambda x, u: dist.StudentT(3.0, x, 0.2))
+    ys = np.append(np.zeros(4), (5 if drawable else 50) * 0.99 ** np.arange(6))
+    trace = fd.ParticleFilter(system, always("x < 4"), key=KEY, on_error="nan").run(ys)
+    assert (
+        trace.p_fault[-1] > 0.99 if drawable else trace.status[-1] == fd.Status.PARTICLES_COLLAPSED
+    )
+
+
+def test_what_has_failed_in_a_forecast_stays_failed_when_it_overflows():
+    def grow(x, u):
+        return dist.Normal(x + 0.01 * x**1.6, 0.01)
+
+    system = fd.System(dist.Normal(9.0, 0.05), grow, lambda x, u: dist.Normal(x, 0.15))
+    detector = fd.ParticleFilter(system, always("x < 49.8"), 256, key=KEY)
+    ahead = detector.forecast(detector.init(), steps=120)
+    assert ahead.p_fault[-1] == pytest.approx(1) and ahead.mean[-1] > 1e9
