@@ -172,6 +172,8 @@ class _Monitor(LogCommand):
         if totals.filled:
             line += f", {totals.filled:,} of them in gaps"
         lines = [line, *(line for name in self.monitors for line in self._lines(name))]
+        if self.filter.reason:
+            lines.append(f"The filter was {self.filter.reason}")
 
         results = {name: self._result(name) for name in self.monitors}
         result = results.get(None) or _overall(results) | {"requirements": results}

@@ -84,7 +84,7 @@ def check_detects(detector: Detector) -> None:
     """Refuse anything but a filter that gives P(fault)."""
     if not isinstance(detector, Filter):
         raise ValueError(
-            f"the detector must be a filter, such as filter_for gives, not {type(detector).__name__}"
+            f"the detector must be a filter, as filter_for gives, not {type(detector).__name__}"
         )
     detector.model.check_detects()
 

@@ -202,3 +202,19 @@ def test_a_log_with_no_reading_and_a_plot_of_a_stream_are_refused(monitor):
     assert "no value at all" in monitor(HEADER + "0,,1\n1,,1\n").refusal
     assert "no rows" in monitor(HEADER, follow=True).refusal
     assert "whole log" in monitor(LOG, "--plot", "out.png", follow=True).refusal
+
+
+@pytest.mark.slow
+@pytest.mark.spot
+def test_a_linear_model_file_with_no_bounds_goes_on_from_its_state(tmp_path, capsys):
+    model, log, state = (str(tmp_path / name) for name in ("cart.py", "log.csv", "state"))
+    Path(model).write_text(
+        "import jaxfd as fd\n"
+        "readings, period, requirement = 'y', 1, 'G(x[1] < 1.5)'\n"
+        "system = fd.LinearSystem(A=[[1, 1], [0, 1]], C=[1, 0], Q=[0, 0.2], R=0.01, initial=0)\n"
+    )
+    for times in range(5), range(5, 9):
+        Path(log).write_text("time,y\n" + "".join(f"{t},{0.14 * t * t}\n" for t in times))
+        assert main(["monitor", model, log, "--state", state]) == 0
+    printed = capsys.readouterr().out
+    assert "ALARM at step 6" in printed and "a GaussianFilter, since" in printed

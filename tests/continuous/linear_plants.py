@@ -1,4 +1,4 @@
-"""Linear plants of several sizes, and plain float64 answers for them that share no filter's code."""
+"""Linear plants of several sizes, and plain float64 answers that share no filter's code."""
 
 from typing import NamedTuple
 

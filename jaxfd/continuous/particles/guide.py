@@ -40,7 +40,7 @@ class Guide(NamedTuple):
     widening: jax.Array
 
     def aim(self, forecast: Forecast) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Each particle's likeliest noise, its squared distance from the reading, and its widths."""
+        """Each particle's likeliest noise, squared distance from the reading, and widths."""
         widths = jnp.hypot(forecast.widths, self.misfit)
         usable = jnp.isfinite(self.reading - forecast.centres + widths) & (widths > 0)
         offsets = jnp.where(usable, (self.reading - forecast.centres) / widths, 0.0)

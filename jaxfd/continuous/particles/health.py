@@ -1,4 +1,4 @@
-"""Whether a swarm still stands for the belief. Its islands cannot show a failing that they share."""
+"""Whether a swarm still stands for the belief. Islands cannot show a failing that they share."""
 
 import math
 from typing import NamedTuple

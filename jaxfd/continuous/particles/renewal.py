@@ -115,7 +115,7 @@ def _less_by_class(values: jax.Array, weights: jax.Array, classes: jax.Array) ->
 def _openness(
     z: jax.Array, weights: jax.Array, marks: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """How far to renew some directions, from 0 to 1; those as columns; and the same for the rows."""
+    """How far to renew some directions, from 0 to 1; those as columns; and how far the rows."""
     marks /= jnp.sqrt((weights[..., None] * marks**2).sum(1).mean(0) + 1e-3)
     islands, _, n = z.shape
     weighted = jnp.swapaxes(weights[..., None] * z, 1, 2)
