@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import jaxfd as fd
+from jaxfd.cli import main
 from tests.cli.tank import grid_filter
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
