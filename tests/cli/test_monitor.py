@@ -169,7 +169,7 @@ def test_a_requirement_may_be_formula_text(monitor, monkeypatch):
         ("raise SystemExit(0)", "tank.py, line 7: SystemExit"),
         ("import not_installed", "line 7: No module named 'not_installed'"),
         ("system = system.replace(signals=lambda x, u: {'level': z})", "line 7: NameError"),
-        ("del bounds", "does not define bounds"),
+        ("del system", "does not define system"),
         ("system = 3", "must be an fd.System"),
         ("requirement = None", "has no requirement"),
         ("requirement = 3", "a requirement is"),

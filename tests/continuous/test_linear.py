@@ -104,7 +104,7 @@ def test_a_root_of_a_singular_covariance_of_mixed_scales(seed, precision):
 def test_it_runs_on_a_grid_as_the_same_system_does():
     signals = room().signals
     linear = fd.LinearSystem(A=0.9, B=3, b=7, C=1, Q=0.4, R=0.4, initial=80.0, signals=signals)
-    us = (np.arange(20) % 3 == 0) * 1.0
+    us = (np.arange(20) % 4 == 3) * 1.0
     ours, theirs = (fd.simulate(jax.random.key(3), each, None, us) for each in (linear, room()))
     np.testing.assert_allclose(ours.observations, theirs.observations, 1e-6)
     grid = fd.GridFilter(linear, room_monitor(), (65, 100)).run(ours.observations, us)

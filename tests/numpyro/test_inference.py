@@ -89,7 +89,7 @@ def test_under_vmap_one_failure_is_reported_and_none_is_not():
 
 def test_a_fit_that_cannot_start_says_why():
     with (
-        pytest.warns(fd.LikelihoodWarning, match="starting points.*Widen `bounds`"),
+        pytest.warns(fd.LikelihoodWarning, match="starting points.*Widen any `bounds`"),
         pytest.raises(RuntimeError, match="initial parameters"),
     ):
         sample(sampler(walled([])), 0.0)
@@ -125,7 +125,7 @@ def test_svi_fits_and_on_too_small_a_grid_warns_even_if_it_skips_the_update():
     for _ in range(150):
         state, _ = update(state, READINGS)
     assert guide.median(svi.get_params(state))["noise"] == pytest.approx(1.2, abs=0.3)
-    with pytest.warns(fd.LikelihoodWarning, match="Widen `bounds`"):
+    with pytest.warns(fd.LikelihoodWarning, match="Widen any `bounds`"):
         assert np.isnan(update(state, READINGS + np.arange(30) / 2)[1])
 
 

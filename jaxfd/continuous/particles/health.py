@@ -25,6 +25,9 @@ less the first of these and up to the second. The third, summed over steps, is a
 MOST_PULL, MOST_AT_ONCE = 4.5, 3.0
 """The standard deviations that readings may drag the swarm, and the most that one counts as."""
 
+PRESSED = 2.0
+"""The pull from which a swarm may be running out of tail."""
+
 
 class Health(NamedTuple):
     """A swarm's, once it has taken a reading.
@@ -105,7 +108,10 @@ def pulled(swarm: Swarm, moved: jax.Array, weights: jax.Array, sources: jax.Arra
     )
     kept = jnp.nan_to_num(jnp.nansum(old[..., None] * products, 1).mean(0) / jnp.sqrt(wide * later))
     shift = jnp.clip((after - before) * jax.lax.rsqrt(wide), -MOST_AT_ONCE, MOST_AT_ONCE)
-    pull = jnp.clip(kept, -1, 1) * (jnp.sqrt(jnp.minimum(narrow / wide, 1)) * swarm.pull + shift)
+    # A swarm that is pressed against its own edge narrows too, without having learned anything.
+    pressed = (jnp.abs(swarm.pull) > PRESSED) & (shift * swarm.pull > 0)
+    fading = jnp.where(pressed, 1.0, jnp.sqrt(jnp.minimum(narrow / wide, 1)))
+    pull = jnp.clip(kept, -1, 1) * (fading * swarm.pull + shift)
     return jnp.where(
         wide > (64 * np.finfo(wide.dtype).eps * before) ** 2, jnp.nan_to_num(pull), 0.0
     )

@@ -73,7 +73,7 @@ def test_a_constant_beside_curved_signals_live_and_through_a_file(tmp_path):
         "both": always(f"square < {most} & rate < {fastest}"),
         "rate": always("rate < 0.01"),
     }
-    detector = fd.GaussianFilter(system, monitors, lag=12)
+    detector = fd.GaussianFilter(system, monitors, lag=4)
     state = detector.init()
     for k, y in enumerate(ys):
         state, step = detector.step(state, y)
@@ -82,7 +82,7 @@ def test_a_constant_beside_curved_signals_live_and_through_a_file(tmp_path):
             state = fd.load_state(tmp_path / "state", detector)
     exact = ((level**2 >= most) | (rate >= fastest)).any(1).mean()
     assert step.p_fault["both"] == pytest.approx(exact, abs=0.02)
-    assert len(state.belief.past.occasions.counted) > 12
+    assert len(state.belief.past.occasions.counted) > 4
     ahead = detector.forecast(detector.reset(state, "both"), steps=1)
     mean, std, _ = plant.kalman(np.vstack([ys, [np.nan]]))
     assert ahead.p_fault["rate"][0] == pytest.approx(

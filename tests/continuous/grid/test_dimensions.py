@@ -129,5 +129,8 @@ def test_two_tanks_whose_flow_bends_but_does_not_jump():
 def test_what_a_grid_cannot_do_is_refused(dimensions, transition, message):
     with pytest.raises(ValueError, match=message):
         fd.GridFilter(
-            fd.System(np.zeros(dimensions), transition, sensor), None, [(-9, 9)] * dimensions
+            fd.System(np.zeros(dimensions), transition, sensor),
+            None,
+            [(-9, 9)] * dimensions,
+            max_bytes=1e7,
         )
