@@ -1,6 +1,5 @@
 """From a swarm to its next states: blindly, and as a reading would have them."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,21 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.densities import safe_log
 from jaxfd.continuous.monitored import MonitoredPlant
-from jaxfd.continuous.noise import drawn, is_elementwise, is_gaussian, support
-from jaxfd.continuous.outline import centre, spread
-from jaxfd.continuous.particles.guide import BLIND, Forecast, Guide, fit_guide
-from jaxfd.continuous.particles.moves import Drawn, Seed, draw, draw_next, is_steerable
+from jaxfd.continuous.noise import drawn, is_gaussian
+from jaxfd.continuous.particles.dynamics import Dynamics, Parents
+from jaxfd.continuous.particles.guide import Guide, fit_guide
+from jaxfd.continuous.particles.moves import Seed
 from jaxfd.continuous.particles.proposal import propose
-from jaxfd.continuous.particles.swarm import Swarm, select, taken
+from jaxfd.continuous.particles.swarm import Swarm, taken
 from jaxfd.continuous.particles.tempering import Led, Traits, lead
-from jaxfd.continuous.readings import parts, reading_log_density
-from jaxfd.core.types import PyTree, T
-from jaxfd.detect.inputs import StepInputs
-
-HUGE = 1e15
-"""A state of this size has run away."""
+from jaxfd.core.types import PyTree
 
 FITTED = 64
 """The particles of each island that the guide is fitted to."""
@@ -32,15 +25,15 @@ class Children(NamedTuple):
     """A next state for each particle.
 
     Attributes:
-        parents: the particle of the same island that it comes from.
-        sources: where that particle stood, once it had been renewed.
-        chances, log_weights: those of that source.
-        seeds, states: the draw. The seeds are kept only for a derivative.
+        indices: those of their parents in the same island.
+        parents: as they stood once they had been renewed.
+        chances, log_weights: theirs.
+        seeds, states: the draw.
         log_ratios: what the weight must be multiplied by, beside the reading's likelihood.
     """
 
-    parents: jax.Array
-    sources: jax.Array
+    indices: jax.Array
+    parents: Parents
     chances: jax.Array | None
     log_weights: jax.Array
     seeds: Seed | None
@@ -48,229 +41,106 @@ class Children(NamedTuple):
     log_ratios: jax.Array
 
 
-def each_particle(function: Callable[..., T]) -> Callable[..., T]:
-    """A function of one particle, for arguments with the axes (islands, particles of one)."""
-
-    def mapped(*arguments: PyTree) -> T:
-        shape = jax.tree.leaves(arguments)[0].shape[:2]
-        flat = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), arguments)
-        return jax.tree.map(lambda a: a.reshape(*shape, *a.shape[1:]), jax.vmap(function)(*flat))
-
-    return mapped
+def draw_blindly(key: jax.Array, dynamics: Dynamics, swarm: Swarm) -> Children:
+    """Children that owe nothing to the reading."""
+    parents, shape = Parents(swarm.states, swarm.branches, swarm.rows), swarm.branches.shape
+    indices = jnp.broadcast_to(np.arange(shape[1], dtype=np.int32), shape)
+    seeds = dynamics.seeds(key, swarm.states.shape)
+    drawn = dynamics.next_states(parents, seeds)
+    return Children(indices, parents, swarm.chances, swarm.log_weights, seeds, *drawn)
 
 
-class Advance:
-    """One step of one swarm, up to its weights."""
+def draw_toward(
+    key: jax.Array, dynamics: Dynamics, blind: Children, turnover: jax.Array, seeded: bool
+) -> tuple[Children, Led]:
+    """Children that explain the reading, and their parents as they were led toward it.
 
-    def __init__(
-        self, model: MonitoredPlant, inputs: StepInputs, swarm: Swarm, y: jax.Array, seeded: bool
-    ) -> None:
-        self.model, self.inputs, self.swarm, self.y = model, inputs, swarm, y
-        self._seeded = seeded
-        plant, x = model.plant, swarm.states[0, 0]
-        self._reading = y[:-1] if plant.outputs else y
-        self._start = is_steerable(plant.initial)
-        self._moves = [is_steerable(each(x, inputs.previous)) for each in plant.transitions]
-        sensors = [part for each in plant.observations for part in parts(each(x, inputs.current))]
-        self._normal = all(map(is_gaussian, sensors))
-        self._guided = all(self._moves) and all(drawn(part) is part for part in sensors)
+    Args:
+        key: for all of it.
+        dynamics: the step's.
+        blind: as `draw_blindly` gave them. Their seeds serve again for the first round.
+        turnover: as in `Swarm`.
+        seeded: whether to keep the seeds, which only a derivative needs.
+    """
+    (leading, drawing), guide = jax.random.split(key), _guide(dynamics, blind)
+    led = _lead(leading, dynamics, guide, blind, turnover)
+    parents = _parents(blind, led.parents, led.states)
+    log_weights = led.log_weights - led.power * led.promise
+    aimed = guide.aim(dynamics.still(parents))[0] if guide else None
 
-    def blind(self, key: jax.Array) -> tuple[Children, Seed]:
-        """Children that owe nothing to the reading, and their seeds."""
-        swarm, seeds = self.swarm, self._seeds(key)
-        states, ratios = self.next_states(swarm.states, swarm.branches, swarm.rows, seeds)
-        parents = jnp.broadcast_to(np.arange(ratios.shape[1], dtype=np.int32), ratios.shape)
-        kept = seeds if self._seeded else None
-        return Children(
-            parents, swarm.states, swarm.chances, swarm.log_weights, kept, states, ratios
-        ), seeds
+    def one_round(key: jax.Array, count: jax.Array) -> tuple[PyTree, jax.Array, jax.Array]:
+        fresh, steered = partial(dynamics.seeds, key, blind.states.shape), jnp.zeros(())
+        seeds = jax.lax.cond(count == 0, lambda: blind.seeds, fresh)
+        if guide and aimed is not None:
+            normals, steered = guide.steer(jax.random.fold_in(key, 1), aimed, seeds.normals)
+            seeds = seeds._replace(normals=normals)
+        states, ratios = dynamics.next_states(parents, seeds)
+        found = dynamics.explain(states, parents.branches)
+        kept = seeds if seeded else None, states, found.fit
+        return kept, found.fit, jnp.where(found.valid, ratios + steered, -np.inf)
 
-    def seeing(self, key: jax.Array, blind: Children, first: Seed) -> tuple[Children, Led]:
-        """Children that explain the reading, and their parents as they were led toward it."""
-        swarm, (leading, drawing) = self.swarm, jax.random.split(key)
-        guide = self._guide(blind, first) if self._guided else None
-        flat = swarm.states.reshape(*blind.parents.shape, -1)
-        promise = jax.jit(partial(self._promise, guide))
-        start = Led(
-            jnp.int32(0),
-            jnp.zeros((), flat.dtype),
-            blind.parents,
-            flat,
-            swarm.chances,
-            swarm.log_weights,
-            promise(blind.parents, flat),
-            jnp.array(False),
-        )
-        strata = 2 * len(self.model.plant.mode_probabilities)
-        led = lead(
-            leading, start, swarm.turnover, self._traits, strata, promise, jax.jit(self._label)
-        )
-        sources, log_weights = (
-            led.states.reshape(swarm.states.shape),
-            led.log_weights - led.power * led.promise,
-        )
-        at = sources, *taken((swarm.branches, swarm.rows), led.parents)
-        aimed = guide and guide.aim(self._still(*at))[0]
+    draws = propose(drawing, one_round, log_weights, led.promise, ~dynamics.missing)
+    seeds, states, fit = draws.kept
+    ratios = jnp.where(draws.log_sum > -np.inf, draws.log_mean - fit, -np.inf)
+    return Children(led.parents, parents, led.chances, log_weights, seeds, states, ratios), led
 
-        def one_round(key: jax.Array, count: jax.Array) -> tuple[PyTree, jax.Array, jax.Array]:
-            seeds, steered = (
-                jax.lax.cond(count == 0, lambda: first, lambda: self._seeds(key)),
-                jnp.zeros(()),
-            )
-            if guide and aimed is not None and seeds.normals is not None:
-                place = np.arange(log_weights.shape[1]) * 0.618034 % 1
-                ignored = (place + jax.random.uniform(jax.random.fold_in(key, 1))) % 1 < BLIND
-                normals, steered = guide.steer(aimed, seeds.normals.reshape(aimed.shape), ignored)
-                seeds = seeds._replace(normals=normals.reshape(sources.shape))
-            states, ratios = self.next_states(*at, seeds)
-            guards, logs, valid = self.explain(states, at[1])
-            logs = logs[..., 0] if logs.shape[-1] == 1 else jax.nn.logsumexp(guards + logs, -1)
-            kept = seeds if self._seeded else None, states, logs
-            return kept, logs, jnp.where(valid, ratios + steered, -np.inf)
 
-        draws = propose(drawing, one_round, log_weights, led.promise, ~jnp.isnan(self.y).all())
-        kept, states, logs = draws.kept
-        ratios = jnp.where(draws.log_sum > -np.inf, draws.log_mean - logs, -np.inf)
-        return Children(led.parents, sources, led.chances, log_weights, kept, states, ratios), led
+def _guide(dynamics: Dynamics, blind: Children) -> Guide | None:
+    """None unless each transition can be steered, and each reading is a plain value."""
+    if not all(dynamics.steerable[1:]) or any(drawn(s) is not s for s in dynamics.sensors):
+        return None
+    some = jax.tree.map(lambda a: a[:, :: -(-a.shape[1] // FITTED)], blind)
+    moved = dynamics.forecast(some.states, some.parents.branches)
+    found = dynamics.still(some.parents), moved, some.seeds.normals
+    still, moved, normals = jax.tree.map(lambda a: a.reshape(some.indices.size, -1), found)
+    usable = jnp.isfinite(dynamics.reading) & (dynamics.steerable[0] | (dynamics.inputs.phase > 0))
+    weights = jnp.exp(some.log_weights).ravel() + 0.1 / blind.indices.size
+    return fit_guide(jnp.where(usable, dynamics.reading, np.nan), still, moved, normals, weights)
 
-    def next_states(self, x: jax.Array, branches: jax.Array, rows: jax.Array, seeds: Seed) -> Drawn:
-        """What has failed stays failed: where it runs away, its state stays as it was."""
-        model, inputs = self.model, self.inputs
-        states, ratios = jax.lax.cond(
-            inputs.phase == 0,
-            lambda: each_particle(lambda _, seed: draw(model.plant.initial, seed))(branches, seeds),
-            lambda: each_particle(partial(draw_next, model, inputs.previous))(
-                x, branches, rows, seeds
-            ),
-        )
-        if model.undecided.all():
-            return states, ratios
-        flat = states.reshape(*branches.shape, -1)
-        gone = ((jnp.abs(flat) > HUGE) | jnp.isnan(flat) & jnp.isnan(self.y).all()).any(-1)
-        return select(gone & self.decided(rows), (x, jnp.zeros_like(ratios)), (states, ratios))
 
-    def decided(self, rows: jax.Array) -> jax.Array:
-        """Whether all of each particle's monitors have ended."""
-        return ~jnp.asarray(self.model.undecided)[rows].any(-1)
+def _lead(
+    key: jax.Array, dynamics: Dynamics, guide: Guide | None, blind: Children, turnover: jax.Array
+) -> Led:
+    model, branches = dynamics.model, dynamics.model.plant.branches
+    # An edge with sensors of its own could explain what its mode cannot.
+    by_mode = all(b.observation == branches[b.source].observation for b in branches)
+    normal, marks = all(map(is_gaussian, dynamics.sensors)), jnp.asarray(_marks(model))
 
-    def explain(
-        self, states: jax.Array, branches: jax.Array
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """For each next branch, its log probability and the reading's log density; and validity."""
-        return each_particle(self._explain)(states, branches)
+    @jax.jit
+    def promise(indices: jax.Array, flat: jax.Array) -> jax.Array:
+        if not (guide and by_mode):
+            return jnp.zeros(indices.shape)
+        return guide.promise(dynamics.still(_parents(blind, indices, flat)), normal)
 
-    def _explain(self, x: jax.Array, branch: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        plant, u, y = self.model.plant, self.inputs.current, self.y
-        sources = np.array([b.source for b in plant.branches])
-        guards = jnp.where(self._mode(branch) == sources, plant.guards(x, u), 0)
-        by_sensor = [reading_log_density(h(x, u), self._reading) for h in plant.observations]
-        logs = jnp.stack([by_sensor[b.observation] for b in plant.branches])
-        logs = jnp.where(jnp.isinf(y).any(), -jnp.inf, logs)
-        if plant.outputs:
-            matches = jnp.isnan(y[-1]) | (y[-1] == np.array([b.output for b in plant.branches]))
-            logs = jnp.where(matches, logs, -jnp.inf)
-        valid = (guards == 0) | (~jnp.isnan(logs + guards) & jnp.isfinite(x).all())
-        return (
-            safe_log(jnp.nan_to_num(guards)),
-            jnp.where(valid & (guards > 0), logs, 0.0),
-            valid.all(),
-        )
+    def traits(indices: jax.Array, chances: jax.Array | None) -> Traits:
+        taken_branches, rows = taken(blind.parents[1:], indices)
+        modes = dynamics.mode(taken_branches)
+        kinds = modes * len(model.plant.transitions) + model.transition_of(taken_branches, rows)
+        own = marks[rows].sum(-2) if chances is None else chances @ marks
+        return Traits(2 * modes + dynamics.ended(rows).any(-1), kinds, own.astype(float))
 
-    def _mode(self, branch: jax.Array) -> jax.Array:
-        return jnp.array([b.target for b in self.model.plant.branches], jnp.int32)[branch]
+    def label(indices: jax.Array, flat: jax.Array) -> jax.Array:
+        return dynamics.label(flat, taken(blind.parents.branches, indices))
 
-    def _seeds(self, key: jax.Array) -> Seed:
-        states, kinds = self.swarm.states, [self._start, *self._moves]
-        normals = jax.random.normal(key, states.shape) if any(kinds) else None
-        keys = jax.random.split(jax.random.fold_in(key, 2), states.shape[:2])
-        return Seed(normals, None if all(kinds) else jax.random.key_data(keys))
+    flat = blind.parents.states.reshape(*blind.indices.shape, -1)
+    start = Led.unmoved(
+        blind.indices, flat, blind.chances, blind.log_weights, promise(blind.indices, flat)
+    )
+    return lead(
+        key, start, turnover, traits, 2 * len(model.plant.mode_probabilities), promise, label
+    )
 
-    def _forecast(self, x: jax.Array, branch: jax.Array) -> Forecast:
-        """One particle's reading, by the sensors of its mode."""
-        plant, found = self.model.plant, []
-        for observation in plant.observations:
-            own = parts(observation(x, self.inputs.current))
-            found.append(
-                [jnp.concatenate([jnp.ravel(f(s)) for s in own]) for f in (centre, spread)]
-            )
-        which = jnp.array([b.observation for b in plant.branches], jnp.int32)[self._mode(branch)]
-        return Forecast(*(jax.lax.select_n(which, *each) for each in zip(*found, strict=True)))
 
-    def _still(self, x: jax.Array, branches: jax.Array, rows: jax.Array) -> Forecast:
-        """Each particle's forecast for a step with no noise."""
-        keys = None if self._start else jnp.zeros((*branches.shape, 2), jnp.uint32)
-        states, _ = self.next_states(x, branches, rows, Seed(jnp.zeros_like(x), keys))
-        return each_particle(self._forecast)(states, branches)
-
-    def _guide(self, blind: Children, seeds: Seed) -> Guide:
-        swarm, some = self.swarm, slice(None, None, -(-blind.parents.shape[1] // FITTED))
-        x, branches, rows, states, normals, logs = (
-            each[:, some]
-            for each in (
-                swarm.states,
-                swarm.branches,
-                swarm.rows,
-                blind.states,
-                seeds.normals,
-                swarm.log_weights,
-            )  # type: ignore[index]
-        )
-        found = (
-            self._still(x, branches, rows),
-            each_particle(self._forecast)(states, branches),
-            normals,
-        )
-        still, moved, normals = jax.tree.map(lambda a: a.reshape(branches.size, -1), found)
-        reading = jnp.where(jnp.isinf(self._reading), np.nan, self._reading)
-        reading = jnp.where(self._start | (self.inputs.phase > 0), reading, np.nan)
-        return fit_guide(
-            reading, still, moved, normals, jnp.exp(logs).ravel() + 0.1 / swarm.log_weights.size
-        )
-
-    def _promise(self, guide: Guide | None, parents: jax.Array, flat: jax.Array) -> jax.Array:
-        swarm, branches = self.swarm, self.model.plant.branches
-        # An edge with sensors of its own could explain what its mode cannot.
-        if guide is None or any(b.observation != branches[b.source].observation for b in branches):
-            return jnp.zeros(parents.shape)
-        at = flat.reshape(swarm.states.shape), *taken((swarm.branches, swarm.rows), parents)
-        return guide.promise(self._still(*at), self._normal)
-
-    def _traits(self, parents: jax.Array, chances: jax.Array | None) -> Traits:
-        model, (branches, rows) = (
-            self.model,
-            taken((self.swarm.branches, self.swarm.rows), parents),
-        )
-        modes, table = self._mode(branches), jnp.asarray(_marks(model), float)
-        strata = 2 * modes + jnp.asarray(~model.undecided)[rows].any(-1)
-        kinds = modes * len(model.plant.transitions) + model.transition_of(branches, rows)
-        return Traits(strata, kinds, table[rows].sum(-2) if chances is None else chances @ table)
-
-    def _label(self, parents: jax.Array, flat: jax.Array) -> jax.Array:
-        """A hash of what the monitors read, and of the edges and points that a belief may have."""
-        model, plant, u = self.model, self.model.plant, self.inputs.previous
-
-        def one(flat: jax.Array, branch: jax.Array) -> jax.Array:
-            x = flat.reshape(plant.state_shape)
-            letters, defined = model.letters(x, u, self._mode(branch))
-            moves = [drawn(each(x, u)) for each in plant.transitions]
-            valid = [jnp.isfinite(centre(move)).all() & (spread(move) >= 0).all() for move in moves]
-            flags = [defined, *valid, *(flat == jnp.round(flat))]
-            if is_elementwise(plant.initial) and not is_gaussian(plant.initial):
-                flags += [*jnp.ravel(support(drawn(plant.initial))(x))]
-            hashed = jnp.zeros((), jnp.uint32)
-            for value in (*flags, *letters):
-                hashed = hashed * np.uint32(1_000_003) + jnp.asarray(value, jnp.uint32)
-            return hashed
-
-        return each_particle(one)(flat, taken(self.swarm.branches, parents))
+def _parents(blind: Children, indices: jax.Array, flat: jax.Array) -> Parents:
+    """Some of the same parents, at other states."""
+    return Parents(flat.reshape(blind.states.shape), *taken(blind.parents[1:], indices))
 
 
 def _marks(model: MonitoredPlant) -> np.ndarray:
     """For each row and each monitor: whether it is the fault, or else how far from the start."""
     columns, rows = [np.zeros((model.rows, 0))], np.arange(model.rows)
     for block in (block for block in model.blocks if block.monitor):
-        waiting = np.isin(rows, block.rows[1:]) & model.undecided
-        columns += [rows == block.fault] + [
-            waiting * np.cumsum(waiting) / max(waiting.sum(), 1)
-        ] * bool(waiting.any())
+        columns.append(rows == block.fault)
+        if (waiting := np.isin(rows, block.rows[1:]) & model.undecided).any():
+            columns.append(waiting * np.cumsum(waiting) / waiting.sum())
     return np.column_stack(columns).astype(np.float32)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 BLIND = 0.1
 """The share of guided draws that ignore the guide, which bounds every weight."""
@@ -56,13 +57,16 @@ class Guide(NamedTuple):
         return -jnp.minimum(distance, 1e30) / 2 - jnp.log(widths).sum(-1)
 
     def steer(
-        self, aimed: jax.Array, normals: jax.Array, blind: jax.Array
+        self, key: jax.Array, aimed: jax.Array, normals: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """Noise around what was `aimed` at, and the log of its density over that of the draw."""
-        noise = jnp.where(blind[..., None], normals, aimed + normals @ self.widening)
+        evenly = np.arange(aimed.shape[-2]) * 0.618034 % 1  # by the golden ratio
+        blind, flat = (evenly + jax.random.uniform(key)) % 1 < BLIND, normals.reshape(aimed.shape)
+        noise = jnp.where(blind[:, None], flat, aimed + flat @ self.widening)
         squares = (noise**2).sum(-1) - (((noise - aimed) @ self.narrowing) ** 2).sum(-1)
         guided = squares / 2 + jnp.log(jnp.diag(self.narrowing)).sum()
-        return noise, -jnp.logaddexp(jnp.log(BLIND), jnp.log1p(-BLIND) + guided)
+        log_ratio = -jnp.logaddexp(jnp.log(BLIND), jnp.log1p(-BLIND) + guided)
+        return noise.reshape(normals.shape), log_ratio
 
 
 def fit_guide(

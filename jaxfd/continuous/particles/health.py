@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.noise import is_gaussian
-from jaxfd.continuous.particles.advance import Advance, Children
-from jaxfd.continuous.particles.swarm import Swarm, moments, taken, worth
+from jaxfd.continuous.particles.advance import Children
+from jaxfd.continuous.particles.dynamics import Dynamics, Parents
+from jaxfd.continuous.particles.swarm import Swarm, moments, worth
 from jaxfd.continuous.readings import best_log_densities, log_densities, parts
-from jaxfd.continuous.system import Plant
+from jaxfd.continuous.rounding import MOST_ROUNDING, rounding
 from jaxfd.core.status import Status, first_of
-from jaxfd.core.types import Inputs
 
 MIN_EFFECTIVE = 20
 """A collapse is an effective sample size under this, or under a twentieth of the particles."""
@@ -24,6 +24,9 @@ less the first of these and up to the second. The third, summed over steps, is a
 
 MOST_PULL, MOST_AT_ONCE = 4.5, 3.0
 """The standard deviations that readings may drag the swarm, and the most that one counts as."""
+
+INVALID = 0.01
+"""The weight, in particles, that may lie where the model is not valid. It is dropped."""
 
 PRESSED = 2.0
 """The pull from which a swarm may be running out of tail."""
@@ -44,24 +47,24 @@ class Health(NamedTuple):
     pull: jax.Array
 
 
-def examine(advance: Advance, unseeing: Children, seeing: Children, astray: jax.Array) -> Health:
+def examine(
+    dynamics: Dynamics, swarm: Swarm, unseeing: Children, seeing: Children, astray: jax.Array
+) -> Health:
     """That of the children that were drawn for a reading, which may have been led `astray`."""
-    swarm, y = advance.swarm, advance.y
-    guards, logs, _ = advance.explain(seeing.states, taken(swarm.branches, seeing.parents))
-    fits = jax.nn.logsumexp(guards + logs, -1)
+    fits = dynamics.explain(seeing.states, seeing.parents.branches).fit
     joint = seeing.log_weights + seeing.log_ratios + fits
     weights = jax.nn.softmax(joint, 1)
     # Fresh noise would hide that the parents are copies of a few.
     effective = jnp.minimum(
-        *(effective_size(joint, weights, x) for x in (seeing.states, seeing.sources))
+        *(effective_size(joint, weights, x) for x in (seeing.states, seeing.parents.states))
     )
     best = jnp.where(joint > -np.inf, fits, -np.inf).argmax()
     best = seeing.states.reshape(joint.size, *seeing.states.shape[2:])[best]
-    more = jnp.minimum(_shortfall(advance.model.plant, best, advance.inputs.current, y), WORST)
+    more = jnp.minimum(_shortfall(dynamics, best), WORST)
     unexplained = jnp.clip(swarm.unexplained + more - USUAL, 0, UNEXPLAINED + USUAL / 2)
-    pull = pulled(swarm, unseeing.states, weights, seeing.sources)
+    pull = pulled(dynamics, swarm, unseeing.states, weights, seeing.parents)
 
-    missing, lost = jnp.isnan(y).all(), ~(effective >= min(MIN_EFFECTIVE, joint.size / 20))
+    missing, lost = dynamics.missing, ~(effective >= min(MIN_EFFECTIVE, joint.size / 20))
     lost |= astray | (unexplained > UNEXPLAINED) | (jnp.abs(pull) > MOST_PULL).any()
     unusable = first_of(
         (missing, Status.OK),
@@ -73,6 +76,36 @@ def examine(advance: Advance, unseeing: Children, seeing: Children, astray: jax.
         jnp.nan_to_num(effective),
         jnp.where(missing, swarm.unexplained, unexplained),
         jnp.where(missing | (unusable != 0), swarm.pull, pull),
+    )
+
+
+def fatal_status(
+    dynamics: Dynamics,
+    unseeing: Children,
+    children: Children,
+    valid: jax.Array,
+    weights: jax.Array,
+    std: jax.Array,
+) -> jax.Array:
+    """The status of what would have failed with no reading too.
+
+    Args:
+        dynamics, unseeing: the step's, and its blind children.
+        children, valid, weights, std: those that go on, where all is defined, and their belief.
+    """
+
+    def share(which: jax.Array, own: Children) -> jax.Array:
+        return (jax.nn.softmax(own.log_weights + own.log_ratios, 1) * which).sum()
+
+    could = dynamics.explain(unseeing.states, unseeing.parents.branches).valid
+    invalid = share(~could, unseeing) + share(~valid, children)
+    # In a forecast, what has failed may grow past all precision.
+    counts = jnp.where(dynamics.missing & dynamics.ended(children.parents.rows).all(-1), 0, weights)
+    likeliest = children.states.reshape(weights.size, *std.shape)[counts.argmax()]
+    lost = rounding(dynamics.model, likeliest, dynamics.inputs.current, std) * (counts.max() > 0)
+    return first_of(
+        (lost > MOST_ROUNDING, Status.IMPRECISE),
+        (~(invalid <= INVALID / weights.shape[1]), Status.INVALID_MODEL),
     )
 
 
@@ -89,19 +122,34 @@ def effective_size(log_weights: jax.Array, weights: jax.Array, states: jax.Array
     return jax.lax.stop_gradient(len(own) * jnp.minimum(ratios.min(), by_weights))
 
 
-def pulled(swarm: Swarm, moved: jax.Array, weights: jax.Array, sources: jax.Array) -> jax.Array:
+def pulled(
+    dynamics: Dynamics, swarm: Swarm, moved: jax.Array, weights: jax.Array, parents: Parents
+) -> jax.Array:
     """How far the belief now lies out in the tail of an earlier swarm, which had few there.
 
     Each reading's shift of the parents is added, in their standard deviations. The sum fades as
     readings narrow the belief and as the plant forgets, so on the model's own data it stays near 1.
 
     Args:
+        dynamics: the step's.
         swarm: the parents before the reading.
         moved: their next states, drawn blindly.
-        weights, sources: the parents after it.
+        weights, parents: the parents after it.
     """
-    old = jnp.exp(swarm.log_weights)
-    (before, wide, _), (after, narrow, _) = moments(old, swarm.states), moments(weights, sources)
+    old, overlap = jnp.exp(swarm.log_weights), 1.0
+    if names := dynamics.model.plant.mode_names:
+        # Each mode has particles of its own, so a shift from one to another is no pull.
+        modes = dynamics.mode(swarm.branches), dynamics.mode(parents.branches)
+        was, now = (
+            (own[..., None] * (mode[..., None] == np.arange(len(names)))).sum(1)
+            for own, mode in zip((old, weights), modes, strict=True)
+        )
+        old *= jnp.take_along_axis(jnp.where(was > 0, now / was, 0.0), modes[0], 1)
+        overlap = jnp.minimum(was, now).sum(1).mean()
+    (before, wide, _), (after, narrow, _) = (
+        moments(old, swarm.states),
+        moments(weights, parents.states),
+    )
     ahead, later, _ = moments(old, moved)
     products = (swarm.states.reshape(*old.shape, -1) - before) * (
         moved.reshape(*old.shape, -1) - ahead
@@ -111,16 +159,16 @@ def pulled(swarm: Swarm, moved: jax.Array, weights: jax.Array, sources: jax.Arra
     # A swarm that is pressed against its own edge narrows too, without having learned anything.
     pressed = (jnp.abs(swarm.pull) > PRESSED) & (shift * swarm.pull > 0)
     fading = jnp.where(pressed, 1.0, jnp.sqrt(jnp.minimum(narrow / wide, 1)))
-    pull = jnp.clip(kept, -1, 1) * (fading * swarm.pull + shift)
+    pull = jnp.clip(kept, -1, 1) * (overlap * fading * swarm.pull + shift)
     return jnp.where(
         wide > (64 * np.finfo(wide.dtype).eps * before) ** 2, jnp.nan_to_num(pull), 0.0
     )
 
 
-def _shortfall(plant: Plant, x: jax.Array, u: Inputs, y: jax.Array) -> jax.Array:
+def _shortfall(dynamics: Dynamics, x: jax.Array) -> jax.Array:
     """How badly a state explains a sensor with heavy tails, which would leave the weights even."""
-    reading, found = y[:-1] if plant.outputs else y, []
-    for sensors in (each(x, u) for each in plant.observations):
+    reading, u, found = dynamics.reading, dynamics.inputs.current, []
+    for sensors in (each(x, u) for each in dynamics.model.plant.observations):
         logs = (f(sensors, reading) for f in (best_log_densities, log_densities))
         gaps = [
             (best - own).max() - math.prod(part.event_shape) // 2

@@ -13,7 +13,7 @@ import numpy as np
 from jaxfd.continuous.densities import has_known_density, log_density
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.noise import drawn
-from jaxfd.continuous.particles.swarm import Swarm
+from jaxfd.continuous.particles.advance import Children
 from jaxfd.core.arrays import default_float
 from jaxfd.core.types import Inputs
 from jaxfd.detect.inputs import StepInputs
@@ -56,18 +56,16 @@ class Locations:
         owners = [i for i, block in enumerate(self._model.blocks) for _ in block.rows]
         return jnp.where(which[:, None, None, np.array(owners)], self.initial(), chances)
 
-    def carried(
-        self, key: jax.Array, parents: Swarm, states: jax.Array, inputs: StepInputs
-    ) -> jax.Array:
-        """The chances at new `states` after each branch, as (islands, candidates, rows)."""
+    def carried(self, key: jax.Array, children: Children, inputs: StepInputs) -> jax.Array:
+        """The children's chances after each branch, as (islands, candidates, rows)."""
 
         def island(key: jax.Array, states: jax.Array, *own: jax.Array) -> jax.Array:
             return self._move(
                 self._share(key, own, states, inputs.previous), states, inputs.current
             )
 
-        own = parents.states, parents.branches, parents.log_weights, parents.chances
-        return jax.vmap(island)(jax.random.split(key, len(states)), states, *own)
+        own = *children.parents[:2], children.log_weights, children.chances
+        return jax.vmap(island)(jax.random.split(key, len(own[0])), children.states, *own)
 
     def _share(
         self, key: jax.Array, own: tuple[jax.Array, ...], states: jax.Array, u: Inputs

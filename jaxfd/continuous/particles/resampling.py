@@ -1,8 +1,12 @@
 """Resampling that keeps rare strata and the tails alive, and leaves most particles alone."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jaxfd.continuous.particles.swarm import moments
 
 EVEN_SHARE = 0.2
 """The share of the particles that is dealt evenly to the occupied strata."""
@@ -27,21 +31,34 @@ def totals(values: jax.Array, groups: jax.Array, count: int) -> jax.Array:
     )
 
 
-def resample(
-    key: jax.Array, log_weights: jax.Array, strata: jax.Array, count: int, deviations: jax.Array
+def resample_islands(
+    key: jax.Array, log_weights: jax.Array, strata: jax.Array, count: int, states: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The candidates that one island keeps, their log weights, and the share that are new copies.
+    """The candidates that each island keeps, their log weights, and the share that are new copies.
 
     The weights keep their sum, and undo the favour that light strata and the tails are shown.
 
     Args:
-        key: for the one random offset.
+        key: for the random offsets.
         log_weights: those of the candidates, which are the particles once for each branch.
         strata: each candidate's stratum.
         count: the number of strata.
-        deviations: each particle's state in standard deviations from the mean: (particles,
-            variables).
+        states: each particle's.
     """
+    islands, size = states.shape[:2]
+    weights = jax.nn.softmax(log_weights, 1).reshape(islands, -1, size).sum(1)
+    mean, variance, _ = moments(weights, states)
+    deviations = jnp.nan_to_num(
+        (states.reshape(islands, size, -1) - mean) * jax.lax.rsqrt(variance)
+    )
+    each = jax.random.split(key, islands), log_weights, strata, deviations
+    chosen, kept, turnover = jax.vmap(partial(_resample, count))(*each)
+    return chosen, kept, turnover.mean()
+
+
+def _resample(
+    count: int, key: jax.Array, log_weights: jax.Array, strata: jax.Array, deviations: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     size, total = len(deviations), jax.nn.logsumexp(log_weights)
     fixed, deviations = jax.lax.stop_gradient((log_weights - total, deviations))
     rarity = jnp.exp(jnp.minimum(deviations**2, TAIL_REACH**2) / 2).sum(1)

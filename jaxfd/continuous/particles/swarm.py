@@ -33,10 +33,6 @@ class Swarm(NamedTuple):
     unexplained: jax.Array
     pull: jax.Array
 
-    def of(self, chosen: jax.Array) -> "Swarm":
-        """Some particles of each island, with their old weights."""
-        return self._make([*taken(self[:5], chosen), *self[5:]])
-
 
 def taken(tree: T, chosen: jax.Array) -> T:
     """Some entries of each island, by their indices in it."""

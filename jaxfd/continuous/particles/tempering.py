@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxfd.continuous.particles.renewal import renew
-from jaxfd.continuous.particles.resampling import resample
+from jaxfd.continuous.particles.resampling import resample_islands
 from jaxfd.continuous.particles.swarm import moments, taken, worth
+from jaxfd.core.types import PyTree
 
 MAX_STAGES = 40
 
@@ -29,7 +30,7 @@ class Traits(NamedTuple):
     """What the stages need to know of some particles.
 
     Attributes:
-        strata: as for `resample`.
+        strata: as for `resample_islands`.
         kinds: those of one kind move alike, and only one kind is renewed at a time.
         marks: as for `renew`.
     """
@@ -61,6 +62,11 @@ class Led(NamedTuple):
     log_weights: jax.Array
     promise: jax.Array
     astray: jax.Array
+
+    @classmethod
+    def unmoved(cls, *fields: PyTree) -> "Led":
+        """Those before the first stage, from the fields between `power` and `astray`."""
+        return cls._make([jnp.int32(0), jnp.zeros((), float), *fields, jnp.array(False)])
 
 
 def lead(
@@ -99,17 +105,14 @@ def lead(
             1 - now.power,
         )
         logs, own = now.log_weights + power * now.promise, traits(now.parents, now.chances).strata
-        mean, spread, _ = moments(jax.nn.softmax(logs, 1), now.states)
-        deviations = jnp.nan_to_num((now.states - mean) * jax.lax.rsqrt(spread))
-        chosen, logs, _ = jax.vmap(resample, (0, 0, 0, None, 0))(
-            jax.random.split(choosing, len(logs)), logs, own, strata, deviations
-        )
+        chosen, logs, _ = resample_islands(choosing, logs, own, strata, now.states)
         parents, states, chances = taken((now.parents, now.states, now.chances), chosen)
         (_, kinds, marks), weights = traits(parents, chances), jax.nn.softmax(logs, 1)
         kind = kinds[0, jax.random.choice(picking, kinds.shape[1], p=weights[0])]
         states, chances = renew(
             moving, states, weights * (kinds == kind), chances, marks, lambda x: label(parents, x)
         )
+        mean = moments(weights, states)[0]
         astray = ((mean - origin) ** 2 > FURTHEST**2 * variance + (1e-5 * origin) ** 2).any()
         found = parents, states, chances, logs, promise(parents, states)
         return Led(now.stages + 1, now.power + power, *found, astray)
