@@ -30,7 +30,7 @@ def orthogonalise(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
         column = (rest * unit).sum(1)
         return rest - column[:, None] * unit, (column, unit)
 
-    steps = np.arange(len(rows))
+    steps = jnp.arange(len(rows))
     columns, basis = jax.lax.scan(one, rows / scales, steps, unroll=len(rows) <= UNROLLED)[1]
     return scales * jnp.tril(columns.T), basis
 

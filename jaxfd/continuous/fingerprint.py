@@ -13,12 +13,13 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 
 from jaxfd.continuous.densities import log_density
 from jaxfd.continuous.dependence import arbitrary
 from jaxfd.continuous.functions import known_numbers
 from jaxfd.continuous.monitored import MonitoredPlant, behaviour, conditions
-from jaxfd.continuous.noise import Noise, drawn, is_discrete
+from jaxfd.continuous.noise import Noise, bare, drawn, is_discrete
 from jaxfd.continuous.outline import centre, outline, spread, typical
 from jaxfd.continuous.readings import parts
 from jaxfd.core.arrays import default_float, digest, transforming
@@ -143,7 +144,10 @@ def _shape_of(noise: Noise) -> list[jax.Array]:
     values = [typical(plain) + offset * slant * spread(plain) for offset in (-2.7, 0.6)]
     whole = noise if noise.shape() == plain.shape() else plain
     values = [jnp.round(value) if is_discrete(plain) else value for value in values]
-    return [outline(plain, False).values, *(jnp.exp(log_density(whole, v)) for v in values)]
+    found = [outline(plain, False).values, *(jnp.exp(log_density(whole, v)) for v in values)]
+    if isinstance(joint := bare(plain), dist.MultivariateNormal):  # which may have no density
+        found.append((jnp.asarray(joint.covariance_matrix) * slant[..., None]).sum(-2))
+    return found
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

@@ -142,7 +142,7 @@ class LinearSystem(Plant):
             raise ValueError(
                 f"a {type(model).__name__} has no states to speak of: convert it to state space"
             )
-        matrices = {name: np.asarray(getattr(model, name), float) for name in "ABCD"}
+        matrices: PyTree = {name: np.asarray(getattr(model, name), float) for name in "ABCD"}
         if not (matrices["B"].any() or matrices["D"].any()):  # SciPy insists on an input.
             del matrices["B"], matrices["D"]
         if not model.dt:

@@ -20,6 +20,7 @@ from jaxfd.continuous.dependence import (
     union,
     with_stand_ins,
 )
+from jaxfd.core.arrays import default_float
 from jaxfd.core.types import Inputs, PyTree, Shape
 
 _SUMS = {"add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "convert_element_type", "copy"}
@@ -88,15 +89,14 @@ def _of_call(eqn: JaxprEqn, operands: list[Degree]) -> list[Degree]:
         return found
     # What a loop carries has one shape inside and out. It comes first of the results, and last of
     # the arguments that are not scanned over.
-    carried = sum(
-        a.aval.shape == b.aval.shape for a, b in zip(eqn.outvars, inner[0].outvars, strict=True)
-    )  # type: ignore[attr-defined]
-    end = sum(
-        a.aval.shape == b.aval.shape for a, b in zip(eqn.invars, inner[0].invars, strict=True)
-    )  # type: ignore[attr-defined]
+    carried, end = _alike(eqn.outvars, inner[0].outvars), _alike(eqn.invars, inner[0].invars)
     again = list(operands)
     again[end - carried : end] = map(max, operands[end - carried : end], found)
     return found if again == operands else _of_call(eqn, again)
+
+
+def _alike(outer: PyTree, inner: PyTree) -> int:
+    return sum(a.aval.shape == b.aval.shape for a, b in zip(outer, inner, strict=True))
 
 
 def _degrees(program: Program, fixed: bool) -> _Degrees:
@@ -135,5 +135,5 @@ def directions_of(program: Program, shape: Shape, u: Inputs) -> np.ndarray:
         return jax.jacfwd(values)(x).reshape(-1, states)
 
     with jax.core.eval_context():
-        x = np.zeros(shape, read[0].aval.dtype)  # type: ignore[attr-defined]
+        x = np.zeros(shape, default_float())
         return np.asarray(slopes(with_stand_ins(program).constants, x, jax.tree.leaves(u)), float)

@@ -193,8 +193,8 @@ def narrowest(noise: Noise) -> jax.Array:
         return humps(noise)[1]
     factor = plain.scale_tril
     if factor.shape[-1] > WRITTEN_OUT:
-        unit = jnp.broadcast_to(jnp.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
-        squares = (solve_triangular(factor, unit, lower=True) ** 2).sum(-2)
+        units = jnp.broadcast_to(jnp.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
+        squares = (solve_triangular(factor, units, lower=True) ** 2).sum(-2)
         return jnp.broadcast_to(squares**-0.5, (1, *noise.shape()))
     rows: list[jax.Array] = []
     for i, unit in enumerate(np.eye(factor.shape[-1], dtype=factor.dtype)):

@@ -72,7 +72,7 @@ class Trace(NamedTuple):
         """
         levels = as_numbers(quantiles, "`quantiles`")
         if levels.ndim > 1 or violated((levels > 0) & (levels < 1)):
-            raise ValueError(f"`quantiles` must lie between 0 and 1, not {quantiles}")
+            raise ValueError(f"`quantiles` must lie between 0 and 1, not {quantiles!r}")
         if not self.status.ndim:
             raise ValueError("one step has no time to fault: call `forecast` on its state")
 

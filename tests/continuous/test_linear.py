@@ -113,6 +113,14 @@ def test_it_runs_on_a_grid_as_the_same_system_does():
     np.testing.assert_allclose(grid.log_likelihood, drawn.log_likelihood, 1e-4)
 
 
+def test_a_fingerprint_tells_singular_noises_apart():
+    plants = (
+        fd.LinearSystem(A=0.9, C=[1, 0], Q=np.outer(g, g), R=1, initial=[0, 0])
+        for g in ([1, 1], [1, -1])
+    )
+    assert len({fd.GaussianFilter(plant, None).fingerprint for plant in plants}) == 2
+
+
 def test_it_pickles():
     plant = fd.LinearSystem(A=0.9, C=[[1.0], [2]], Q=1, R=[[1, 0.5], [0.5, 1]], initial=0.0)
     again = pickle.loads(pickle.dumps(fd.GaussianFilter(plant, always("x < 1"))))

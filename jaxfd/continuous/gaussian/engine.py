@@ -1,7 +1,6 @@
 """The engine that holds the belief as normal distributions, with exact draws of recent paths."""
 
 from functools import partial
-from operator import itemgetter
 from typing import ClassVar, Self
 
 import equinox as eqx
@@ -13,7 +12,7 @@ from jaxfd.continuous.dependence import Depends
 from jaxfd.continuous.filter import PlantEngine
 from jaxfd.continuous.gaussian.kalman import Normal
 from jaxfd.continuous.gaussian.lag import UNKNOWN, settling_time
-from jaxfd.continuous.gaussian.likelihood import MAX_READINGS, log_likelihood
+from jaxfd.continuous.gaussian.likelihood import MAX_READINGS, log_likelihoods
 from jaxfd.continuous.gaussian.matrices import moves_at, observed_states, sensors_at, start_of
 from jaxfd.continuous.gaussian.paths import empty_path
 from jaxfd.continuous.gaussian.replay import Occasion, Past
@@ -163,7 +162,7 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
         self, prepared: Prepared, belief: GaussianBelief, readings: jax.Array
     ) -> Update[GaussianBelief]:
         """One step."""
-        step = GaussianStep(self.model, self.watch, prepared, self.looking_ahead)
+        step = GaussianStep(self.model, self.watch, prepared, self.looking_ahead).__call__
         if self._one_by_one:
             return map_runs(step, belief, readings)
         return jax.vmap(step)(belief, readings)
@@ -183,7 +182,7 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
         if plant.mode_names or width > MAX_READINGS or not runs * steps:
             return None
         seen = first_if_equal(~namespace(batch.readings).isnan(batch.readings))
-        totals, trusted = _log_likelihoods(plant, self.varying, batch.readings, seen, batch.inputs)
+        totals, trusted = log_likelihoods(plant, self.varying, batch.readings, seen, batch.inputs)
 
         @jax.checkpoint
         def carefully() -> tuple[Array, Array]:
@@ -256,25 +255,6 @@ def _slopes_and_noises(model: MonitoredPlant, x: jax.Array, u: Inputs) -> PyTree
 
 
 @jax.jit
-def _lasts(engine: GaussianEngine, inputs: Inputs) -> jax.Array:
+def _lasts(engine: GaussianEngine, inputs: Inputs) -> Array | np.bool_:
     moves = jax.vmap(partial(moves_at, engine.model.plant))(usable(inputs))
     return (stays(moves) | ~engine.watch.constants).all()
-
-
-@partial(jax.jit, static_argnums=1)
-def _log_likelihoods(
-    plant: PyTree, varying: bool, readings: Array, seen: Array, inputs: Inputs
-) -> tuple[jax.Array, jax.Array]:
-    """Runs that share their inputs and their gaps also share their covariances."""
-    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(inputs)]).all()
-    given = readings, seen, usable(inputs)
-    shared = [len(jax.tree.leaves(each)[0]) == 1 for each in given]
-    given = [
-        jax.tree.map(itemgetter(0), each) if one else each
-        for each, one in zip(given, shared, strict=True)
-    ]
-    work = partial(log_likelihood, plant, varying)
-    totals, trusted = (
-        work if shared[0] else jax.vmap(work, [None if one else 0 for one in shared])
-    )(*given)
-    return totals.ravel(), trusted.all() & finite

@@ -19,6 +19,9 @@ LAGS = 4, 8, 12, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320
 UNKNOWN = 64
 """The lag for a plant that is traced, or that takes longer than those."""
 
+HEADROOM = 2
+"""A plant with `params` gets this many times its lag, for the traced values that may follow."""
+
 SETTLED = 5e-4
 """A feature has settled when later readings could move it by this share of its spread."""
 
@@ -29,7 +32,8 @@ def settling_time(model: MonitoredPlant, watch: Watch) -> int:
         return UNKNOWN
     with jax.core.eval_context():
         movable = np.asarray(_movable(model.plant, watch.features))
-    return next((lag for lag in LAGS if (movable[lag - 1 :] <= SETTLED).all()), UNKNOWN)
+    lag = next((lag for lag in LAGS if (movable[lag - 1 :] <= SETTLED).all()), UNKNOWN)
+    return HEADROOM * lag if model.plant.params else lag
 
 
 @jax.jit
@@ -55,5 +59,5 @@ def _movable(plant: Plant, features: jax.Array) -> jax.Array:
             spread > 0, reach / spread, 0.0
         ).max()
 
-    first = start.root, jnp.zeros_like(features), jnp.zeros(len(features))
-    return jax.lax.scan(step, first, np.arange(-LAGS[-1], LAGS[-1]))[1][LAGS[-1] :]
+    first: tuple[jax.Array, ...] = start.root, jnp.zeros_like(features), jnp.zeros(len(features))
+    return jax.lax.scan(step, first, jnp.arange(-LAGS[-1], LAGS[-1]))[1][LAGS[-1] :]

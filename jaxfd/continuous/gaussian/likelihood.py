@@ -4,6 +4,7 @@ It is several times quicker than the square-root form, and measures the digits t
 """
 
 import math
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from jaxfd.continuous.gaussian.matrices import Affine, affine, start_of
 from jaxfd.continuous.rounding import MOST_ROUNDING
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import full_precision
-from jaxfd.core.types import Array, Inputs
+from jaxfd.core.types import Array, Inputs, PyTree
+from jaxfd.detect.inputs import usable
 
 MOST_CANCELLED = 1e-4
 """The most that rounding may change a variance by, as a share of it."""
@@ -50,8 +52,30 @@ class _Notes(NamedTuple):
     after: jax.Array
 
 
+@partial(jax.jit, static_argnums=1)
+def log_likelihoods(
+    plant: Plant, varying: bool, readings: Array, seen: Array, inputs: Inputs
+) -> tuple[jax.Array, jax.Array]:
+    """Each run's, and whether all can be trusted. The arguments are as for one, with a first axis.
+
+    That has a length of 1 where the runs share them, and they then share their covariances too.
+    """
+    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(inputs)]).all()
+    given: PyTree = readings, seen, usable(inputs)
+    shared = [len(jax.tree.leaves(each)[0]) == 1 for each in given]
+    given = [
+        jax.tree.map(itemgetter(0), each) if one else each
+        for each, one in zip(given, shared, strict=True)
+    ]
+    work = partial(_of_one_log, plant, varying)
+    totals, trusted = (
+        work if shared[0] else jax.vmap(work, [None if one else 0 for one in shared])
+    )(*given)
+    return totals.ravel(), trusted.all() & finite
+
+
 @full_precision
-def log_likelihood(
+def _of_one_log(
     plant: Plant, varying: bool, readings: Array, seen: Array, inputs: Inputs
 ) -> tuple[jax.Array, jax.Array]:
     """That of one log, and whether it can be trusted.

@@ -93,7 +93,8 @@ def obstacle(model: MonitoredPlant) -> str | None:
 
 
 def _obstacles(model: MonitoredPlant) -> Iterator[str]:
-    plant, normal = model.plant, []
+    plant = model.plant
+    normal: list[bool] = []
     if plant.after_fault:
         yield "`after_fault` makes its dynamics depend on its past states"
 

@@ -21,7 +21,7 @@ from jaxfd.continuous.sampling import error_of_draws, error_of_islands, no_deriv
 from jaxfd.core.arrays import reshape_leading
 from jaxfd.core.keys import as_key
 from jaxfd.core.status import Status, first_of
-from jaxfd.core.types import Inputs, PyTree
+from jaxfd.core.types import Array, Inputs, PyTree
 from jaxfd.detect.engine import Update
 
 IMPOSSIBLE = 36.0
@@ -64,7 +64,24 @@ class Prepared(NamedTuple):
     guards: jax.Array
     input: Inputs
     observed: jax.Array
-    lasts: jax.Array
+    lasts: Array
+
+
+class Histories(NamedTuple):
+    """Those that go on after a reading.
+
+    Attributes:
+        parents, branches, log_weights, step: each one's.
+        evidence: each island's log-likelihood of the reading.
+        impossible: whether all ruled the reading out, so that it counted as missing.
+    """
+
+    parents: jax.Array
+    branches: jax.Array
+    log_weights: jax.Array
+    step: Weighed
+    evidence: jax.Array
+    impossible: jax.Array
 
 
 class GaussianStep(NamedTuple):
@@ -80,71 +97,74 @@ class GaussianStep(NamedTuple):
     looking_ahead: bool
 
     def __call__(self, belief: GaussianBelief, y: jax.Array) -> Update[GaussianBelief]:
-        """Follow each branch out of each history, weigh them, keep the best, and move the draws."""
-        plant, now = self.model.plant, self.now
+        """Weigh the histories, keep the best, and move their draws."""
         key, thinning, drawing = jax.random.split(as_key(belief.key), 3)
-        moves = _pick(now.moves, self._of_branch("transition", belief.branches))
-        priors = jax.vmap(kalman.predict)(belief.normals, moves)
-        branches, guards = self._options(belief.branches)
-        logs = belief.log_weights.reshape(-1, 1) + safe_log(guards)
-        sensors, missing = self._of_branch("observation", branches), jnp.isnan(y).all()
-
-        surprises = jnp.take_along_axis(self._each(kalman.surprise, priors, y), sensors, 1)
-        unlikely = surprises >= (np.inf if belief.past is None else IMPOSSIBLE)
-        impossible = ~missing & (unlikely | (logs == -np.inf) | ~self._sounds(branches, y)).all()
-        y = jnp.where(impossible, np.nan, y)
-        order = jnp.argsort(~now.observed, stable=True)
-        steps = self._each(partial(kalman.weigh, order=order), priors, y)
-        logs += jnp.take_along_axis(steps.log_likelihood, sensors, 1)
-        logs = jnp.where(self._sounds(branches, y), logs, -np.inf).reshape(
-            len(belief.log_weights), -1
-        )
-        evidence = jax.nn.logsumexp(logs, 1)
-
-        chosen, log_weights = self._keep(thinning, logs - evidence[:, None], branches, belief.past)
-        parents, branches = chosen // branches.shape[1], branches.ravel()[chosen]
-        step = _pick(
-            reshape_leading(steps, steps.rounding.shape, (steps.rounding.size,)),
-            parents * len(plant.observations) + self._of_branch("observation", branches),
-        )
-        weights, modes = jnp.exp(log_weights), self._of_branch("target", branches)
-        results = self._moments(weights, step.belief, modes)
+        kept, missing = self._histories(thinning, belief, y), jnp.isnan(y).all()
+        weights, modes = jnp.exp(kept.log_weights), self._of_branch("target", kept.branches)
         past, shares, defined = None, jnp.ones((weights.size, self.model.rows)), jnp.array(True)
         settled = jnp.array(True)
         if belief.past is not None:
-            past = Past._make([*_pick(belief.past[:3], parents), *belief.past[3:]])
-            model, u, fixed = jax.lax.stop_gradient((self.model, now.input, step))
-            replay = Replay(model, self.watch, u, now.observed.sum())
-            past, shares, defined = replay(drawing, past, fixed, modes, log_weights > -np.inf)
+            past = Past._make([*_pick(belief.past[:3], kept.parents), *belief.past[3:]])
+            model, u, step = jax.lax.stop_gradient((self.model, self.now.input, kept.step))
+            replay = Replay(model, self.watch, u, self.now.observed.sum())
+            past, shares, defined = replay(drawing, past, step, modes, kept.log_weights > -np.inf)
             settled = past.settled | (missing & self.looking_ahead)
-        lost, astray = self._rounding(weights, step, results)
-        results |= self._chances(weights, shares, step, past, lost)
+        normals, results = kept.step.belief, self._moments(weights, kept.step.belief, modes)
+        lost, astray = self._rounding(weights, kept.step, results)
+        results |= self._chances(weights, shares, normals, past, lost)
 
         # What has failed stays failed, even if its state then overflows in a forecast.
         decided = missing & ~(shares * self.model.undecided).any()
-        finite = jnp.isfinite(step.belief.mean).all() & jnp.isfinite(step.belief.root).all()
-        valid = (finite & defined | decided) & jnp.isfinite(guards).all()
+        finite = jnp.isfinite(normals.mean).all() & jnp.isfinite(normals.root).all()
         fatal = first_of(
-            (~valid, Status.INVALID_MODEL),
+            (
+                ~(finite & defined | decided) | jnp.isnan(self.now.guards).any(),
+                Status.INVALID_MODEL,
+            ),
             (~decided & (lost > MOST_ROUNDING), Status.IMPRECISE),
-            (~missing & ~(evidence > -np.inf).all(), Status.IMPOSSIBLE_READING),
-            (~(settled & now.lasts), Status.LAG_TOO_SHORT),
+            (~missing & ~(kept.evidence > -np.inf).all(), Status.IMPOSSIBLE_READING),
+            (~(settled & self.now.lasts), Status.LAG_TOO_SHORT),
         )
         astray = jnp.where(decided, belief.rounding, jnp.fmax(belief.rounding, astray))
+        key, evidence = jax.random.key_data(key), jax.nn.logsumexp(kept.evidence)
         return Update(
-            GaussianBelief(
-                step.belief, log_weights, branches, past, jax.random.key_data(key), astray
-            ),
-            jnp.where(missing | impossible, 0.0, jax.nn.logsumexp(evidence) - np.log(len(logs))),
+            GaussianBelief(normals, kept.log_weights, kept.branches, past, key, astray),
+            jnp.where(missing | kept.impossible, 0.0, evidence - np.log(len(weights))),
             results,
-            first_of((impossible, Status.IMPOSSIBLE_READING)),
+            first_of((kept.impossible, Status.IMPOSSIBLE_READING)),
             fatal,
         )
 
+    def _histories(self, key: jax.Array, belief: GaussianBelief, y: jax.Array) -> Histories:
+        """Follow each branch out of each history, by a Kalman step, and thin them."""
+        moves = _pick(self.now.moves, self._of_branch("transition", belief.branches))
+        priors = jax.vmap(kalman.predict)(belief.normals, moves)
+        branches, guards = self._options(belief.branches)
+        logs = belief.log_weights.reshape(-1, 1) + safe_log(guards)
+        sensors = self._of_branch("observation", branches)
+
+        surprises = jnp.take_along_axis(self._each(kalman.surprise, priors, y), sensors, 1)
+        ruled_out = surprises >= (np.inf if belief.past is None else IMPOSSIBLE)
+        ruled_out |= (logs == -np.inf) | ~self._sounds(branches, y)
+        impossible = ruled_out.all() & ~jnp.isnan(y).all()
+        y = jnp.where(impossible, np.nan, y)
+
+        order = jnp.argsort(~self.now.observed, stable=True)
+        steps = self._each(partial(kalman.weigh, order=order), priors, y)
+        logs += jnp.take_along_axis(steps.log_likelihood, sensors, 1)
+        logs = jnp.where(self._sounds(branches, y), logs, -np.inf)
+        logs = logs.reshape(len(belief.log_weights), -1)
+        evidence = jax.nn.logsumexp(logs, 1)
+
+        chosen, log_weights = self._keep(key, logs - evidence[:, None], branches, belief.past)
+        parents, count = chosen // branches.shape[1], steps.rounding.shape[1]
+        steps = reshape_leading(steps, steps.rounding.shape, (steps.rounding.size,))
+        step = _pick(steps, parents * count + sensors.ravel()[chosen])
+        return Histories(parents, branches.ravel()[chosen], log_weights, step, evidence, impossible)
+
     def _of_branch(self, field: str, branches: jax.Array) -> jax.Array:
-        return jnp.array([getattr(b, field) for b in self.model.plant.branches], jnp.int32)[
-            branches
-        ]
+        values = [getattr(branch, field) for branch in self.model.plant.branches]
+        return jnp.array(values, jnp.int32)[branches]
 
     def _options(self, last: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The branches out of each history's mode and their chances, padded with ones of none."""
@@ -211,7 +231,7 @@ class GaussianStep(NamedTuple):
         self,
         weights: jax.Array,
         shares: jax.Array,
-        step: Weighed,
+        normals: Normal,
         past: Past | None,
         lost: jax.Array,
     ) -> dict[str, PyTree]:
@@ -225,12 +245,10 @@ class GaussianStep(NamedTuple):
             error += error_of_islands(faults)
         if past is not None and self.watch.reads_state:
             error = jnp.maximum(error, error_of_draws(p, len(weights) * past.whitened.shape[-1]))
-            signals = model.plant.signals_at(
-                step.belief.mean[0].reshape(model.plant.state_shape), self.now.input
-            )
-            rows += no_derivative(
-                [step.belief.root, *(b.monitor.margins(signals) for b in model.blocks if b.monitor)]
-            )
+            x = normals.mean[0].reshape(model.plant.state_shape)
+            signals = model.plant.signals_at(x, self.now.input)
+            margins = [block.monitor.margins(signals) for block in model.blocks if block.monitor]
+            rows += no_derivative([normals.root, margins])
         return model.results(rows, error)
 
 
@@ -238,10 +256,8 @@ def _pick(stack: PyTree, index: jax.Array) -> PyTree:
     """Some entries of a stack. Of just one there is nothing to look up."""
 
     def pick(leaf: jax.Array) -> jax.Array:
-        return (
-            leaf[index]
-            if len(leaf) > 1
-            else jnp.broadcast_to(leaf[0], index.shape + leaf.shape[1:])
-        )
+        if len(leaf) > 1:
+            return leaf[index]
+        return jnp.broadcast_to(leaf[0], index.shape + leaf.shape[1:])
 
     return jax.tree.map(pick, stack)

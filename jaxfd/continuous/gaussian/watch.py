@@ -65,15 +65,15 @@ def watch_of(model: MonitoredPlant, trust_constants: bool = True) -> Watch:
     plant, n = model.plant, model.plant.dimensions
     counts = [len(block.monitor.predicates) if block.monitor else 0 for block in model.blocks]
     steady = _steady_states(model) if trust_constants and any(counts) else np.zeros(n, bool)
-    rows, lasting, constants = [np.zeros((0, n))], [], np.zeros(n, bool)
-    for index, count in enumerate(counts):
-        lasting.append(own := [])
+    rows, constants = [np.zeros((0, n))], np.zeros(n, bool)
+    lasting: list[list[int]] = [[] for _ in counts]
+    for index, (count, own) in enumerate(zip(counts, lasting, strict=True)):
         for which in range(count) if steady.any() else [None] * bool(count):
             program = model.program(partial(_truth, index, which))
             found = directions_of(program, plant.state_shape, plant.input_template)
             read, alone = found.any(0), Depends.INPUT not in program.depends
             if read.any() and steady[read].all() and alone and len(own) < MAX_LASTING:
-                own.append(which)
+                own.append(which or 0)
                 constants |= read
             else:
                 rows.append(found)

@@ -1,6 +1,5 @@
 """A grid engine that goes over to another grid where its own is not good enough."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,24 +12,19 @@ from jaxfd.continuous.grid import saving
 from jaxfd.continuous.grid.belief import GridBelief
 from jaxfd.continuous.grid.engine import GridEngine
 from jaxfd.continuous.grid.estimate import EARLY, Wish
-from jaxfd.continuous.grid.families import families_of
 from jaxfd.continuous.grid.focus import focus_of
 from jaxfd.continuous.grid.needs import too_coarse_floats
 from jaxfd.continuous.grid.plan import Effort, Plan
-from jaxfd.continuous.grid.planning import is_blind, plan_grid, suits
+from jaxfd.continuous.grid.planning import suits
 from jaxfd.continuous.grid.portable import as_portable, on_plan
 from jaxfd.continuous.grid.refining import better_plans, is_affordable, sized_for
-from jaxfd.continuous.grid.refusal import NoGrid, TooLarge
-from jaxfd.continuous.grid.region import ROOMY, enlarged, following, for_batch, start_of
+from jaxfd.continuous.grid.refusal import TooLarge
+from jaxfd.continuous.grid.region import enlarged, first_plan, for_batch
 from jaxfd.continuous.grid.request import Request, few_inputs
-from jaxfd.continuous.grid.survey import imagined, survey
 from jaxfd.continuous.monitored import MonitoredPlant
-from jaxfd.continuous.outline import centre
 from jaxfd.core.arrays import (
-    default_float,
     digest,
     in_default_float,
-    in_float64,
     in_floats,
 )
 from jaxfd.core.pytrees import derived
@@ -43,10 +37,6 @@ from jaxfd.detect.results import FilterState
 WISHED_LEVELS = (2, 1, 0)
 """How many times the nodes are drawn closer for a mere `Wish`, in one, two and three dimensions."""
 
-SMALL, VAST = (160, 2**12, 2**15), (2**13, 2**18, 2**20)
-"""Likewise, the nodes over the given bounds up to which no smaller region is sought for a log, and
-from which the grid follows the state from the start."""
-
 KEPT = 16
 """The better engines that one remembers, with their tables."""
 
@@ -55,25 +45,8 @@ class AdaptiveGrid(GridEngine):
     """It never changes. Each of these methods gives another engine, and remembers the last few."""
 
     def __init__(self, model: MonitoredPlant, request: Request) -> None:
-        """It covers the bounds or, if there are none or they are vast, follows the state."""
-        self.model, bounded = model, bool(np.isfinite(request.bounds).all())
-        if not bounded and is_blind(model):
-            raise NoGrid(
-                "a grid for a plant that holds traced values needs `bounds`",
-                "give them, or build it from plain `params` and call `with_params`",
-            )
-        plan = plan_grid(model, request, Effort()) if bounded else None
-        if plan is None or _nodes_needed(plan) > VAST[len(request.bounds) - 1]:
-            families_of(model)  # which refuses what no grid can hold
-            hull, width = imagined(model.plant, request.inputs)
-            usable = np.isfinite(width + hull.sum(1)) & (width > 0)
-            middle = np.ravel(in_float64(_start, model.plant))
-            effort = following(Effort(), middle, np.where(usable, width, 1.0), request.bounds)
-            if plan is None or _share(effort, plan) < 1 / ROOMY:
-                with in_floats(np.float64 if too_coarse_floats(effort.box) else default_float()):
-                    plan = plan_grid(model, request, effort)
-        self.plan = plan
-        self.plan = self._fitted(plan).plan
+        self.model, self.plan = model, first_plan(model, request)
+        self.plan = self._fitted(self.plan).plan
 
     @property
     def mendable(self) -> tuple[Status, ...]:  # type: ignore[override]
@@ -110,24 +83,8 @@ class AdaptiveGrid(GridEngine):
 
         if effort.box is not None and too_coarse_floats(effort.box):
             effort = replace(effort, wide=True)
-        return self._remembered(effort, make)
-
-    def _placed_for(self, batch: Batch) -> Self:
-        """The engine on the region that a batch needs, if that is better than its own."""
-        plan, layout = self.plan, self.layout
-        small = layout.size <= SMALL[len(layout.axes) - 1] or plan.request.points is not None
-        if layout.confined and small:
-            return self
-        extent, work = survey(self.model.plant, batch), math.prod(batch.readings.shape[:2])
-        effort = for_batch(plan.effort, extent, layout.limits, work)
-        if layout.confined:
-            good = _share(effort, plan) > 0.6 or (effort.follows and len(layout.axes) == 1)
-        elif layout.follows:
-            good = effort.follows and (extent.width <= np.ptp(layout.bounds, axis=1)).all()
-        else:
-            hull = np.clip(extent.hull, *layout.limits.T[..., None])
-            good = (np.clip(hull, *layout.bounds.T[..., None]) == hull).all()
-        return self if good or effort == plan.effort else self._covering(effort) or self
+        found: Self | None = self._remembered(effort, make)  # type: ignore[arg-type]
+        return found
 
     @derived
     def _known(self) -> dict[object, PyTree]:
@@ -157,7 +114,8 @@ class AdaptiveGrid(GridEngine):
 
     def anticipating(self, batch: Batch, thrifty: bool) -> Self:
         """The engine that is placed and sized for a batch and, if `thrifty`, focused on it."""
-        engine = self._placed_for(batch)
+        region = for_batch(self.plan, self.model.plant, batch)
+        engine = self if region == self.plan.effort else self._covering(region) or self
         if engine.plan.by_input:
             engine = engine._sized_for(
                 jax.tree.map(lambda u: u.reshape(-1, *u.shape[2:]), batch.inputs)
@@ -199,9 +157,8 @@ class AdaptiveGrid(GridEngine):
         statuses, rough = shortfall.statuses, np.max(belief.doubt.rough, 0)
 
         if Status.OUT_OF_BOUNDS in statuses and not self.plan.effort.focus:
-            start = shortfall.state and start_of(shortfall.state)
-            effort = enlarged(self.plan, survey(self.model.plant, shortfall.batch, start), start)
-            return None if effort in (None, self.plan.effort) else self._covering(effort)
+            region = enlarged(self.plan, self.model.plant, shortfall.batch, shortfall.state)
+            return None if region == self.plan.effort else self._covering(region)
 
         def make() -> Self | None:
             if Status.NODES_MOVED in statuses:
@@ -261,19 +218,3 @@ class AdaptiveGrid(GridEngine):
     def restore(self, arrays: dict[str, np.ndarray]) -> GridBelief:
         """A saved belief, on the grid that it had or else on one with room for it."""
         return saving.restore(arrays, self.model, self.plan, lambda e: self._with_effort(e).plan)
-
-
-_start = jax.jit(lambda plant: centre(plant.initial))
-
-
-def _nodes_needed(plan: Plan) -> float:
-    """About how many its noise asks for, or 0 if that was not looked at."""
-    if plan.density is None:
-        return 0.0
-    return float(np.prod(np.ptp(plan.layout.bounds, axis=1) * np.median(plan.density, 1)))
-
-
-def _share(effort: Effort, plan: Plan) -> float:
-    """The size of one's region over that of the other's."""
-    box = plan.layout.bounds if effort.box is None else effort.box
-    return float(np.prod(np.ptp(box, axis=1) / np.ptp(plan.layout.bounds, axis=1)))

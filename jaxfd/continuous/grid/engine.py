@@ -22,10 +22,10 @@ from jaxfd.continuous.grid.plan import Effort, Plan
 from jaxfd.continuous.grid.planning import fit_window, plan_grid, suits
 from jaxfd.continuous.grid.quadrature import TWINS
 from jaxfd.continuous.grid.refusal import TooLarge
-from jaxfd.continuous.grid.region import window_for
 from jaxfd.continuous.grid.step import SUBSAMPLES, GridStep
 from jaxfd.continuous.grid.storage import RowGroup
 from jaxfd.continuous.grid.tables import StepTable, step_table
+from jaxfd.continuous.grid.window import window_for
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.core.arrays import (
     default_float,

@@ -3,23 +3,33 @@
 Runs on a fixed box share their tables, which is far quicker. A window serves any drift.
 """
 
+import math
 from dataclasses import replace
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.continuous.grid.belief import GridBelief
-from jaxfd.continuous.grid.layout import Layout
-from jaxfd.continuous.grid.monitor_moves import MonitorMoves
+from jaxfd.continuous.grid.families import families_of
+from jaxfd.continuous.grid.needs import too_coarse_floats
 from jaxfd.continuous.grid.plan import Effort, Plan
+from jaxfd.continuous.grid.planning import is_blind, plan_grid
 from jaxfd.continuous.grid.portable import as_portable
-from jaxfd.continuous.grid.survey import Extent, Start
+from jaxfd.continuous.grid.refusal import NoGrid
+from jaxfd.continuous.grid.request import Request
+from jaxfd.continuous.grid.survey import Start, imagined, survey
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.outline import centre
-from jaxfd.core.arrays import full_precision, total
-from jaxfd.detect.inputs import StepInputs, usable
+from jaxfd.continuous.system import Plant
+from jaxfd.core.arrays import default_float, in_float64, in_floats
+from jaxfd.detect.logs import Batch
 from jaxfd.detect.results import FilterState
+
+SMALL, VAST = (160, 2**12, 2**15), (2**13, 2**18, 2**20)
+"""In one, two and three dimensions: the nodes over the given bounds up to which no smaller region
+is sought for a log, and from which the grid follows the state from the start."""
+
+WORTHWHILE = 0.6
+"""A region within the given bounds is used if it is at most this share of them."""
 
 ROOMY, ROOMY_FOR_MANY, MANY = 4, 64, 2**15
 """A box may be this many times the size of a window or, in one dimension, this many for a batch of
@@ -31,61 +41,105 @@ GROWTH, MOST_GROWTH = 2.5, 16
 RUNAWAY = 100
 """A belief that would need this many times the region has run away."""
 
-
-def for_batch(effort: Effort, extent: Extent, limits: np.ndarray, work: int) -> Effort:
-    """The region for logs of this extent, with so many runs × steps."""
-    hull, width = np.clip(extent.hull, *limits.T[..., None]), extent.width
-    most = ROOMY_FOR_MANY if work >= MANY and len(width) == 1 else ROOMY
-    if not np.isfinite(width + np.ptp(hull, axis=1)).all() or not width.all():
-        return effort
-    if np.prod(np.maximum(np.ptp(hull, axis=1) / width, 1)) > most:
-        return following(effort, hull.mean(1), width, limits)
-    return _fixed(effort, hull, width, limits)
+_first_state = jax.jit(lambda plant: centre(plant.initial))
 
 
-def following(effort: Effort, middle: np.ndarray, width: np.ndarray, limits: np.ndarray) -> Effort:
-    """A window of about this width, which is sized for the noise around a `middle`."""
-    width = np.minimum(2 ** (np.ceil(3 * np.log2(width)) / 3), np.ptp(limits, axis=1))
-    low = np.clip(
-        np.round(middle / width * 4) * width / 4 - width / 2, limits[:, 0], limits[:, 1] - width
+def first_plan(model: MonitoredPlant, request: Request) -> Plan:
+    """The grid before any log is seen: the bounds or, if there are none or vast ones, a window."""
+    limits, whole = request.bounds, None
+    if np.isfinite(limits).all():
+        whole = plan_grid(model, request, Effort())
+        density = np.zeros(1) if whole.density is None else np.median(whole.density, 1)
+        if np.prod(_lengths(limits) * density) <= VAST[len(limits) - 1]:
+            return whole
+    if is_blind(model):
+        raise NoGrid(
+            "a grid for a plant that holds traced values needs `bounds`",
+            "give them, or build it from plain `params` and call `with_params`",
+        )
+    families_of(model)  # which refuses what no grid can hold
+    width = imagined(model.plant, request.inputs).width
+    width = np.where(np.isfinite(width) & (width > 0), width, 1.0)
+    box = _window(np.ravel(in_float64(_first_state, model.plant)), width, limits)
+    if whole and _share(box, limits) > 1 / ROOMY:
+        return whole
+    with in_floats(np.float64 if too_coarse_floats(box) else default_float()):
+        return plan_grid(model, request, Effort(box=box, follows=True))
+
+
+def for_batch(plan: Plan, plant: Plant, batch: Batch) -> Effort:
+    """The region that some logs need, which is the plan's own if that is good enough."""
+    layout, own, limits = plan.layout, plan.effort, plan.layout.limits
+    if layout.confined and (layout.size <= SMALL[len(limits) - 1] or plan.request.points):
+        return own
+    hull, width = survey(plant, batch)
+    hull = _within(hull, limits)
+    if not (np.isfinite(width + _lengths(hull)).all() and width.all()):
+        return own
+    many = len(limits) == 1 and math.prod(batch.readings.shape[:2]) >= MANY
+    drifts = bool(
+        np.prod(np.maximum(_lengths(hull) / width, 1)) > (ROOMY_FOR_MANY if many else ROOMY)
     )
-    return replace(effort, box=np.stack([low, low + width], 1), follows=True, focus=None)
+    box = _window(hull.mean(1), width, limits) if drifts else _round_box(hull, width, limits)
+    if layout.confined:  # In one dimension, tiles pass over empty nodes as quickly as a window.
+        good = _share(box, limits) > WORTHWHILE or (drifts and len(limits) == 1)
+    elif layout.follows:
+        good = drifts and bool((width <= _lengths(layout.bounds)).all())
+    else:
+        good = np.array_equal(_within(hull, layout.bounds), hull)
+    return own if good else replace(own, box=box, follows=drifts, focus=None)
 
 
-def _fixed(effort: Effort, hull: np.ndarray, width: np.ndarray, limits: np.ndarray) -> Effort:
-    """A box with round ends, so that similar logs share it and its compiled code."""
-    unit = 2 ** np.floor(np.log2(np.maximum(width / 2, np.ptp(hull, axis=1) / 4)))
-    box = np.stack([np.floor(hull[:, 0] / unit) * unit, np.ceil(hull[:, 1] / unit) * unit], 1)
-    box = np.clip(box, *limits.T[..., None])
-    box = np.where(
-        np.diff(box) > 0, box, np.clip(box + unit[:, None] * [-1, 1], *limits.T[..., None])
-    )
-    return replace(effort, box=box, follows=False, focus=None)
-
-
-def enlarged(plan: Plan, extent: Extent, start: Start | None) -> Effort | None:
-    """The region to try after a belief has left one, on logs of this extent."""
-    effort, limits, box = plan.effort, plan.request.bounds, plan.layout.bounds
-    size, middle = np.ptp(box, axis=1), box.mean(1)
-    if start is not None and effort.follows:
-        middle = start.mean.mean(0)
+def enlarged(plan: Plan, plant: Plant, batch: Batch, state: FilterState | None) -> Effort:
+    """The region to try once a belief has left the plan's, or the same if none would help."""
+    own, limits, start = plan.effort, plan.layout.limits, state and _start_of(state)
+    (hull, width), size = survey(plant, batch, start), _lengths(plan.layout.bounds)
+    middle = start.mean.mean(0) if start and own.follows else plan.layout.bounds.mean(1)
     grown = middle[:, None] + GROWTH * size[:, None] * [-0.5, 0.5]
-    if not (extent.width < RUNAWAY * size).all():  # Only what has not yet failed need be held.
-        return replace(_fixed(effort, grown, size, limits), lets_go=True)
-    needed = extent.width if effort.follows or start else np.ptp(extent.hull, axis=1)
-    if (size > MOST_GROWTH * needed).all():
-        return None
-    if not (effort.follows or start):
-        hull = np.sort(np.hstack([grown, extent.hull]))[:, [0, -1]]
-        return _fixed(effort, hull, size, limits)
-    if not effort.follows or (needed > size).any():
-        return following(effort, middle, np.maximum(1.25 * needed, size * effort.follows), limits)
-    if (size >= np.ptp(limits, axis=1)).all():
-        return None
-    return following(effort, middle, GROWTH * size, limits)
+    if not (width < RUNAWAY * size).all():  # Only what has not yet failed need be held.
+        return replace(own, box=_round_box(grown, size, limits), follows=False, lets_go=True)
+    if not (own.follows or start):
+        both = np.sort(np.hstack([grown, hull]))[:, [0, -1]]
+        ample = (size > MOST_GROWTH * _lengths(hull)).all()
+        return own if ample else replace(own, box=_round_box(both, size, limits))
+    if not own.follows or (width > size).any():
+        width = np.maximum(1.25 * width, size * own.follows)
+    elif (size > MOST_GROWTH * width).all() or (size >= _lengths(limits)).all():
+        return own
+    else:
+        width = GROWTH * size
+    return replace(own, box=_window(middle, width, limits), follows=True)
 
 
-def start_of(state: FilterState) -> Start:
+def _window(middle: np.ndarray, width: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """One of a round width. It is placed about a `middle` only to size its nodes."""
+    width = np.minimum(2 ** (np.ceil(3 * np.log2(width)) / 3), _lengths(limits))
+    low = (np.round(4 * middle / width) / 4 - 0.5) * width
+    low = np.clip(low, limits[:, 0], limits[:, 1] - width)
+    return np.stack([low, low + width], 1)
+
+
+def _round_box(hull: np.ndarray, width: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """A box with round ends, so that similar logs share it and its compiled code."""
+    unit = 2 ** np.floor(np.log2(np.maximum(width / 2, _lengths(hull) / 4)))
+    ends = np.stack([np.floor(hull[:, 0] / unit), np.ceil(hull[:, 1] / unit)], 1)
+    box = _within(ends * unit[:, None], limits)
+    return np.where(np.diff(box) > 0, box, _within(box + unit[:, None] * [-1, 1], limits))
+
+
+def _lengths(box: np.ndarray) -> np.ndarray:
+    return box[:, 1] - box[:, 0]
+
+
+def _within(box: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    return np.clip(box, limits[:, :1], limits[:, 1:])
+
+
+def _share(box: np.ndarray, limits: np.ndarray) -> float:
+    return float(np.prod(_lengths(box) / _lengths(limits)))
+
+
+def _start_of(state: FilterState) -> Start:
     """What a survey needs of some live states."""
     assert state.input is not None and state.time is not None
     portable = as_portable(state.belief)
@@ -95,27 +149,3 @@ def start_of(state: FilterState) -> Start:
     mean = (mass * states).sum(1)
     root = np.linalg.qr(np.nan_to_num(np.sqrt(mass) * (states - mean[:, None])), "r")
     return Start(mean, np.swapaxes(root, 1, 2), state.input, state.time)
-
-
-@full_precision
-def window_for(
-    model: MonitoredPlant,
-    layout: Layout,
-    moves: MonitorMoves,
-    inputs: StepInputs,
-    belief: GridBelief,
-) -> jax.Array:
-    """The lower corner of the window about where one run's belief is going."""
-    model, belief, u = jax.lax.stop_gradient((model, belief, usable(inputs.previous)))
-    transitions, weights, centres = layout.families.transitions(model.plant), [], []
-    for (transition, _), parts in zip(moves.flows, belief.mass, strict=True):
-        to = jax.vmap(lambda x, f=transitions[transition]: jnp.ravel(centre(f(x, u))))(
-            belief.where[0]
-        )  # type: ignore[index]
-        weights.append(jnp.abs(parts[0][0].sum(0))[:, None] * jnp.isfinite(to))
-        centres.append((weights[-1] * jnp.nan_to_num(to, posinf=0, neginf=0)).sum(0))
-    middle = total(centres) / total(each.sum(0) for each in weights)
-    middle = jnp.where(inputs.phase == 0, jnp.ravel(centre(model.plant.initial)), middle)
-    width, limits = np.ptp(layout.bounds, axis=1), layout.limits
-    low = jnp.nan_to_num(middle) - (width / 2).astype(middle.dtype)
-    return jnp.clip(low, *np.array([limits[:, 0], limits[:, 1] - width], middle.dtype))

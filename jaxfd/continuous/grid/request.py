@@ -11,7 +11,7 @@ import numpy as np
 from jaxfd.continuous.grid.refusal import NoGrid
 from jaxfd.continuous.system import Plant
 from jaxfd.core.arrays import in_default_float, is_traced, reshape_leading
-from jaxfd.core.types import GivenInputs, Inputs, Numbers
+from jaxfd.core.types import GivenInputs, Inputs, Numbers, PyTree
 
 MAX_DIMENSIONS = 3
 
@@ -86,7 +86,7 @@ def read_bounds(bounds: Numbers | None, dimensions: int) -> np.ndarray:
         raise ValueError(
             "`bounds` must be plain numbers: inside jit, use a tuple or NumPy, not jax.numpy"
         )
-    given = [None] * dimensions if bounds is None else bounds
+    given: PyTree = [None] * dimensions if bounds is None else bounds
     if isinstance(given, list | tuple) and len(given) == dimensions:
         given = [(None, None) if pair is None else pair for pair in given]
     pairs = np.atleast_2d(np.asarray(given, object))

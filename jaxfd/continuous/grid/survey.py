@@ -86,7 +86,7 @@ def survey(plant: Plant, batch: Batch, start: Start | None = None, trust: float 
     active = np.ones(batch.readings.shape[:2], bool) if batch.active is None else batch.active
     each = batch.readings, active, along_log(batch.inputs, start.input, start.time)
     each = jax.tree.map(lambda a: np.broadcast_to(a, (RUNS, *a.shape[1:])), each)
-    given = (plant, np.float64(trust)), _Carry(*start[:2], *nothing), None, each
+    given = (plant, np.float64(trust)), _Carry._make([*start[:2], *nothing]), None, each
     with jax.core.eval_context():
         for dtype in dict.fromkeys([default_float(), np.dtype(float)]):
             with in_floats(dtype):
@@ -176,7 +176,7 @@ def _weighed(plant: Plant, trust: jax.Array, prior: _Carry, y: Array, u: Inputs)
 
 
 def _around(belief: _Carry, reach: float) -> jax.Array:
-    return belief.mean + reach * jnp.vstack([belief.root.T, -belief.root.T])
+    return reach * jnp.vstack([belief.root.T, -belief.root.T]) + belief.mean
 
 
 def _shapes(noises: list[Noise]) -> jax.Array:

@@ -138,7 +138,8 @@ def _parents(blind: Children, indices: jax.Array, flat: jax.Array) -> Parents:
 
 def _marks(model: MonitoredPlant) -> np.ndarray:
     """For each row and each monitor: whether it is the fault, or else how far from the start."""
-    columns, rows = [np.zeros((model.rows, 0))], np.arange(model.rows)
+    columns: list[np.ndarray] = [np.zeros((model.rows, 0))]
+    rows = np.arange(model.rows)
     for block in (block for block in model.blocks if block.monitor):
         columns.append(rows == block.fault)
         if (waiting := np.isin(rows, block.rows[1:]) & model.undecided).any():

@@ -1,4 +1,4 @@
-"""The model at one step, on all particles at once. Arrays begin with (islands, particles of one)."""
+"""The model at one step, on all particles. Arrays begin with (islands, particles of one)."""
 
 from collections.abc import Callable
 from functools import partial

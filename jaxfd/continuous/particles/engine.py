@@ -74,7 +74,7 @@ class ParticleEngine(PlantEngine[Swarm]):
 
     def update(self, prepared: StepInputs, belief: Swarm, readings: jax.Array) -> Update[Swarm]:
         """One step."""
-        step = ParticleStep(self.model, self._locations, prepared, self.transformed)
+        step = ParticleStep(self.model, self._locations, prepared, self.transformed).__call__
         if jax.default_backend() == "cpu":
             return map_runs(step, belief, readings)
         return jax.vmap(step)(belief, readings)

@@ -136,7 +136,7 @@ def pulled(
         moved: their next states, drawn blindly.
         weights, parents: the parents after it.
     """
-    old, overlap = jnp.exp(swarm.log_weights), 1.0
+    old, overlap = jnp.exp(swarm.log_weights), jnp.ones(())
     if names := dynamics.model.plant.mode_names:
         # Each mode has particles of its own, so a shift from one to another is no pull.
         modes = dynamics.mode(swarm.branches), dynamics.mode(parents.branches)

@@ -15,7 +15,7 @@ from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.noise import drawn
 from jaxfd.continuous.particles.advance import Children
 from jaxfd.core.arrays import default_float
-from jaxfd.core.types import Inputs
+from jaxfd.core.types import Inputs, PyTree
 from jaxfd.detect.inputs import StepInputs
 
 MAX_ROWS = 1024
@@ -64,7 +64,7 @@ class Locations:
                 self._share(key, own, states, inputs.previous), states, inputs.current
             )
 
-        own = *children.parents[:2], children.log_weights, children.chances
+        own: PyTree = *children.parents[:2], children.log_weights, children.chances
         return jax.vmap(island)(jax.random.split(key, len(own[0])), children.states, *own)
 
     def _share(

@@ -56,7 +56,7 @@ class ParticleStep(NamedTuple):
     def __call__(self, swarm: Swarm, y: jax.Array) -> Update[Swarm]:
         """Equations (5)-(10) of Chen and Kumar."""
         key, first, second, pairing, choosing = jax.random.split(as_key(swarm.key), 5)
-        fixed, *given = jax.lax.stop_gradient((swarm, self.model, self.inputs, y))
+        fixed, given = jax.lax.stop_gradient((swarm, (self.model, self.inputs, y)))
         dynamics = frozen = Dynamics(*given)
         unseeing = draw_blindly(first, frozen, fixed)
         seeing, led = draw_toward(second, frozen, unseeing, fixed.turnover, self.differentiable)
@@ -83,7 +83,7 @@ class ParticleStep(NamedTuple):
         results["effective_sample_size"] = effective
 
         modes = np.repeat([b.target for b in self.model.plant.branches], size).astype(np.int32)
-        strata = 2 * modes + frozen.ended(candidates.rows).any(-1)
+        strata = frozen.ended(candidates.rows).any(-1) + 2 * modes
         count = 2 * len(self.model.plant.mode_probabilities)
         chosen, log_weights, turnover = resample_islands(
             choosing, candidates.log_weights, strata, count, children.states
@@ -148,7 +148,7 @@ class ParticleStep(NamedTuple):
         missed = error_of_draws(jnp.zeros(()), jnp.maximum(health.effective, 1))
         error = error_of_islands(faults) + missed + lag * jnp.sqrt(jnp.abs(p * (1 - p)))
         watched = np.array([block.fault is not None for block in model.blocks])
-        results = model.results(by_island.mean(0), watched * jnp.minimum(error, 1.0))
+        results = model.results(by_island.mean(0), jnp.minimum(error, 1.0) * watched)
         if plant.mode_names:
             by_branch = weights.reshape(len(weights), len(plant.branches), -1).sum(2).mean(0)
             into = np.eye(len(plant.mode_names), dtype=bool)[[b.target for b in plant.branches]]
