@@ -1,5 +1,7 @@
 """Picking the filter for a plant."""
 
+import math
+
 import jax
 
 from jaxfd.continuous.filter import Filter
@@ -16,8 +18,9 @@ from jaxfd.continuous.system import Plant
 from jaxfd.core.status import OnError
 from jaxfd.core.types import GivenInputs, Numbers
 
-SLOWEST_GRID = 0.05
-"""The most seconds that a step may be expected to take. Refining can make it many times that."""
+SLOWEST_GRID = {True: 0.05, False: 0.002}
+"""The most seconds that a step may be expected to take, by whether only particles could replace
+it. A gap in the log, or refining, can make it many times that."""
 
 
 def filter_for(
@@ -56,10 +59,11 @@ def filter_for(
         except NoGrid as refusal:
             why_not = refusal.cause
         else:
-            if (seconds := seconds_a_step(grid.engine.plan, model)) <= SLOWEST_GRID:
+            if (seconds := seconds_a_step(grid.engine.plan, model)) <= SLOWEST_GRID[bool(curved)]:
                 size = " × ".join(map(str, grid.points))
                 return _because(grid, f"{size} nodes hold the belief, and resolve small chances")
-            why_not = f"a grid would take about {seconds:.1g} s a step"
+            cost = f"about {seconds:.1g} s a step" if math.isfinite(seconds) else "too many nodes"
+            why_not = f"a grid would take {cost}"
     if not curved:
         gaussian = GaussianFilter(system, requirement, draws or DRAWS, key=key, on_error=on_error)
         return _because(gaussian, "the plant is linear with normal noise")

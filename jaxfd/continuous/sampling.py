@@ -16,6 +16,9 @@ DEVIATIONS, STUDENT = 3.0, 3.5
 """An error is this many standard deviations if those are known, and this many if the islands
 show them. The same draws serve many steps, so a 95% interval would fail on whole logs."""
 
+HUGE = 1e15
+"""A state of this size has run away."""
+
 MAX_BYTES = 2**32
 """The most working memory that one run may need, and the most for the beliefs of a batch."""
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -201,6 +202,13 @@ class Plant(Frozen):
                 return
             except (TypeError, IndexError, KeyError) as error:
                 failures.append(error)
+            except ValueError as error:
+                if re.search("got invalid (scale|covariance)", str(error)):
+                    raise ValueError(
+                        f"{error} If some state variable is to have no noise, give that "
+                        "distribution validate_args=False and a scale or a `scale_tril` with zeros"
+                    ) from error
+                raise
         first = failures[0]
         remedy = "Check `initial`, and give the shape of one input as `example_input`"
         if isinstance(first, jax.errors.JAXTypeError | jax.errors.JAXIndexError):

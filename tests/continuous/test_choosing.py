@@ -27,6 +27,8 @@ def bent(states, noise):
     [
         (room, "temp < 90", "a GridFilter, since .* nodes"),
         (room, None, "a GaussianFilter, since the plant is linear"),
+        (lambda: room(initial=dist.Normal(80, 1e5)), "temp < 90", "a GaussianFilter"),
+        (lambda: room(process=1e-3, initial=dist.Normal(80, 1)), "temp < 90", "a GaussianFilter"),
         (lambda: tracker().system(), "x[0] < 9", "a GaussianFilter"),
         (lambda: bent(2, dist.Normal), "x[0] < 2", "a GridFilter, since .* × .* nodes"),
         (

@@ -144,7 +144,8 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
         )
         check_batch(len(runs), one, "lower `draws`")
         each = repeat_leading(one, runs.shape)
-        return GaussianBelief._make([*each, run_keys(self.key, runs), np.zeros(len(runs), dtype)])
+        zeros = np.zeros(len(runs), dtype)
+        return GaussianBelief._make([*each, run_keys(self.key, runs), zeros, zeros, zeros > 0])
 
     @full_precision
     def prepare(self, inputs: StepInputs) -> Prepared:
@@ -174,7 +175,8 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
         pairs = zip(which.T, past.locations, strict=True)
         locations = [jnp.where(own[:, None, None, None], 0, at) for own, at in pairs]
         occasions = past.occasions._replace(counted=past.occasions.counted & ~which[:, None])
-        return belief._replace(past=past._replace(locations=locations, occasions=occasions))
+        past = past._replace(locations=locations, occasions=occasions)
+        return belief._replace(past=past, ended=belief.ended & ~which.any(1))
 
     def quick_likelihood(self, batch: Batch) -> tuple[Array, Array] | None:
         """The covariance form, for a plant with no modes. If that loses digits, the usual step."""

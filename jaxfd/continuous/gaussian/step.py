@@ -17,12 +17,15 @@ from jaxfd.continuous.gaussian.thinning import thin
 from jaxfd.continuous.gaussian.watch import Watch
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.rounding import MOST_ROUNDING, rounding_of_signals
-from jaxfd.continuous.sampling import error_of_draws, error_of_islands, no_derivative
+from jaxfd.continuous.sampling import HUGE, error_of_draws, error_of_islands, no_derivative
 from jaxfd.core.arrays import reshape_leading
 from jaxfd.core.keys import as_key
 from jaxfd.core.status import Status, first_of
 from jaxfd.core.types import Array, Inputs, PyTree
 from jaxfd.detect.engine import Update
+
+MISSED = 2.0
+"""The most histories' worth of weight that `error` allows for all islands to have dropped."""
 
 IMPOSSIBLE = 36.0
 """With a fault to detect, a reading so many standard deviations out counts as ruled out."""
@@ -38,6 +41,8 @@ class GaussianBelief(NamedTuple):
         past: None if there is no fault to detect.
         key: the data of the key for the next step.
         rounding: the most that rounding has moved a mean so far, in standard deviations.
+        thinned: the variance that thinning has added to the weights so far.
+        ended: whether every monitor of every draw has come to its fault or its broken assumption.
     """
 
     normals: Normal
@@ -46,6 +51,8 @@ class GaussianBelief(NamedTuple):
     past: Past | None
     key: jax.Array
     rounding: jax.Array
+    thinned: jax.Array
+    ended: jax.Array
 
 
 class Prepared(NamedTuple):
@@ -73,6 +80,7 @@ class Histories(NamedTuple):
     Attributes:
         parents, branches, log_weights, step: each one's.
         evidence: each island's log-likelihood of the reading.
+        thinned: as in `GaussianBelief`.
         impossible: whether all ruled the reading out, so that it counted as missing.
     """
 
@@ -81,6 +89,7 @@ class Histories(NamedTuple):
     log_weights: jax.Array
     step: Weighed
     evidence: jax.Array
+    thinned: jax.Array
     impossible: jax.Array
 
 
@@ -111,24 +120,27 @@ class GaussianStep(NamedTuple):
             settled = past.settled | (missing & self.looking_ahead)
         normals, results = kept.step.belief, self._moments(weights, kept.step.belief, modes)
         lost, astray = self._rounding(weights, kept.step, results)
-        results |= self._chances(weights, shares, normals, past, lost)
+        results |= self._chances(kept, shares, past, lost)
 
-        # What has failed stays failed, even if its state then overflows in a forecast.
-        decided = missing & ~(shares * self.model.undecided).any()
+        ended = ~(shares * self.model.undecided * (weights > 0).reshape(-1, 1)).any()
+        matters = ~(missing & ended & belief.ended)
+        valid = jnp.array(
+            [jnp.isfinite(a).all() for a in jax.tree.leaves(self._used(belief, y))]
+        ).all()
         finite = jnp.isfinite(normals.mean).all() & jnp.isfinite(normals.root).all()
         fatal = first_of(
-            (
-                ~(finite & defined | decided) | jnp.isnan(self.now.guards).any(),
-                Status.INVALID_MODEL,
-            ),
-            (~decided & (lost > MOST_ROUNDING), Status.IMPRECISE),
+            (~valid, Status.INVALID_MODEL),
+            (~finite | matters & (lost > MOST_ROUNDING), Status.IMPRECISE),
+            (matters & ~defined, Status.INVALID_MODEL),
             (~missing & ~(kept.evidence > -np.inf).all(), Status.IMPOSSIBLE_READING),
             (~(settled & self.now.lasts), Status.LAG_TOO_SHORT),
         )
-        astray = jnp.where(decided, belief.rounding, jnp.fmax(belief.rounding, astray))
+        astray = jnp.where(matters, jnp.fmax(belief.rounding, astray), belief.rounding)
         key, evidence = jax.random.key_data(key), jax.nn.logsumexp(kept.evidence)
         return Update(
-            GaussianBelief(normals, kept.log_weights, kept.branches, past, key, astray),
+            GaussianBelief(
+                normals, kept.log_weights, kept.branches, past, key, astray, kept.thinned, ended
+            ),
             jnp.where(missing | kept.impossible, 0.0, evidence - np.log(len(weights))),
             results,
             first_of((kept.impossible, Status.IMPOSSIBLE_READING)),
@@ -138,6 +150,14 @@ class GaussianStep(NamedTuple):
     def _histories(self, key: jax.Array, belief: GaussianBelief, y: jax.Array) -> Histories:
         """Follow each branch out of each history, by a Kalman step, and thin them."""
         moves = _pick(self.now.moves, self._of_branch("transition", belief.branches))
+        # What has failed stays failed: where it runs away in a forecast, it stays as it was.
+        huge = (jnp.abs(belief.normals.mean) > HUGE).any() | (
+            jnp.abs(belief.normals.root) > HUGE
+        ).any()
+        held = Affine(jnp.eye(moves.slope.shape[-1]), jnp.zeros(()), jnp.zeros(()))
+        moves = jax.tree.map(
+            partial(jnp.where, belief.ended & huge & jnp.isnan(y).all()), held, moves
+        )
         priors = jax.vmap(kalman.predict)(belief.normals, moves)
         branches, guards = self._options(belief.branches)
         logs = belief.log_weights.reshape(-1, 1) + safe_log(guards)
@@ -157,10 +177,25 @@ class GaussianStep(NamedTuple):
         evidence = jax.nn.logsumexp(logs, 1)
 
         chosen, log_weights = self._keep(key, logs - evidence[:, None], branches, belief.past)
+        before, after = (
+            jnp.exp(a.ravel()) for a in ((logs - evidence[:, None]).ravel()[chosen], log_weights)
+        )
+        thinned = belief.thinned + jax.lax.stop_gradient((after * jnp.abs(after - before)).sum())
         parents, count = chosen // branches.shape[1], steps.rounding.shape[1]
         steps = reshape_leading(steps, steps.rounding.shape, (steps.rounding.size,))
         step = _pick(steps, parents * count + sensors.ravel()[chosen])
-        return Histories(parents, branches.ravel()[chosen], log_weights, step, evidence, impossible)
+        return Histories(
+            parents, branches.ravel()[chosen], log_weights, step, evidence, thinned, impossible
+        )
+
+    def _used(self, belief: GaussianBelief, y: jax.Array) -> PyTree:
+        """The numbers of the model that a step rests on."""
+        seen = ~jnp.isnan(y[: self.now.sensors.offset.shape[1]])
+        sensors = jax.tree.map(
+            lambda a: jnp.where(seen, jnp.moveaxis(a, 1, -1), 0.0), self.now.sensors
+        )
+        moves = _pick(self.now.moves, self._of_branch("transition", belief.branches))
+        return moves, sensors, self.now.guards
 
     def _of_branch(self, field: str, branches: jax.Array) -> jax.Array:
         values = [getattr(branch, field) for branch in self.model.plant.branches]
@@ -228,21 +263,18 @@ class GaussianStep(NamedTuple):
         return lost, jnp.fmax(lost, drift / 4)
 
     def _chances(
-        self,
-        weights: jax.Array,
-        shares: jax.Array,
-        normals: Normal,
-        past: Past | None,
-        lost: jax.Array,
+        self, kept: Histories, shares: jax.Array, past: Past | None, lost: jax.Array
     ) -> dict[str, PyTree]:
         """Equation (10) of Chen and Kumar, and its error."""
-        model = self.model
+        model, weights, normals = self.model, jnp.exp(kept.log_weights), kept.step.belief
         by_island = (weights[..., None] * shares.reshape(*weights.shape, -1)).sum(1)
         faults = jax.lax.stop_gradient(model.faults(by_island))
         p, rows = faults.mean(0), by_island.mean(0)
         error = p * (1 - p) * (1e-4 + 10 * jnp.minimum(lost, 0.1)) + 8 * np.finfo(p.dtype).eps * p
         if len(weights) > 1:
-            error += error_of_islands(faults)
+            # All islands may have dropped the few histories that matter.
+            unseen = jnp.minimum(kept.thinned / len(weights) ** 2, MISSED / weights.size)
+            error += error_of_islands(faults) + jnp.sqrt(jnp.abs(p * (1 - p)) * unseen)
         if past is not None and self.watch.reads_state:
             error = jnp.maximum(error, error_of_draws(p, len(weights) * past.whitened.shape[-1]))
             x = normals.mean[0].reshape(model.plant.state_shape)

@@ -181,6 +181,14 @@ def fit_window(plan: Plan, model: MonitoredPlant) -> Plan:
     return replace(plan, layout=replace(layout, kernel=replace(kernel, window=window)))
 
 
+def is_capped(plan: Plan) -> bool:
+    """Whether the noise needs more nodes than an axis can have, so that it got hardly any."""
+    if plan.density is None:
+        return False
+    needed = np.ptp(plan.layout.bounds, axis=1) * np.median(plan.density, 1)
+    return bool((needed > np.array(plan.layout.shape) * 4).any() and not plan.effort.focus)
+
+
 def is_blind(model: MonitoredPlant) -> bool:
     """Whether the plant depends on a traced value, so that it cannot be looked at."""
     return Depends.TRACED in model.program(behaviour).depends

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfd.continuous.grid.kernels import TiledKernel
 from jaxfd.continuous.grid.plan import Effort, Plan
-from jaxfd.continuous.grid.planning import SLACK, fit_window, plan_grid
+from jaxfd.continuous.grid.planning import SLACK, fit_window, is_capped, plan_grid
 from jaxfd.continuous.grid.request import few_inputs
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.core.types import Inputs
@@ -102,6 +102,8 @@ def is_affordable(plan: Plan) -> bool:
 
 def seconds_a_step(plan: Plan, model: MonitoredPlant) -> float:
     """Roughly what one step of one run takes on a CPU core, if all nodes hold mass."""
+    if is_capped(plan):
+        return np.inf
     layout, branches = plan.layout, len(model.plant.branches)
     pairs = layout.size * np.prod(getattr(layout.kernel, "window", layout.shape), dtype=float)
     each = 5e-9 * (layout.families.joint or len(layout.axes) == 1) + 1e-10 * (model.rows + 1)

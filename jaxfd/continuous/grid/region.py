@@ -12,7 +12,7 @@ import numpy as np
 from jaxfd.continuous.grid.families import families_of
 from jaxfd.continuous.grid.needs import too_coarse_floats
 from jaxfd.continuous.grid.plan import Effort, Plan
-from jaxfd.continuous.grid.planning import is_blind, plan_grid
+from jaxfd.continuous.grid.planning import is_blind, is_capped, plan_grid
 from jaxfd.continuous.grid.portable import as_portable
 from jaxfd.continuous.grid.refusal import NoGrid
 from jaxfd.continuous.grid.request import Request
@@ -64,7 +64,13 @@ def first_plan(model: MonitoredPlant, request: Request) -> Plan:
     if whole and _share(box, limits) > 1 / ROOMY:
         return whole
     with in_floats(np.float64 if too_coarse_floats(box) else default_float()):
-        return plan_grid(model, request, Effort(box=box, follows=True))
+        plan = plan_grid(model, request, Effort(box=box, follows=True))
+    if is_capped(plan) and not whole:
+        raise NoGrid(
+            "the start or the belief is too many times as wide as the noise for a grid",
+            "narrow `initial`, give `bounds`, or let filter_for choose",
+        )
+    return plan
 
 
 def for_batch(plan: Plan, plant: Plant, batch: Batch) -> Effort:

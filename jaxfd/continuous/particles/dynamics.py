@@ -16,11 +16,9 @@ from jaxfd.continuous.particles.guide import Forecast
 from jaxfd.continuous.particles.moves import Drawn, Seed, draw, draw_next, is_steerable
 from jaxfd.continuous.particles.swarm import select
 from jaxfd.continuous.readings import parts, reading_log_density
+from jaxfd.continuous.sampling import HUGE
 from jaxfd.core.types import PyTree, T
 from jaxfd.detect.inputs import StepInputs
-
-HUGE = 1e15
-"""A state of this size has run away."""
 
 
 class Parents(NamedTuple):

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxfd.continuous.particles.swarm import moments
 
-EVEN_SHARE = 0.2
-"""The share of the particles that is dealt evenly to the occupied strata."""
+EVEN_SHARE = {False: 0.2, True: 0.5}
+"""The share of the particles that is dealt evenly to the occupied strata, by whether the plant has
+modes. A rare mode needs many, since it must hold every time at which it may have begun."""
 
 TAIL_SHARE, TAIL_REACH = 0.1, 4.5
 """The share that is spread evenly over this many standard deviations each way from the mean."""
@@ -63,8 +64,9 @@ def _resample(
     fixed, deviations = jax.lax.stop_gradient((log_weights - total, deviations))
     rarity = jnp.exp(jnp.minimum(deviations**2, TAIL_REACH**2) / 2).sum(1)
     tails = ((weights := jnp.exp(fixed)).reshape(-1, size) * rarity).ravel()
-    due = (1 - EVEN_SHARE - TAIL_SHARE) * weights + TAIL_SHARE * tails / tails.sum()
-    copies = _copies(size * (due + EVEN_SHARE * _evenly(fixed, strata, count)), size)
+    even = EVEN_SHARE[count > 2]
+    due = (1 - even - TAIL_SHARE) * weights + TAIL_SHARE * tails / tails.sum()
+    copies = _copies(size * (due + even * _evenly(fixed, strata, count)), size)
 
     # Whole and fractional copies are counted apart, since a float32 sum cannot place millions.
     whole = jnp.floor(copies)

@@ -113,6 +113,14 @@ def test_exact_sensors_spikes_and_a_state_that_overflows():
     assert not ahead.status.any() and ahead.p_fault[-1] == 1
 
 
+def test_a_state_that_overflows_without_failing_is_no_fault():
+    plant = fd.LinearSystem(A=4, C=1, Q=1, R=1, initial=0.0)
+    detector = fd.GaussianFilter(plant, always("x < 5"), 1024, on_error="nan")
+    ahead = detector.forecast(detector.init(), steps=600)
+    assert ahead.p_fault[200] == pytest.approx(0.5, abs=0.05)
+    assert np.nanmax(ahead.p_fault) < 0.55 and ahead.status[-1] == fd.Status.IMPRECISE
+
+
 @pytest.mark.parametrize("start", [1.0, 1e5], ids=["covariances", "roots"])
 def test_the_gradient_of_the_likelihood(start):
     def plant_of(noise, sensor):
