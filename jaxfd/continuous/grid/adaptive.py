@@ -114,7 +114,7 @@ class AdaptiveGrid(GridEngine):
 
     def anticipating(self, batch: Batch, thrifty: bool) -> Self:
         """The engine that is placed and sized for a batch and, if `thrifty`, focused on it."""
-        region = for_batch(self.plan, self.model.plant, batch)
+        region = for_batch(self.plan, self.model.plant, batch, thrifty)
         engine = self if region == self.plan.effort else self._covering(region) or self
         if engine.plan.by_input:
             engine = engine._sized_for(

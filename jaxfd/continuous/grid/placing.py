@@ -149,9 +149,8 @@ class Placer:
         if not (most := self._layout.spare[axis].moving):
             return jnp.zeros(0, default_float())
         chosen, box = self._layout.boundaries.moving[axis], self._layout.bounds
-        hints = self._islands_of(chosen, np.ptp(box, axis=1) * (np.arange(len(box)) == axis))[
-            :, axis
-        ]
+        lengths = np.ptp(box, axis=1) * (np.arange(len(box)) == axis)
+        hints = self._islands_of(chosen, lengths)[:, axis]
         return self._crossings(chosen, self._middle, axis, most, hints, AXIS_SCAN)
 
     def _corners(self, axis: int, moving: jax.Array) -> jax.Array:

@@ -106,7 +106,7 @@ def plan_grid(model: MonitoredPlant, request: Request, effort: Effort) -> Plan:
         accuracy=request.accuracy,
         limits=request.bounds,
         follows=effort.follows,
-        lets_go=effort.lets_go or effort.box is None,
+        lets_go=effort.lets_go or np.array_equal(bounds, request.bounds),
     )
     places = None if axes[0].extra else axes[0].fixed_places()
     groups = row_groups(model, layout.size, whole and not layout.by_run, places)

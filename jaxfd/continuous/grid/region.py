@@ -73,10 +73,14 @@ def first_plan(model: MonitoredPlant, request: Request) -> Plan:
     return plan
 
 
-def for_batch(plan: Plan, plant: Plant, batch: Batch) -> Effort:
-    """The region that some logs need, which is the plan's own if that is good enough."""
+def for_batch(plan: Plan, plant: Plant, batch: Batch, thrifty: bool) -> Effort:
+    """The region that some logs need, which is the plan's own if that is good enough.
+
+    Unless `thrifty`, it is to serve other logs too, and keeps the whole of the given bounds.
+    """
     layout, own, limits = plan.layout, plan.effort, plan.layout.limits
-    if layout.confined and (layout.size <= SMALL[len(limits) - 1] or plan.request.points):
+    small = layout.size <= SMALL[len(limits) - 1] or plan.request.points
+    if layout.confined and (small or not thrifty):
         return own
     hull, width = survey(plant, batch)
     hull = _within(hull, limits)
@@ -99,6 +103,8 @@ def for_batch(plan: Plan, plant: Plant, batch: Batch) -> Effort:
 def enlarged(plan: Plan, plant: Plant, batch: Batch, state: FilterState | None) -> Effort:
     """The region to try once a belief has left the plan's, or the same if none would help."""
     own, limits, start = plan.effort, plan.layout.limits, state and _start_of(state)
+    if plan.layout.size <= VAST[len(limits) - 1] * _share(plan.layout.bounds, limits):
+        return replace(own, box=None, follows=False)
     (hull, width), size = survey(plant, batch, start), _lengths(plan.layout.bounds)
     middle = start.mean.mean(0) if start and own.follows else plan.layout.bounds.mean(1)
     grown = middle[:, None] + GROWTH * size[:, None] * [-0.5, 0.5]

@@ -71,6 +71,20 @@ def test_two_states_drift_past_a_slanted_limit():
     assert trace.log_likelihood == pytest.approx(total, abs=0.01)
 
 
+def test_a_start_too_vague_for_any_grid_is_refused_at_once():
+    with pytest.raises(ValueError, match="too many times as wide"):
+        fd.GridFilter(room(initial=dist.Normal(80, 1e5)), room_monitor())
+
+
+@pytest.mark.slow
+def test_wide_bounds_still_serve_a_state_that_the_readings_keep_within_them():
+    plant = fd.System(1.0, lambda x, u: dist.Normal(x, 0.5), lambda x, u: dist.Normal(x, 0.2))
+    trace = fd.GridFilter(plant, always("x < 1.2"), (0, 300)).run([1.0, 1.2])
+    assert trace.p_fault[-1] == pytest.approx(
+        stats.norm.sf(0.2, 0.2 / 1.16, 0.2 / 1.16**0.5), abs=1e-3
+    )
+
+
 @pytest.mark.slow
 def test_a_reading_cannot_hide_a_second_hump():
     """The sensor cannot tell the sign, and the start is wide."""
