@@ -12,7 +12,7 @@ PEERS := .conda/.peers
 export PATH := $(ENV)/bin:$(PATH)
 endif
 
-.PHONY: env demo test test-slow lint bench clean
+.PHONY: env demo test test-slow test-thorough lint bench clean
 
 env: $(READY)
 
@@ -40,7 +40,10 @@ test: $(READY)
 	$(PYTEST) -m "not slow"
 
 test-slow: $(READY)
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not thorough"
+
+test-thorough: $(READY)
+	$(PYTEST) -m thorough
 
 lint: $(READY)
 	$(PYTHON) -m ruff check .

@@ -121,7 +121,7 @@ system = system.replace(
     observation=lambda x, u: dist.Normal(jnp.stack([x, x]), 1.0).to_event(1),
     example_input=jnp.zeros(2),
 )
-detector = fd.ParticleFilter(system, requirement, particles=2000, key=jax.random.key(0))
+detector = fd.GaussianFilter(system, requirement, key=jax.random.key(0))
 readings, inputs = ["a", "b"], ["in", "out"]
 """
     outcome = monitor("a,b,in,out\n0,0,5,0\n5,,0,0\n", more=more)

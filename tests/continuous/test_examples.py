@@ -19,6 +19,7 @@ def test_the_room(tmp_path, capsys):
 
 
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_the_papers_examples_1_and_2(tmp_path, capsys):
     liveness.main(["--runs", "400", "--out", str(tmp_path)])
     printed = capsys.readouterr().out
@@ -26,6 +27,7 @@ def test_the_papers_examples_1_and_2(tmp_path, capsys):
 
 
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_a_stuck_heater_is_found(tmp_path, capsys):
     two_rooms.main(["--steps", "20", "--out", str(tmp_path)])
     line = re.search(r"stuck +broken: step (\d+) +alarm: step (\d+)", capsys.readouterr().out)
@@ -47,6 +49,7 @@ def test_the_leak_in_four_tanks(tmp_path, capsys):
 
 
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_the_remaining_life_of_a_worn_pad(tmp_path, capsys):
     wear.main(["--out", str(tmp_path)])
     found = re.findall(r"\((\d+) to (\w+)\), and truly (\d+)", capsys.readouterr().out)

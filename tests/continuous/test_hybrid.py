@@ -162,6 +162,7 @@ def test_guards_that_sum_past_one_fail_the_step(run):
 
 @pytest.mark.spot
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_example_1_keeps_the_broken_assumption_apart(run):
     monitor = fd.ltl("G F (r < 0)", assume="G(r >= 0 -> X r >= 0)")
     system = fd.System(

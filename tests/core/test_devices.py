@@ -18,6 +18,7 @@ def alone():
 def launch(devices, *arguments):
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # It spends its time compiling.
     command = [sys.executable, "-m", "tests.core.devices_job", *map(str, arguments)]
     return subprocess.Popen(command, cwd=Path(__file__).parents[2], env=environment)
 
@@ -42,6 +43,7 @@ def test_four_devices_give_what_one_does(tmp_path, alone):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_two_processes_give_what_one_does(tmp_path, alone):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

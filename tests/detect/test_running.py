@@ -115,6 +115,7 @@ def test_new_data_and_other_lengths_compile_nothing(detector):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_two_filters_agree_on_the_room():
     detector = fd.ParticleFilter(room(), room_monitor(), 60_000, key=jax.random.key(0))
     trace = detector.run(YS[:, :60], US[:60])

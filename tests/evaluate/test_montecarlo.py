@@ -68,6 +68,7 @@ def test_a_failed_run_is_named_by_its_number_among_all(detector):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_room_levels_off():
     room = fd.System(
         initial=80.0,

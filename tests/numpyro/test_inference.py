@@ -96,6 +96,7 @@ def test_a_fit_that_cannot_start_says_why():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_vectorised_chains_recover_a_miss_rate_and_arviz_reads_them():
     arviz = pytest.importorskip("arviz")
     truth = clock(0.2)

@@ -22,6 +22,7 @@ def test_the_facility_example(example_data, tmp_path, capsys):
 @pytest.mark.spot
 @pytest.mark.filterwarnings("ignore:.*too few occurrences")
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_thermometer_example(example_data, tmp_path, capsys):
     example(example_data, "thermometers.py")(runs=200, steps=12, out=tmp_path)
     assert "the best by the study's estimates" in capsys.readouterr().out

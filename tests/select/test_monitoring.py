@@ -73,6 +73,7 @@ def test_the_fingerprint_follows_the_model_and_the_settings(study):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_particles_delays_and_named_requirements_on_a_hybrid_plant():
     modes = {
         name: fd.Mode(lambda x, u, level=level: dist.Normal(level, 0.1), NOISE.observation)
@@ -134,6 +135,7 @@ def test_instruments_may_take_the_plants_params(study):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_instruments_take_the_params_of_a_hybrid_plant():
     modes = {
         name: fd.Mode(

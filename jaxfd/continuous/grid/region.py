@@ -41,6 +41,9 @@ GROWTH, MOST_GROWTH = 2.5, 16
 RUNAWAY = 100
 """A belief that would need this many times the region has run away."""
 
+IMAGINED = 8, 256
+"""The steps that are surveyed before there is a log: the fewer, if the state then runs away."""
+
 _first_state = jax.jit(lambda plant: centre(plant.initial))
 
 
@@ -58,7 +61,8 @@ def first_plan(model: MonitoredPlant, request: Request) -> Plan:
             "give them, or build it from plain `params` and call `with_params`",
         )
     families_of(model)  # which refuses what no grid can hold
-    width = imagined(model.plant, request.inputs).width
+    soon, later = (imagined(model.plant, request.inputs, steps).width for steps in IMAGINED)
+    width = np.where(later < RUNAWAY * soon, later, soon)
     width = np.where(np.isfinite(width) & (width > 0), width, 1.0)
     box = _window(np.ravel(in_float64(_first_state, model.plant)), width, limits)
     if whole and _share(box, limits) > 1 / ROOMY:

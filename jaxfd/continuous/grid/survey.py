@@ -41,9 +41,6 @@ HEAVY_FLOOR = 1e-7
 SURPRISE = 8.0
 """The most standard deviations that one reading counts as."""
 
-IMAGINED = 256
-"""The steps that are surveyed under each input when there is no log yet."""
-
 
 class Extent(NamedTuple):
     """What a grid must cover.
@@ -98,11 +95,11 @@ def survey(plant: Plant, batch: Batch, start: Start | None = None, trust: float 
     return Extent(hull, width)
 
 
-def imagined(plant: Plant, inputs: Inputs) -> Extent:
+def imagined(plant: Plant, inputs: Inputs, steps: int) -> Extent:
     """That for logs in which each of some inputs is held, and every reading is as expected."""
-    held = jax.tree.map(lambda u: np.repeat(np.asarray(u)[:, None], IMAGINED, 1), inputs)
+    held = jax.tree.map(lambda u: np.repeat(np.asarray(u)[:, None], steps, 1), inputs)
     runs = len(jax.tree.leaves(held)[0])
-    readings = np.zeros((runs, IMAGINED, int(np.prod(plant.reading_shape))))
+    readings = np.zeros((runs, steps, int(np.prod(plant.reading_shape))))
     return survey(plant, Batch((runs,), readings, held, None), trust=0.0)
 
 

@@ -70,7 +70,7 @@ class ParticleEngine(PlantEngine[Swarm]):
         zeros = np.zeros(len(runs), dtype)
         pull = np.zeros((len(runs), self.model.plant.dimensions), dtype)
         each = repeat_leading(one, runs.shape)
-        return Swarm._make([*each, run_keys(self.key, runs), zeros, zeros, pull])
+        return Swarm._make([*each, run_keys(self.key, runs), zeros, zeros, pull, pull])
 
     def update(self, prepared: StepInputs, belief: Swarm, readings: jax.Array) -> Update[Swarm]:
         """One step."""

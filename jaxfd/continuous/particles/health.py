@@ -10,7 +10,7 @@ import numpy as np
 from jaxfd.continuous.noise import is_gaussian
 from jaxfd.continuous.particles.advance import Children
 from jaxfd.continuous.particles.dynamics import Dynamics, Parents
-from jaxfd.continuous.particles.swarm import Swarm, moments, worth
+from jaxfd.continuous.particles.swarm import Swarm, moments, select, worth
 from jaxfd.continuous.readings import best_log_densities, log_densities, parts
 from jaxfd.continuous.rounding import MOST_ROUNDING, rounding
 from jaxfd.core.status import Status, first_of
@@ -38,13 +38,14 @@ class Health(NamedTuple):
     Attributes:
         unusable: the reading's status.
         effective: what the particles are worth.
-        unexplained, pull: as in `Swarm`.
+        unexplained, pull, fading: as in `Swarm`.
     """
 
     unusable: jax.Array
     effective: jax.Array
     unexplained: jax.Array
     pull: jax.Array
+    fading: jax.Array
 
 
 def examine(
@@ -62,7 +63,7 @@ def examine(
     best = seeing.states.reshape(joint.size, *seeing.states.shape[2:])[best]
     more = jnp.minimum(_shortfall(dynamics, best), WORST)
     unexplained = jnp.clip(swarm.unexplained + more - USUAL, 0, UNEXPLAINED + USUAL / 2)
-    pull = pulled(dynamics, swarm, unseeing.states, weights, seeing.parents)
+    pull, fading = pulled(dynamics, swarm, unseeing.states, weights, seeing.parents)
 
     missing, lost = dynamics.missing, ~(effective >= min(MIN_EFFECTIVE, joint.size / 20))
     lost |= astray | (unexplained > UNEXPLAINED) | (jnp.abs(pull) > MOST_PULL).any()
@@ -75,7 +76,7 @@ def examine(
         unusable,
         jnp.nan_to_num(effective),
         jnp.where(missing, swarm.unexplained, unexplained),
-        jnp.where(missing | (unusable != 0), swarm.pull, pull),
+        *select(missing | (unusable != 0), (swarm.pull, swarm.fading), (pull, fading)),
     )
 
 
@@ -124,8 +125,8 @@ def effective_size(log_weights: jax.Array, weights: jax.Array, states: jax.Array
 
 def pulled(
     dynamics: Dynamics, swarm: Swarm, moved: jax.Array, weights: jax.Array, parents: Parents
-) -> jax.Array:
-    """How far the belief now lies out in the tail of an earlier swarm, which had few there.
+) -> tuple[jax.Array, jax.Array]:
+    """How far the belief now lies in the tail of an earlier swarm, and the new `Swarm.fading`.
 
     Each reading's shift of the parents is added, in their standard deviations. The sum fades as
     readings narrow the belief and as the plant forgets, so on the model's own data it stays near 1.
@@ -157,12 +158,12 @@ def pulled(
     kept = jnp.nan_to_num(jnp.nansum(old[..., None] * products, 1).mean(0) / jnp.sqrt(wide * later))
     shift = jnp.clip((after - before) * jax.lax.rsqrt(wide), -MOST_AT_ONCE, MOST_AT_ONCE)
     # A swarm that is pressed against its own edge narrows too, without having learned anything.
-    pressed = (jnp.abs(swarm.pull) > PRESSED) & (shift * swarm.pull > 0)
-    fading = jnp.where(pressed, 1.0, jnp.sqrt(jnp.minimum(narrow / wide, 1)))
-    pull = jnp.clip(kept, -1, 1) * (overlap * fading * swarm.pull + shift)
-    return jnp.where(
-        wide > (64 * np.finfo(wide.dtype).eps * before) ** 2, jnp.nan_to_num(pull), 0.0
-    )
+    fading = jnp.nan_to_num(jnp.minimum(jnp.abs(kept) * jnp.sqrt(narrow / wide), 1))
+    pressed = jnp.abs(swarm.pull) > PRESSED
+    least = jnp.where(pressed, jnp.maximum(fading, swarm.fading), fading)
+    pull = jnp.sign(kept) * overlap * least * swarm.pull + kept * shift
+    pull = jnp.where(wide > (64 * np.finfo(wide.dtype).eps * before) ** 2, jnp.nan_to_num(pull), 0)
+    return pull, jnp.where(pressed, swarm.fading, (swarm.fading + fading) / 2)
 
 
 def _shortfall(dynamics: Dynamics, x: jax.Array) -> jax.Array:

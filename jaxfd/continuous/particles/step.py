@@ -96,7 +96,13 @@ class ParticleStep(NamedTuple):
             branches,
             *taken(candidates[1:], chosen),
         )
-        notes = jax.random.key_data(key), turnover, health.unexplained, health.pull
+        notes = (
+            jax.random.key_data(key),
+            turnover,
+            health.unexplained,
+            health.pull,
+            health.fading,
+        )
         return Update(
             Swarm._make([*particles, *notes]),
             jnp.where(blind, 0.0, jax.nn.logsumexp(evidence) - math.log(islands)),

@@ -21,6 +21,7 @@ class Swarm(NamedTuple):
         turnover: the share of the particles that copies have replaced since the last renewal.
         unexplained: how far the last readings have been beyond the reach of every particle.
         pull: how far those have dragged each state variable, as `pulled` gives it.
+        fading: the share of that pull which a step usually leaves.
     """
 
     states: jax.Array
@@ -32,6 +33,7 @@ class Swarm(NamedTuple):
     turnover: jax.Array
     unexplained: jax.Array
     pull: jax.Array
+    fading: jax.Array
 
 
 def taken(tree: T, chosen: jax.Array) -> T:

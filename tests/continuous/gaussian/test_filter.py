@@ -97,6 +97,7 @@ def test_a_lag_that_cannot_grow_is_reported():
     assert trace.status.tolist() == [0] * 4 + [fd.Status.LAG_TOO_SHORT] * 4
 
 
+@pytest.mark.slow
 def test_a_constant_that_an_input_resets_is_not_taken_for_one():
     plant = fd.LinearSystem(A=lambda u: u != 7, C=1, Q=0, R=1, initial=dist.Normal(0.0, 1.0))
     trace = fd.GaussianFilter(plant, always("x < 0.5")).run(np.full(3, np.nan), [0, 7, 0])
@@ -113,6 +114,7 @@ def test_exact_sensors_spikes_and_a_state_that_overflows():
     assert not ahead.status.any() and ahead.p_fault[-1] == 1
 
 
+@pytest.mark.slow
 def test_a_state_that_overflows_without_failing_is_no_fault():
     plant = fd.LinearSystem(A=4, C=1, Q=1, R=1, initial=0.0)
     detector = fd.GaussianFilter(plant, always("x < 5"), 1024, on_error="nan")
@@ -121,7 +123,9 @@ def test_a_state_that_overflows_without_failing_is_no_fault():
     assert np.nanmax(ahead.p_fault) < 0.55 and ahead.status[-1] == fd.Status.IMPRECISE
 
 
-@pytest.mark.parametrize("start", [1.0, 1e5], ids=["covariances", "roots"])
+@pytest.mark.parametrize(
+    "start", [1.0, pytest.param(1e5, marks=pytest.mark.slow)], ids=["covariances", "roots"]
+)
 def test_the_gradient_of_the_likelihood(start):
     def plant_of(noise, sensor):
         q = noise * np.outer([1, 2, 0, 1], [1, 2, 0, 1])

@@ -194,6 +194,7 @@ def test_a_spread_start_where_the_dynamics_are_steep_in_one_place():
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_wear_in_increments_that_are_mostly_far_smaller_than_a_cell():
     wear = fd.System(
         0.0, lambda x, u: shifted(dist.Gamma(0.1, 2.0), x), lambda x, u: dist.Normal(x, 1.0)

@@ -31,6 +31,7 @@ def integrator_chain():
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_the_integrator_chain_stays_in_its_tube():
     system, tube = integrator_chain()
     nothing, us = np.full(6, np.nan), np.full(6, -1.0)
@@ -84,6 +85,7 @@ def test_three_dimensions_with_a_slanted_boundary():
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_uniform_noise_and_a_round_boundary_in_two_dimensions():
     system = fd.System(np.zeros(2), lambda x, u: dist.Uniform(A @ x - 0.7, A @ x + 0.7), sensor)
     ys = np.nan_to_num(YS[:3])
@@ -100,6 +102,7 @@ def test_uniform_noise_and_a_round_boundary_in_two_dimensions():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_two_tanks_whose_flow_bends_but_does_not_jump():
     def levels(x, xp):
         flow = 0.3 * xp.sign(x[..., 0] - x[..., 1]) * xp.sqrt(xp.abs(x[..., 0] - x[..., 1]))

@@ -62,6 +62,7 @@ def test_small_probabilities_are_right_on_cells_too():
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_200_000_steps_near_a_limit(walker):
     ys = 1.85 + 0.25 * np.random.default_rng(0).uniform(-1, 1, 200_000)
     exact, trace = gauss_filter(ys, 3.25), walker.run(ys)
@@ -165,6 +166,7 @@ def test_a_bump_between_the_nodes_that_moves_with_the_input():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_fault_too_rare_for_the_floats_that_readings_then_prove():
     plant = fd.System(
         dist.Normal(),

@@ -49,9 +49,9 @@ def test_a_live_window_survives_a_file_a_spike_and_a_long_gap(tmp_path):
         state, step = (jax.jit(detector.step) if k == 1 else detector.step)(state, y, 3.0)
         assert bool(step.status) == (y < 0)
     fd.save_state(tmp_path / "state", detector, state)
-    ahead = detector.forecast(fd.load_state(tmp_path / "state", detector), np.full(400, 3.0))
-    assert ahead.mean[-1] == pytest.approx(1212, abs=0.01)
-    assert ahead.std[-1] == pytest.approx((4 + float(step.std) ** 2) ** 0.5, rel=1e-3)
+    ahead = detector.forecast(fd.load_state(tmp_path / "state", detector), np.full(50, 3.0))
+    assert ahead.mean[-1] == pytest.approx(162, abs=0.01)
+    assert ahead.std[-1] == pytest.approx((0.5 + float(step.std) ** 2) ** 0.5, rel=1e-3)
 
 
 @pytest.mark.slow

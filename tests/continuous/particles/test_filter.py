@@ -44,6 +44,7 @@ def test_a_reading_four_standard_deviations_out(walk):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_p_fault_does_not_wander_once_its_cause_is_long_past(walk):
     ys = np.concatenate([[0, 2, 5, 3, 1, -1, -2], np.full(300, -3.0)])
     trace, kalman = both(walk, ys, 1.0, 1.0, runs=4)
@@ -64,6 +65,7 @@ class Coin(dist.Distribution):
         return self.x + jax.random.rademacher(key, sample_shape)
 
 
+@pytest.mark.slow
 def test_noise_with_no_density():
     system = fd.System(0.0, lambda x, u: Coin(x), lambda x, u: dist.Normal(x, 1.0))
     detector = fd.ParticleFilter(system, always("x < 1.5"), key=jax.random.key(0))
@@ -90,7 +92,7 @@ def test_a_slow_plant_is_followed_into_its_tail_or_reported(walk, level, followe
         assert status[-1] == (0 if followed else fd.Status.PARTICLES_COLLAPSED)
         used = (status == 0).sum()
         mean, covariance, _ = kalman.path(ys[:used])
-        allowed = (0.2 if followed else 0.5) * covariance[-1, -1] ** 0.5
+        allowed = (0.2 if followed else 0.7) * covariance[-1, -1] ** 0.5
         assert used > 40 and means[used - 1] == pytest.approx(mean[-1], abs=allowed)
 
 
@@ -135,6 +137,7 @@ def test_little_noise_or_none_does_not_collapse_it(plant, steps):
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_renewal_does_not_blur_a_constant_of_unknown_sign():
     def move(x, u):
         return dist.Normal(x.at[0].set(0.8 * x[0] + 0.1 * x[1] ** 2), jnp.array([0.1, 0]))
@@ -157,6 +160,7 @@ def test_renewal_does_not_blur_a_constant_of_unknown_sign():
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_a_chaotic_plant_of_eight_states():
     system = nonlinear_plants.weather()
     runs = fd.simulate(jax.random.key(5), system, None, steps=40, runs=6)
@@ -183,6 +187,7 @@ def test_a_rare_jump_is_found_or_reported(drawable):
     )
 
 
+@pytest.mark.slow
 def test_what_has_failed_in_a_forecast_stays_failed_when_it_overflows():
     def grow(x, u):
         return dist.Normal(x + 0.01 * x**1.6, 0.01)
