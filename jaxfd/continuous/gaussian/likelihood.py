@@ -26,8 +26,8 @@ MOST_CANCELLED = 1e-4
 MAX_READINGS = 32
 """The most components in a reading, each of which is written out."""
 
-SMALL = 8
-"""Up to this size, a product is written as a sum, which XLA fuses with its neighbours."""
+SMALL = 1024
+"""Up to this many terms, a product is written as a sum, which XLA fuses with its neighbours."""
 
 TINY = 1e-20
 """This keeps a gradient finite where the form is not trusted."""
@@ -150,4 +150,4 @@ def _is_safe(notes: _Notes, slopes: jax.Array, seen: Array) -> jax.Array:
 
 
 def _times(a: jax.Array, b: jax.Array) -> jax.Array:
-    return (a[:, :, None] * b).sum(1) if len(b) <= SMALL else a @ b
+    return (a[:, :, None] * b).sum(1) if len(a) * b.size <= SMALL else a @ b
