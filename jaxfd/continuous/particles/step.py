@@ -22,6 +22,9 @@ from jaxfd.core.types import PyTree
 from jaxfd.detect.engine import Update
 from jaxfd.detect.inputs import StepInputs
 
+SHARED = 1.4
+"""The islands are renewed by one fit, so their spread shows only part of their noise."""
+
 LAGGING = 3.0
 """Past this pull, all islands may lag behind the belief by about as much as it is exceeded."""
 
@@ -152,7 +155,7 @@ class ParticleStep(NamedTuple):
         faults = jax.lax.stop_gradient(model.faults(by_island))
         p, lag = faults.mean(0), jnp.maximum(jnp.abs(health.pull).max() - LAGGING, 0)
         missed = error_of_draws(jnp.zeros(()), jnp.maximum(health.effective, 1))
-        error = error_of_islands(faults) + missed + lag * jnp.sqrt(jnp.abs(p * (1 - p)))
+        error = SHARED * error_of_islands(faults) + missed + lag * jnp.sqrt(jnp.abs(p * (1 - p)))
         watched = np.array([block.fault is not None for block in model.blocks])
         results = model.results(by_island.mean(0), jnp.minimum(error, 1.0) * watched)
         if plant.mode_names:

@@ -118,7 +118,7 @@ def test_the_error_covers_the_difference_from_the_grid_with_a_deadline_and_after
     exact = fd.GridFilter(system, monitor, (-7, 7)).run(ys).p_fault
     trace = fd.ParticleFilter(system, monitor, 4000, key=KEY).run(ys)
     off = np.abs(trace.p_fault - exact)
-    assert (off <= trace.error).mean() > 0.95 and trace.error.mean() < 10 * off.mean()
+    assert (off <= trace.error).mean() > 0.95 and trace.error.mean() < 15 * off.mean()
 
 
 @pytest.mark.slow
