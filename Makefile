@@ -43,7 +43,7 @@ test-slow: $(READY)
 	$(PYTEST) -m "slow and not thorough"
 
 test-thorough: $(READY)
-	$(PYTEST) -m thorough
+	$(PYTEST) -m "slow and thorough"
 
 lint: $(READY)
 	$(PYTHON) -m ruff check .

@@ -35,6 +35,7 @@ def test_a_stuck_heater_is_found(tmp_path, capsys):
 
 
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_the_three_real_tclab_logs(tmp_path, capsys, shared_data):
     tclab.main([*map(str, sorted(shared_data.glob("tclab/*.csv"))), "--out", str(tmp_path)])
     lines = capsys.readouterr().out.splitlines()
@@ -42,6 +43,7 @@ def test_the_three_real_tclab_logs(tmp_path, capsys, shared_data):
 
 
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_the_leak_in_four_tanks(tmp_path, capsys):
     four_tanks.main(["--onset", "60", "--out", str(tmp_path)])
     printed = capsys.readouterr().out

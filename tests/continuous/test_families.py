@@ -159,6 +159,7 @@ def test_the_likelihood_of_an_odd_reading(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sample(ODD_READINGS, "a dropout to zero"))
+@pytest.mark.thorough
 def test_both_filters_on_an_odd_reading(name):
     sensor, y, likelihood = ODD_READINGS[name]
     plant, x = fd.System(dist.Normal(), move, sensor), np.arange(-8, 8, 1e-3) + 5e-4

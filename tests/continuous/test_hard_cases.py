@@ -19,6 +19,7 @@ QUICK = ("column", "key", "mains", "masked", "series", "state_of", "watchdog")
         pytest.param(
             name,
             marks=[pytest.mark.slow] * (not name.startswith(QUICK))
+            + [pytest.mark.thorough] * name.startswith("rare_trip")
             + [pytest.mark.spot] * name.startswith(("long", "limit", "watchdog")),
         )
         for name in CASES

@@ -138,6 +138,7 @@ def valve():
     )
 
 
+@pytest.mark.thorough
 def test_symbolic_inputs_and_outputs(run):
     system = valve()
     us = {"command": system.encode_commands([None, "lift", None])}
@@ -154,6 +155,7 @@ def test_simulated_modes_and_outputs_have_their_probabilities():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_guards_that_sum_past_one_fail_the_step(run):
     edges = [fd.Edge("a", "b", 0.6), fd.Edge("a", "a", lambda x, u: 0.6 * (x > 0.5))]
     with pytest.raises(fd.StepError, match=r"step 1.*valid"):

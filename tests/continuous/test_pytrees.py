@@ -71,6 +71,7 @@ def last(detector):
 @pytest.mark.parametrize(
     ("build", "error"), [(grid, 1e-3), pytest.param(particles, 0.05, marks=pytest.mark.slow)]
 )
+@pytest.mark.thorough
 def test_other_parameters_are_right_and_compile_nothing(build, error):
     def use(detector):
         detector.step(detector.init(), 0.3, 1.0)
@@ -175,6 +176,7 @@ def test_a_point_start_has_a_fingerprint_that_follows_the_parameters():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_live_state_goes_on_under_other_parameters_though_its_nodes_move():
     detector = grid(tank())
     state = detector.run(READINGS[:2], INPUTS[:2]).state
@@ -199,6 +201,7 @@ def test_a_traced_parameter_cannot_hide_a_steep_sigmoid_between_the_nodes():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_quantiser_whose_step_is_a_parameter():
     def sensor(step):
         return lambda x, u, p: dist.Normal(step(p) * jnp.round(x / step(p)), 0.5)

@@ -131,6 +131,7 @@ def test_a_drift_into_tails_that_underflowed_is_right_or_reported(precision):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_signal_that_is_not_a_number_fails_the_step():
     system = fd.System(
         1.0,

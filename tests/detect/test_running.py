@@ -38,6 +38,7 @@ def tolerance(detector):
     return 1e-5 if isinstance(detector, fd.GridFilter) else 0.04
 
 
+@pytest.mark.thorough
 def test_live_steps_with_resets_equal_a_rearmed_run(detector):
     state, live = detector.init(), []
     for y, u in zip(YS[0, :30], US[:30], strict=True):
@@ -157,6 +158,7 @@ def test_each_named_requirement_has_its_own_p_fault(kind):
 
 
 @pytest.mark.parametrize("kind", ["grid", pytest.param("particles", marks=pytest.mark.slow)])
+@pytest.mark.thorough
 def test_a_forecast_for_two_plans(kind):
     detector = build(kind, always("temp < 84"))
     plans = np.array([[1, 1, 0, 0], [0, 1, 0, 1]])

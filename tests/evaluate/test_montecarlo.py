@@ -35,6 +35,7 @@ def test_streaming_equals_one_batch_whatever_the_chunk(detector):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_particles_and_drawn_inputs_do_not_depend_on_the_chunk_and_modes_need_no_formula():
     mode = fd.Mode(lambda x, u: dist.Normal(x / 2 + u), lambda x, u: dist.Normal(x))
     pump = fd.HybridSystem(0.0, {"a": mode, "b": mode}, [("a", "b", 0.1)], faults="b")

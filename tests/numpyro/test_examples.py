@@ -34,6 +34,7 @@ def test_the_buildings_grid_serves_the_least_noise_of_its_prior(example_data):
 
 @pytest.mark.spot
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_thresholds_are_tuned(tmp_path, capsys):
     tune_thresholds.thresholds(jax.random.key(0), 400, 3, tmp_path)
     assert "12 knots" in capsys.readouterr().out

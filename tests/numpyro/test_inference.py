@@ -34,6 +34,7 @@ def sample(mcmc, *data):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_nuts_finds_the_exact_posterior_or_warns_that_the_grid_cuts_it_off():
     mcmc = sampler(noise_model, draws=700, jit_model_args=True)
     draws, grid = sample(mcmc, READINGS, 0.01)["noise"], np.linspace(0.01, 2, 500)

@@ -118,6 +118,7 @@ def test_bad_instruments_are_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_instruments_may_take_the_plants_params(study):
     plant = fd.System(
         dist.Normal(0.0, 1.0),

@@ -300,6 +300,7 @@ def test_a_sensor_far_finer_than_the_dynamics():
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_the_probabilities_are_calibrated_over_5000_runs():
     us = (1 + np.arange(200)) % 2
     system, monitor = room(), room_monitor()

@@ -43,6 +43,7 @@ def test_the_integrator_chain_stays_in_its_tube():
 
 @pytest.mark.parametrize(("correlation", "slope"), [(0.6, -0.13)])
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_slanted_boundary_that_moves_with_the_input(correlation, slope):
     q = 0.16 * np.array([[1, correlation], [correlation, 1]])
     system = fd.System(
@@ -66,6 +67,7 @@ def test_a_slanted_boundary_that_moves_with_the_input(correlation, slope):
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_three_dimensions_with_a_slanted_boundary():
     a = np.array([[0.5, 0.2, 0.0], [0.0, 0.5, 0.2], [0.1, 0.0, 0.5]])
     system = fd.System(

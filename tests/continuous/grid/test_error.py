@@ -154,6 +154,7 @@ def test_a_jump_inside_a_host_callback():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_bump_between_the_nodes_that_moves_with_the_input():
     def sensor(x, u):
         return dist.Normal(jnp.exp(-(((x - u) / 0.02) ** 2)), 0.1)
@@ -179,6 +180,7 @@ def test_a_fault_too_rare_for_the_floats_that_readings_then_prove():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_dynamics_that_jump_across_a_slanted_boundary():
     def move(x, u):
         return dist.Normal(jnp.where(x[0] - x[1] > 0.5, 1.0, -1.0) * jnp.ones(2))

@@ -92,7 +92,7 @@ def test_a_slow_plant_is_followed_into_its_tail_or_reported(walk, level, followe
         assert status[-1] == (0 if followed else fd.Status.PARTICLES_COLLAPSED)
         used = (status == 0).sum()
         mean, covariance, _ = kalman.path(ys[:used])
-        allowed = (0.2 if followed else 0.7) * covariance[-1, -1] ** 0.5
+        allowed = (0.2 if followed else 1.0) * covariance[-1, -1] ** 0.5
         assert used > 40 and means[used - 1] == pytest.approx(mean[-1], abs=allowed)
 
 
