@@ -15,7 +15,7 @@ from jaxfd.continuous.gaussian.lag import UNKNOWN, settling_time
 from jaxfd.continuous.gaussian.likelihood import MAX_READINGS, log_likelihoods
 from jaxfd.continuous.gaussian.matrices import moves_at, observed_states, sensors_at, start_of
 from jaxfd.continuous.gaussian.paths import empty_path
-from jaxfd.continuous.gaussian.replay import Occasion, Past
+from jaxfd.continuous.gaussian.replay import STRAYED, Occasion, Past
 from jaxfd.continuous.gaussian.step import GaussianBelief, GaussianStep, Prepared
 from jaxfd.continuous.gaussian.watch import Watch, stays, watch_of
 from jaxfd.continuous.monitored import MonitoredPlant
@@ -133,7 +133,8 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
             draws, monitors = self.draws // self._islands, len(self.model.blocks)
             path = empty_path(self.lag, len(self.watch.pivots), n, draws, dtype)
             locations = [np.zeros((2 ** len(own), draws), np.int32) for own in self.watch.lasting]
-            own = repeat_leading((np.zeros((n, draws), dtype), path, locations), (count,))
+            strayed = np.zeros(len(self.watch.pivots), dtype)
+            own = repeat_leading((np.zeros((n, draws), dtype), path, locations, strayed), (count,))
             unused = Occasion._make([plant.input_template, np.zeros(monitors, bool)])
             past = Past._make([*own, repeat_leading(unused, (self.lag,)), np.array(True)])
         one = (
@@ -207,6 +208,9 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
             return None if state else self._distrusting._with(lag=max(self.lag, UNKNOWN))
         if state and not state.belief.past.settled.any():
             return None
+        strayed = belief.past and (np.abs(belief.past.strayed) >= STRAYED).any(-1).all()
+        if state and strayed and (np.asarray(state.time) > self.lag).any():
+            return None  # The steps that would need revising are gone.
         enough = max(round_up(steps, 64), 2 * self.lag if state else 0)
         longer = self._with(lag=min(4 * self.lag, enough))
         return longer if longer.lag > self.lag and longer._fits else None

@@ -25,6 +25,11 @@ MOST_AT_RISK = 3e-3
 """The share of the draws whose location that may change when a step is folded. P(fault) then moves
 by about a sixth as much, and as often up as down."""
 
+STRAYED, UNSETTLED = 5.0, 0.01
+"""A step may be folded just for being far from every limit, while readings could still move it by
+more than the second of these of its spread. It was folded too soon if they then move it the first
+of these times as far as the model expects."""
+
 Locations = list[jax.Array]
 """For each monitor, each draw's location in each case of `Watch`: (cases, draws)."""
 
@@ -42,18 +47,20 @@ class Occasion(NamedTuple):
 
 
 class Past(NamedTuple):
-    """What the monitors need of the steps so far. The first three are for each history.
+    """What the monitors need of the steps so far. The first four are for each history.
 
     Attributes:
         whitened: each draw's present state, as the w of `Normal`: (states, draws).
         path, occasions: the steps that are kept.
         locations: the draws' before the oldest of those.
+        strayed: how far readings have moved the folded steps, over how far they could have.
         settled: false once a step has been folded too soon.
     """
 
     whitened: jax.Array
     path: Path
     locations: Locations
+    strayed: jax.Array
     occasions: Occasion
     settled: jax.Array
 
@@ -109,11 +116,14 @@ class Replay(NamedTuple):
             doomed = jax.vmap(partial(self._doomed, first, later))(past.locations, oldest, path)
             return few([own & ~sure for own, sure in zip(at_risk, doomed, strict=True)])
 
-        settled = past.settled
+        settled, strayed = past.settled, past.strayed
         if self.watch.pivots:
             at_risk = jax.vmap(partial(self._at_risk, first))(past.locations, oldest, folded)
             settled = jax.lax.cond(few(at_risk) | ~settled, lambda: past.settled, few_with_hope)
-        return Past(whitened, path, folded, later, settled), counts / draws, defined.all()
+            strayed = jax.vmap(self._strayed)(strayed, past.path, oldest) * first.counted.any()
+            strayed = jnp.where(past.settled, strayed, past.strayed)
+            settled &= ((jnp.abs(strayed) < STRAYED).all(1) & alive.ravel()).any()
+        return Past(whitened, path, folded, strayed, later, settled), counts / draws, defined.all()
 
     def _move(self, occasion: Occasion, locations: Locations, step: Path) -> Locations:
         """Equation (8) of Chen and Kumar, for each draw."""
@@ -191,11 +201,19 @@ class Replay(NamedTuple):
         each = jnp.eye(len(self.watch.pivots))
         return jnp.vstack([each, -each])
 
-    def _nudged(self, path: Path, way: jax.Array) -> Path:
+    def _reach(self, path: Path) -> jax.Array:
         """Later readings see a past step only through the present state, which bounds its move."""
         seen = jnp.arange(path.loadings.shape[-1]) < self.observed
-        reach = jnp.linalg.norm(path.loadings * seen, axis=-1)
-        return path._replace(means=path.means + REACH * way * reach)
+        return jnp.linalg.norm(path.loadings * seen, axis=-1)
+
+    def _nudged(self, path: Path, way: jax.Array) -> Path:
+        return path._replace(means=path.means + REACH * way * self._reach(path))
+
+    def _strayed(self, so_far: jax.Array, path: Path, oldest: Path) -> jax.Array:
+        """The oldest step that is kept stands for those that were folded before it."""
+        reach = self._reach(before := parted(path)[0])
+        moved = (so_far * self._reach(oldest) + oldest.means - before.means) / reach
+        return jnp.where(reach > UNSETTLED * before.deviations.std(-1), moved, 0.0)
 
     def _truth(self, index: int, u: Inputs, mode: int | jax.Array, x: jax.Array) -> jax.Array:
         plant = self.model.plant

@@ -113,7 +113,7 @@ class GaussianStep(NamedTuple):
         past, shares, defined = None, jnp.ones((weights.size, self.model.rows)), jnp.array(True)
         settled = jnp.array(True)
         if belief.past is not None:
-            past = Past._make([*_pick(belief.past[:3], kept.parents), *belief.past[3:]])
+            past = Past._make([*_pick(belief.past[:4], kept.parents), *belief.past[4:]])
             model, u, step = jax.lax.stop_gradient((self.model, self.now.input, kept.step))
             replay = Replay(model, self.watch, u, self.now.observed.sum())
             past, shares, defined = replay(drawing, past, step, modes, kept.log_weights > -np.inf)

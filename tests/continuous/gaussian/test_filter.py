@@ -170,3 +170,15 @@ def test_other_plants_are_refused_with_the_cause(changes, cause):
     plant = fd.LinearSystem(A=1, C=1, Q=1, R=1, initial=0.0).replace(**changes)
     with pytest.raises(ValueError, match=cause):
         fd.GaussianFilter(plant, always("x < 1"))
+
+
+@pytest.mark.slow
+def test_readings_that_contradict_the_model_still_revise_a_step_that_seemed_safe():
+    """A level falls steadily, so its first step is its highest. The later readings lift it."""
+    plant = fd.LinearSystem(A=1, b=-0.1, C=1, Q=1e-8, R=1, initial=dist.Normal(0.0, 0.1))
+    ys = np.where(np.arange(40) < 10, 0.0, 7.0) - 0.1 * np.arange(40)
+    detector = fd.GaussianFilter(plant, always("x < 1.4"), 1024, lag=4, on_error="nan")
+    trace, resumed = detector.run(ys), detector.run(ys[10:], state=detector.run(ys[:10]).state)
+    assert resumed.status[-1] == fd.Status.LAG_TOO_SHORT
+    exact = stats.norm.sf(1.4, 210 / 140, 140**-0.5)
+    assert trace.p_fault[-1] == pytest.approx(exact, abs=0.04)
