@@ -7,6 +7,7 @@ MAX_PREDICATES = 256
 MAX_LETTERS = 2**16  # combinations of conditions that one step can tell apart
 MAX_LOCATIONS = 20_000
 MAX_TABLE = 2**22  # locations times letters
+MAX_CAUSES = 64
 MAX_FILE_BYTES = 2**25  # of a saved monitor
 MAX_HOA_BYTES = 2**20
 MAX_EXPANSION = 6_000_000  # operations on counters

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,18 @@ FAULT, BROKEN = "fault", "assumption_broken"
 Source = dict[str, Json]  # what the user wrote: a formula, edges or HOA text
 
 
+class Causes(NamedTuple):
+    """A `causes.Blame`, with the structure of its monitor in place of that monitor."""
+
+    texts: tuple[str, ...]
+    alphabet: Alphabet
+    locations: tuple[str, ...]
+    table: np.ndarray
+    broken: np.ndarray
+    outcome: np.ndarray
+    origin: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Machine(Structure):
     """A complete deterministic automaton that starts in location 0.
@@ -31,9 +44,23 @@ class Machine(Structure):
     alphabet: Alphabet
     locations: tuple[str, ...]
     table: np.ndarray
+    parent: "Machine | None" = None  # the one that the source describes, if that is another
+    # Empty until they are worked out or loaded. Copies for other constants share the list.
+    causes: list[Causes] = field(default_factory=list, compare=False)
 
     def __post_init__(self) -> None:
         self.table.flags.writeable = False
+
+    def rewired(self, alphabet: Alphabet, locations: Sequence[str], table: np.ndarray) -> "Machine":
+        """A machine over the same predicates, which is right for the same constants."""
+        parent = self.parent or self
+        return Machine(self.source, self.constants, alphabet, tuple(locations), table, parent)
+
+    @cached_property
+    def violations(self) -> np.ndarray:
+        """The entries of the table where another location enters the fault."""
+        fault = self.locations.index(FAULT)
+        return (self.table == fault) & (np.arange(len(self.table)) != fault)[:, None]
 
     @cached_property
     def extents(self) -> Extents:

@@ -1,11 +1,9 @@
 """The monitor of a requirement: the requirement model R of Chen and Kumar."""
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
-from itertools import islice
 
 import equinox as eqx
 import graphviz
@@ -14,16 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.core.arrays import default_float, is_traced, transforming, violated
-from jaxfd.core.drawing import draw_graph
-from jaxfd.core.pytrees import Frozen
+from jaxfd.core.pytrees import Frozen, derived
 from jaxfd.core.steps import check_even
 from jaxfd.core.types import Array, Numbers, PathLike, Scalar
+from jaxfd.logic import display, measures
+from jaxfd.logic.causes import Blame, causes_of
 from jaxfd.logic.compile.translate import bounds_in, from_formula
 from jaxfd.logic.constants import as_constants, is_exact, untraced
 from jaxfd.logic.formats.hoa import from_hoa
 from jaxfd.logic.formats.storage import behaviour, checksum, write_machine
 from jaxfd.logic.groups import Constants
-from jaxfd.logic.guards import guard_text
 from jaxfd.logic.machine import BROKEN, FAULT, Machine, Source, from_edges
 from jaxfd.logic.predicates import Predicate, Signals, Values, read_signals
 from jaxfd.logic.syntax import hint, names
@@ -194,7 +192,7 @@ class Monitor(Frozen):
         """False if traced constants or changed leaves have values that the table does not fit."""
         if self._stacked:
             return jax.vmap(lambda monitor: monitor.valid)(self)
-        return jnp.asarray(is_exact(self._machine, self.constants))
+        return jnp.asarray(is_exact(self._machine.parent or self._machine, self.constants))
 
     def letter_of(self, truth: Numbers) -> jax.Array:
         """The column of `table` for the truth of the predicates, on the last axis."""
@@ -261,13 +259,47 @@ class Monitor(Frozen):
         bounds = {name: known[name] for name in names(*bounds_in(machine.source))}
         stale = any(self.constants[name] != value for name, value in bounds.items())
         if is_traced(constants):
-            if stale:
-                machine = build(machine.source, {**machine.constants, **bounds})
-        elif stale or None in machine.constants.values() or not is_exact(machine, constants):
-            machine = build(machine.source, known)
+            known = {**machine.constants, **bounds}
         else:
-            machine = replace(machine, constants=known)
-        return self._of(machine, constants)
+            stale = stale or None in machine.constants.values() or not is_exact(machine, constants)
+        if not stale:
+            same = known == machine.constants
+            return self._of(machine if same else replace(machine, constants=known), constants)
+        if machine.parent:
+            raise ValueError(
+                "these constants need another table: give them to the original monitor"
+            )
+        return self._of(build(machine.source, known), constants)
+
+    @derived
+    def span(self) -> int:
+        """The requirement's longest bound, in steps.
+
+        For a formula, the largest sum of bounds along a chain of nested operators. Otherwise one
+        less than the most steps that one letter, held, takes to the fault, or else the fewest.
+        """
+        return measures.span(self._machine.parent or self._machine)
+
+    def limits(self) -> dict[str, list[float]]:
+        """For each signal that is compared, alone, with constants, those in rising order."""
+        return measures.limits(self._machine, untraced(self.constants))
+
+    def blame(self) -> Blame:
+        """The conjuncts or edges that can cause a fault, and a monitor that tells them apart."""
+        found, machine = causes_of(self._machine), self._machine
+        if found.table is not machine.table:
+            machine = machine.rewired(found.alphabet, found.locations, found.table)
+        monitor = self._with(_machine=machine)
+        return Blame(found.texts, monitor, found.broken, found.outcome, found.origin)
+
+    def rewired(self, locations: Sequence[str], table: np.ndarray) -> "Monitor":
+        """A monitor with the same letters and constants, and other locations. It starts in 0."""
+        table, shape = np.array(table, np.int32), (len(locations), self.table.shape[1])
+        if FAULT not in locations or len(set(locations)) < len(locations):
+            raise ValueError(f"the locations must have different names, and one must be '{FAULT}'")
+        if table.shape != shape or not 0 <= table.min() <= table.max() < len(table):
+            raise ValueError(f"the table must have shape {shape}, and hold indices of locations")
+        return self._with(_machine=self._machine.rewired(self._machine.alphabet, locations, table))
 
     @property
     def fingerprint(self) -> str:
@@ -278,25 +310,17 @@ class Monitor(Frozen):
         """Write the monitor as JSON, which `fd.load_monitor` reads without Spot."""
         if is_traced(self.constants):
             raise ValueError("a monitor with traced constants cannot be saved: give it numbers")
+        if self._machine.parent:
+            raise ValueError("this monitor was derived from another: save that one")
         write_machine(path, self.with_constants()._machine)  # changed leaves may need another table
 
     def edges(self) -> list[tuple[str, str, str]]:
         """Rows (source, guard, target), as the constructor takes them."""
-        return list(self._edges())
-
-    def _edges(self) -> Iterator[tuple[str, str, str]]:
-        @cache
-        def text(letters: bytes) -> str:
-            return guard_text(self._machine.alphabet, np.frombuffer(letters, bool), self.constants)
-
-        for source, row in zip(self.locations, self.table, strict=True):
-            for target in np.unique(row):
-                yield source, text((row == target).tobytes()), self.locations[target]
+        return list(display.edges(self._machine))
 
     def draw(self) -> graphviz.Digraph:
         """A picture, which a notebook shows. Of a large monitor, the part nearest its start."""
-        edges = ((s, guard.replace(" | ", "\n| "), t) for s, guard, t in self._edges())
-        return draw_graph(self.locations, edges, self.locations[0], [FAULT, BROKEN])
+        return display.picture(self._machine)
 
     def _repr_svg_(self) -> str | None:
         try:
@@ -305,13 +329,7 @@ class Monitor(Frozen):
             return None
 
     def __repr__(self) -> str:
-        source = self._machine.source
-        given = {key: source[key] for key in ("assume", "exclusive") if source.get(key)}
-        parts = [repr(source["formula"])] if "formula" in source else []
-        parts += [f"{name}={value!r}" for name, value in (given | self.constants).items()]
-        edges = [f"\n  {s} -> {t}: {guard}" for s, guard, t in islice(self._edges(), 13)]
-        listed = "".join(edges[:12]) + "\n  ..." * (len(edges) > 12)
-        return f"Monitor({', '.join(parts)}) with {len(self.locations):,} locations{listed}"
+        return display.summary(self._machine, self.constants)
 
 
 def _parted(constants: Values, static: Container[str]) -> dict[str, object]:
