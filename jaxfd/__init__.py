@@ -18,8 +18,10 @@ from jaxfd.continuous.system import System as System
 from jaxfd.core.status import Status as Status
 from jaxfd.core.status import StepError as StepError
 from jaxfd.detect.driver import Detector as Detector
+from jaxfd.detect.explanation import Explanation as Explanation
 from jaxfd.detect.results import FilterState as FilterState
 from jaxfd.detect.results import Trace as Trace
+from jaxfd.detect.timed import Log as Log
 from jaxfd.evaluate.alarms import alarm as alarm
 from jaxfd.evaluate.alarms import episodes as episodes
 from jaxfd.evaluate.calibration import calibration as calibration
@@ -30,6 +32,7 @@ from jaxfd.evaluate.diagnosis import DetectorDesign as DetectorDesign
 from jaxfd.evaluate.diagnosis import Diagnosability as Diagnosability
 from jaxfd.evaluate.diagnosis import design_detector as design_detector
 from jaxfd.evaluate.diagnosis import diagnosability as diagnosability
+from jaxfd.evaluate.incidents import incidents as incidents
 from jaxfd.evaluate.intervals import Interval as Interval
 from jaxfd.evaluate.montecarlo import simulate_error_rates as simulate_error_rates
 from jaxfd.evaluate.rates import ErrorRates as ErrorRates
@@ -53,7 +56,6 @@ from jaxfd.io.automata import read_automaton as read_automaton
 from jaxfd.io.automata import write_automaton as write_automaton
 from jaxfd.io.checkpoint import load_state as load_state
 from jaxfd.io.checkpoint import save_state as save_state
-from jaxfd.io.logs import Log as Log
 from jaxfd.io.logs import read_log as read_log
 from jaxfd.io.sensors import read_sensors as read_sensors
 from jaxfd.io.sensors import write_sensors as write_sensors

@@ -9,6 +9,7 @@ import numpy as np
 from jaxfd.continuous.exact_readings import refuse_exact_readings
 from jaxfd.continuous.fingerprint import fingerprint
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
+from jaxfd.continuous.reacquiring import started_again
 from jaxfd.continuous.rounding import outgrows_float32
 from jaxfd.continuous.simulation import simulate_model
 from jaxfd.continuous.system import Plant
@@ -18,10 +19,12 @@ from jaxfd.core.status import OnError, check_on_error
 from jaxfd.core.types import GivenInputs, Inputs, Numbers, PyTree, Readings, T
 from jaxfd.detect.driver import Detector
 from jaxfd.detect.engine import Belief, Engine
-from jaxfd.detect.logs import read_batch
+from jaxfd.detect.logs import Batch
 from jaxfd.detect.refining import Attempt
 from jaxfd.detect.scanning import Scan
+from jaxfd.detect.smoother import Results, Smoother
 from jaxfd.detect.step import Settings
+from jaxfd.detect.timed import Log
 
 
 class PlantEngine(Engine[Belief]):
@@ -73,6 +76,19 @@ class PlantEngine(Engine[Belief]):
     def with_model(self, model: MonitoredPlant) -> Self:
         """The engine for the same model with other parameters."""
         return self._with(model=model)
+
+    def rebuilt(self, model: MonitoredPlant) -> Self:
+        """The engine for the same model with another start."""
+        return self._with(model=model)
+
+    @property
+    def limits(self) -> np.ndarray:
+        """A row (low, high) for each state variable, that the user says it stays within."""
+        return np.tile([-np.inf, np.inf], (self.model.plant.dimensions, 1))
+
+    def smoothing(self, model: MonitoredPlant) -> tuple[Self, Smoother[PyTree]]:
+        """The engine to filter with and its smoother, for the same plant with some monitors."""
+        raise ValueError(f"a {type(self).__name__} has no backward step, so it cannot smooth")
 
     @property
     def settings(self) -> object:
@@ -133,7 +149,7 @@ class Filter(Detector):
 
     def refined(
         self,
-        observations: Readings,
+        observations: Readings | Log,
         us: GivenInputs | None = None,
         *,
         lengths: Numbers | None = None,
@@ -145,7 +161,7 @@ class Filter(Detector):
         """
         if transforming():
             raise ValueError("a filter cannot be refined inside a JAX transformation")
-        batch = read_batch(self.model, observations, us, lengths)
+        batch, _ = self.read(observations, us, lengths, doubtful=False)
         return self._with(
             engine=Scan(
                 self.model, Settings(self._engine(), np.True_), batch, thrifty=False
@@ -170,6 +186,21 @@ class Filter(Detector):
         if transforming():
             return engine.differentiable()
         return engine.widened if self._hopeless else engine
+
+    def _smoothing(
+        self, index: int | None, restarts: bool
+    ) -> tuple[Engine[PyTree], Smoother[PyTree]]:
+        engine = cast(PlantEngine[PyTree], self._engine())
+        return engine.smoothing(
+            self.model if index is None else self.model.blaming(index, restarts)
+        )
+
+    def found_again(self, known: Results, batch: Batch) -> tuple[int, Self | None]:
+        """The first step whose reading some state explains, and the filter that starts there."""
+        step, plant = started_again(self.system, self.engine.limits, known, batch)
+        if plant is None:
+            return step, None
+        return step, self._with(engine=self.engine.rebuilt(self.model._with(plant=plant)))
 
     @derived
     def _hopeless(self) -> bool:

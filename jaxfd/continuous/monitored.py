@@ -7,10 +7,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from jaxfd.continuous.dependence import Depends, Program
 from jaxfd.continuous.noise import Sensors
 from jaxfd.continuous.system import Plant
+from jaxfd.continuous.violations import Violations, violations_of
 from jaxfd.core.pytrees import Frozen, derived
 from jaxfd.core.types import Array, ByName, GivenInputs, Inputs, PyTree, Shape, T
 from jaxfd.logic.monitor import Monitor
@@ -29,6 +31,7 @@ class Block(NamedTuple):
         table: the next row, for each mode entered, location and letter.
         fault: the fault's row, if it can fault.
         broken: the row of the broken assumption, if it has one.
+        violated: the rows that say how the requirement was violated just now, if it has any.
     """
 
     monitor: Monitor | None
@@ -36,6 +39,12 @@ class Block(NamedTuple):
     table: np.ndarray
     fault: int | None
     broken: int | None
+    violated: range = range(0)
+
+    @property
+    def faulty(self) -> list[int]:
+        """The rows at or after a violation."""
+        return [] if self.fault is None else [self.fault, *self.violated]
 
 
 class MonitoredPlant(Frozen):
@@ -49,6 +58,7 @@ class MonitoredPlant(Frozen):
         monitors: one for each requirement. None is for a plant's fault modes alone.
         names: those of the requirements, if they were given as a dict.
         watching: false if the monitors are switched off, since only a likelihood is wanted.
+        violations: the rows of its only monitor, if they are to tell violations apart.
     """
 
     plant: Plant
@@ -57,6 +67,7 @@ class MonitoredPlant(Frozen):
     watching: bool = eqx.field(static=True)
     _plant_reads_input: bool = eqx.field(static=True)
     _monitors_read_input: bool = eqx.field(static=True)
+    violations: Violations | None = eqx.field(static=True, default=None)
 
     def __init__(self, plant: Plant, requirement: Requirement) -> None:
         if not isinstance(plant, Plant):
@@ -66,6 +77,11 @@ class MonitoredPlant(Frozen):
             raise ValueError(
                 "the requirement must be a monitor, such as fd.ltl(formula) gives, a dict of them "
                 f"by name, or None, not {requirement!r}"
+            )
+        if len(periods := {m.period for m in monitors if m} - {None}) > 1:
+            raise ValueError(
+                f"the requirements have the periods {' and '.join(sorted(map(str, periods)))}, and "
+                "a plant has one: give them all the period of its steps"
             )
         if plant.after_fault and (len(monitors) > 1 or not (monitors[0] or plant.fault_modes)):
             raise ValueError("a plant with `after_fault` needs exactly one requirement")
@@ -89,6 +105,17 @@ class MonitoredPlant(Frozen):
         """The same with the monitors switched off, unless the dynamics depend on them."""
         return self if self.plant.after_fault else self._with(watching=False, names=None)
 
+    def blaming(self, index: int, restarts: bool) -> Self:
+        """The plant with one of its monitors, which tells violations apart and may restart."""
+        monitor = self.monitors[index]
+        blame = monitor and monitor.blame()
+        own = self._with(monitors=(blame and blame.monitor.fixed(),), names=None)
+        (block,) = own.blocks
+        assert block.fault is not None
+        span = monitor.span if monitor else 0
+        found = violations_of(self.plant, block.table, block[3:5], blame, span, restarts)
+        return own._with(violations=found)
+
     @derived
     def blocks(self) -> list[Block]:
         """Each requirement's rows."""
@@ -97,7 +124,11 @@ class MonitoredPlant(Frozen):
         for monitor in self.monitors if self.watching else (None,):
             start = blocks[-1].rows.stop if blocks else 0
             blocks.append(_block(monitor, start, len(self.plant.mode_probabilities), faults))
-        return blocks
+        if self.violations is None or not self.watching:
+            return blocks
+        (block,), table = blocks, self.violations.table
+        rows = range(table.shape[1])
+        return [block._replace(rows=rows, table=table, violated=rows[len(block.rows) :])]
 
     def monitor(self, index: int) -> Monitor:
         """The monitor of a requirement that has one."""
@@ -117,7 +148,9 @@ class MonitoredPlant(Frozen):
     def undecided(self) -> np.ndarray:
         """For each row, whether what the state does next can matter to its monitor."""
         ends = [row for block in self.blocks for row in (block.fault, block.broken)]
-        return np.array([row not in ends for row in range(self.rows)])
+        if self.violations and not self.violations.restarts:
+            ends += self.blocks[0].violated
+        return ~np.isin(np.arange(self.rows), [row for row in ends if row is not None])
 
     def faults(self, rows: jax.Array) -> jax.Array:
         """Each monitor's P(fault), from the probability of each row on the last axis."""
@@ -125,6 +158,11 @@ class MonitoredPlant(Frozen):
         return jnp.stack(
             [never if b.fault is None else rows[..., b.fault] for b in self.blocks], -1
         )
+
+    @property
+    def period(self) -> pd.Timedelta | None:
+        """The length of a step, if a requirement states it."""
+        return next((m.period for m in self.monitors if m and m.period is not None), None)
 
     @property
     def reading_shape(self) -> Shape:
@@ -193,7 +231,8 @@ class MonitoredPlant(Frozen):
         chosen = jnp.array([each.transition for each in plant.branches], jnp.int32)[branch]
         if plant.after_fault is None:
             return chosen
-        return jnp.where(rows[..., 0] == self.blocks[0].fault, len(plant.transitions) - 1, chosen)
+        faulty = (rows[..., :1] == np.array(self.blocks[0].faulty, int)).any(-1)
+        return jnp.where(faulty, len(plant.transitions) - 1, chosen)
 
     def results(self, rows: jax.Array, error: jax.Array) -> dict[str, ByName[Array]]:
         """Equation (10) and the trace's other fields about the monitors.

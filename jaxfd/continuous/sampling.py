@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.core.arrays import default_float
-from jaxfd.core.types import PyTree, Scalar
+from jaxfd.core.types import Array, PyTree, Scalar
 
 ISLANDS = 8
 """An engine that thins its hypotheses at random runs as this many filters that never meet."""
@@ -23,12 +23,12 @@ MAX_BYTES = 2**32
 """The most working memory that one run may need, and the most for the beliefs of a batch."""
 
 
-def error_of_draws(p: jax.Array, count: Scalar) -> jax.Array:
+def error_of_draws(p: Array, count: Scalar) -> Array:
     """That of the share of so many independent draws. At 0 it allows for a few that were missed."""
-    return DEVIATIONS * jnp.sqrt((jnp.abs(p * (1 - p)) + 2.25 / count) / count)
+    return DEVIATIONS * ((abs(p * (1 - p)) + 2.25 / count) / count) ** 0.5
 
 
-def error_of_islands(values: jax.Array) -> jax.Array:
+def error_of_islands(values: Array) -> Array:
     """That of the mean over the first axis."""
     return STUDENT * values.std(0, ddof=1) / len(values) ** 0.5
 

@@ -46,7 +46,7 @@ def scan_runs(
         The last state, and the outputs with leaves of shape (runs, time, ...).
     """
     if transforming():
-        return map_chunks(_WholeScan(step, runs_last), (shared, common), (state, each), chunk)
+        return map_chunks(_WholeScan(runs_last, step), (shared, common), (state, each), chunk)
 
     common, each = jax.tree.map(np.asarray, (common, each))
     steps = [leaf.shape[1] for leaf in jax.tree.leaves(each)] or [len(jax.tree.leaves(common)[0])]
@@ -54,9 +54,9 @@ def scan_runs(
     for start in range(0, max(steps[0], 1), block):
         count = min(block, steps[0] - start)
         state, out = map_chunks(
-            _BlockScan(step, runs_last, block),
-            (shared, _cut(common, 0, start, block), np.int32(count)),
-            (state, _cut(each, 1, start, block)),
+            _BlockScan(runs_last, step, block),
+            (shared, cut_block(common, 0, start, block), np.int32(count)),
+            (state, cut_block(each, 1, start, block)),
             chunk,
         )
         outs.append(jax.tree.map(lambda leaf, count=count: leaf[:, :count], out))
@@ -70,7 +70,9 @@ def map_runs(function: Callable[..., T], *batched: PyTree) -> T:
     return jax.tree.map(lambda a: a[None], function(*jax.tree.map(lambda a: a[0], batched)))
 
 
-def _cut(tree: T, axis: int, start: int, block: int) -> T:
+def cut_block(tree: T, axis: int, start: int, block: int) -> T:
+    """So many steps of every leaf, padded with zeros past its end."""
+
     def cut(leaf: np.ndarray) -> np.ndarray:
         part = np.moveaxis(leaf, axis, 0)[start : start + block]
         padded = np.zeros((*leaf.shape[:axis], block, *leaf.shape[axis + 1 :]), leaf.dtype)
@@ -80,20 +82,29 @@ def _cut(tree: T, axis: int, start: int, block: int) -> T:
     return jax.tree.map(cut, tree)
 
 
-def _swap(tree: T) -> T:
+def swap_leading(tree: T) -> T:
+    """Every leaf with its first two axes, the runs and the time, exchanged."""
     return jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), tree)
 
 
 @dataclass(frozen=True)
-class _Scan:
-    step: Step
+class Stowing:
+    """A loop that keeps its arrays with the runs last, if its steps work on them that way."""
+
     runs_last: bool
 
     def stow(self, state: T) -> T:
+        """From the runs first to the loop's own order."""
         return jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), state) if self.runs_last else state
 
     def fetch(self, state: T) -> T:
+        """The way back."""
         return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), state) if self.runs_last else state
+
+
+@dataclass(frozen=True)
+class _Scan(Stowing):
+    step: Step
 
     def advance(self, shared: PyTree, state: PyTree, now: PyTree) -> tuple[PyTree, PyTree]:
         state, out = self.step(shared, self.fetch(state), *now)
@@ -104,9 +115,9 @@ class _Scan:
 class _WholeScan(_Scan):
     def __call__(self, fixed: PyTree, batched: PyTree) -> tuple[PyTree, PyTree]:
         (shared, common), (state, each) = fixed, batched
-        series = common, _swap(each)
+        series = common, swap_leading(each)
         state, out = jax.lax.scan(partial(self.advance, shared), self.stow(state), series)
-        return self.fetch(state), _swap(out)
+        return self.fetch(state), swap_leading(out)
 
 
 @dataclass(frozen=True)
@@ -115,7 +126,7 @@ class _BlockScan(_Scan):
 
     def __call__(self, fixed: PyTree, batched: PyTree) -> tuple[PyTree, PyTree]:
         (shared, common, count), (state, each) = fixed, batched
-        state, series = self.stow(state), (common, _swap(each))
+        state, series = self.stow(state), (common, swap_leading(each))
 
         @jax.jit  # so that the step is traced once, for its shapes and for the loop
         def advance(state: PyTree, time: jax.Array) -> tuple[PyTree, PyTree]:
@@ -130,4 +141,4 @@ class _BlockScan(_Scan):
         shapes = jax.eval_shape(advance, state, first)[1]
         empty = jax.tree.map(lambda leaf: jnp.zeros((self.block, *leaf.shape), leaf.dtype), shapes)
         state, out = jax.lax.fori_loop(first, count, body, (state, empty))
-        return self.fetch(state), _swap(out)
+        return self.fetch(state), swap_leading(out)

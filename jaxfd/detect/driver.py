@@ -20,17 +20,20 @@ from jaxfd.core.arrays import (
     transforming,
     violated,
 )
-from jaxfd.core.names import as_names
 from jaxfd.core.packing import packed
 from jaxfd.core.pytrees import Frozen, derived, from_named_leaves, named_leaves
 from jaxfd.core.status import OnError, check_on_error, raise_first_failure
 from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, PyTree, Readings, Scalar, Shape, T
 from jaxfd.detect.engine import Engine
+from jaxfd.detect.explanation import Explanation, Story, account_of
 from jaxfd.detect.logs import Batch, Model, read_batch, refuse_column
 from jaxfd.detect.refining import Attempt, is_content
-from jaxfd.detect.results import OPTIONAL, RECORD, FilterState, Trace, check_state
+from jaxfd.detect.results import RECORD, FilterState, Trace, check_record, check_state
 from jaxfd.detect.scanning import Scan, start
+from jaxfd.detect.smoother import Results, Smoother
+from jaxfd.detect.smoothing import Smoothing
 from jaxfd.detect.step import Settings, live_step, next_inputs
+from jaxfd.detect.timed import Log, Times, take_apart
 
 Thresholds = Scalar | Mapping[str, Scalar]
 PackedStep = Callable[[PyTree, PyTree], tuple[FilterState, Trace]]
@@ -153,7 +156,7 @@ class Detector(Frozen):
 
     def run(
         self,
-        observations: Readings,
+        observations: Readings | Log,
         us: GivenInputs | None = None,
         *,
         lengths: Numbers | None = None,
@@ -167,6 +170,7 @@ class Detector(Frozen):
 
         Args:
             observations: the readings, with axes ([runs,] time, one reading). NaN is missing.
+                Or what `read_log` gave, with its inputs.
             us: one input for each step, shared by the runs or given for each.
             lengths: the number of steps in each log, if they are padded to one length. Past its
                 end, a log's results stay as they were.
@@ -178,26 +182,123 @@ class Detector(Frozen):
             state: the live state to go on from.
             first_run: the number of the first run, which picks a filter's random numbers.
         """
-        policy = check_on_error(self.on_error if on_error is None else on_error)
-        if unknown := set(record := as_names(record)) - set(OPTIONAL):
-            raise ValueError(f"`record` takes some of {OPTIONAL}, not {sorted(unknown)}")
+        policy, record = self._policy(on_error), check_record(record)
         if state is not None:
             check_state(state)
         engine = self._engine()
         engine = self._quickest(engine) if state is None else engine.resuming(state.belief)
         settings = Settings(engine, np.bool_(policy == "skip"), self._thresholds(rearm))
-        batch = read_batch(self.model, observations, us, lengths, strict=policy == "raise")
-        if lengths is None and state is None:
-            refuse_column(self.model, batch, us)
+        batch, times = self.read(observations, us, lengths, policy, doubtful=state is None)
         state = None if state is None else self._checked(engine, state, batch.shape)
         best = Scan(self.model, settings, batch, record, state, first_run)()
         assert best.trace.state is not None
         trace = best.trace._replace(state=self._handed_back(best.engine, best.trace.state))
         trace = reshape_leading(trace, (len(batch.readings),), batch.shape)
-        if policy == "raise":
-            raise_first_failure(trace.status, lambda at: self.model.describe(batch.readings[at]))
+        self._check(trace.status, batch, policy)
         shown = self._deliver(best, self._present(trace._replace(state=None), policy))
-        return shown._replace(state=trace.state)
+        return shown._replace(state=trace.state, times=times)
+
+    def smooth(
+        self,
+        observations: Readings | Log,
+        us: GivenInputs | None = None,
+        *,
+        lengths: Numbers | None = None,
+        on_error: OnError | None = None,
+        record: Sequence[str] = RECORD,
+    ) -> Trace:
+        """The results of `run`, each given the whole log and not only the readings so far.
+
+        Where a run fails, its steps until then are given the readings until then. The trace has no
+        `state`. Its passes are led from the host, so it cannot be used in a JAX transformation.
+        """
+        policy, record = self._policy(on_error), check_record(record)
+        batch, times = self.read(observations, us, lengths, policy)
+        best = self._smoothed(batch, policy, record)[1]
+        trace = best.trace._replace(state=None, **best.hindsight.results)
+        trace = reshape_leading(trace, (len(batch.readings),), batch.shape)
+        return self._deliver(best, trace)._replace(times=times)
+
+    def explain(
+        self,
+        observations: Readings | Log,
+        us: GivenInputs | None = None,
+        *,
+        lengths: Numbers | None = None,
+        on_error: OnError | None = None,
+    ) -> Explanation:
+        """When each requirement was first violated and by what, given the whole log."""
+        self.model.check_detects()
+        policy, accounts = self._policy(on_error), {}
+        batch, times = self.read(observations, us, lengths, policy)
+        for index, name in enumerate(self.model.names or (None,)):
+            smoother, best = self._smoothed(batch, policy, (), index)
+            accounts[name] = account_of(smoother, best, batch.active)
+        tell = self._storyteller(batch, best.trace.status)
+        return Explanation(accounts, batch.shape, times and times.index, tell)
+
+    def read(
+        self,
+        observations: Readings | Log,
+        us: GivenInputs | None,
+        lengths: Numbers | None = None,
+        policy: OnError | None = None,
+        doubtful: bool = True,
+    ) -> tuple[Batch, Times | None]:
+        """Logs as engines take them, and their times. If `doubtful`, a column is refused."""
+        observations, us, times = take_apart(observations, us, self.model.period)
+        batch = read_batch(self.model, observations, us, lengths, self._policy(policy) == "raise")
+        if lengths is None and doubtful:
+            refuse_column(self.model, batch, us)
+        return batch, times if times and len(times.index) == batch.readings.shape[1] else None
+
+    def smoothing(
+        self, index: int | None = None, restarts: bool = False
+    ) -> tuple[Engine[PyTree], Smoother[PyTree]]:
+        """The engine and the smoother for a trace, or for the violations of one requirement."""
+        if transforming():
+            raise ValueError("smoothing is led from the host: call it outside jit, vmap and grad")
+        if (index, restarts) not in (known := self._smoothers):
+            known[index, restarts] = self._smoothing(index, restarts)
+        return known[index, restarts]
+
+    @derived
+    def _smoothers(self) -> dict[object, tuple[Engine[PyTree], Smoother[PyTree]]]:
+        return {}
+
+    def _smoothing(
+        self, index: int | None, restarts: bool
+    ) -> tuple[Engine[PyTree], Smoother[PyTree]]:
+        raise ValueError(
+            f"a {type(self).__name__} cannot look back over a log: for an event plant, use an "
+            "EventFilter"
+        )
+
+    def found_again(self, known: Results, batch: Batch) -> tuple[int, "Detector | None"]:
+        """For a plant that was lost, the step of a log to start again at, and with what."""
+        return 0, self
+
+    def _smoothed(
+        self, batch: Batch, policy: OnError, record: Sequence[str], index: int | None = None
+    ) -> tuple[Smoother[PyTree], Attempt]:
+        engine, smoother = self.smoothing(index)
+        if not batch.readings.shape[1]:
+            raise ValueError("the log is empty, so there is nothing to look back over")
+        settings = Settings(engine, np.bool_(policy == "skip"))
+        best = Smoothing(self.model, settings, batch, record, smoother=smoother)()
+        self._check(best.trace.status.reshape(*batch.shape, -1), batch, policy)
+        return smoother, best
+
+    def _storyteller(self, batch: Batch, status: Array) -> Callable[[int], Story] | None:
+        """For an event plant, what gives each run's likeliest events."""
+        return None
+
+    def _policy(self, on_error: OnError | None) -> OnError:
+        return check_on_error(self.on_error if on_error is None else on_error)
+
+    def _check(self, status: Array, batch: Batch, policy: OnError) -> None:
+        if policy == "raise":
+            raise_first_failure(status, lambda at: self.model.describe(batch.readings[at]))
 
     def _quickest(self, engine: Engine[PyTree]) -> Engine[PyTree]:
         """The engine for logs that begin at the start."""
@@ -217,7 +318,7 @@ class Detector(Frozen):
 
     def likelihood(
         self,
-        observations: Readings,
+        observations: Readings | Log,
         us: GivenInputs | None = None,
         *,
         lengths: Numbers | None = None,
@@ -227,6 +328,7 @@ class Detector(Frozen):
         No monitor is run unless the dynamics depend on it. Nothing is raised for a failed step:
         its run's log-likelihood is NaN, unless the detector skips such readings.
         """
+        observations, us, _ = take_apart(observations, us, self.model.period)
         return on_device(self._likelihood(observations, us, lengths, self.on_error == "skip"))
 
     def _likelihood(

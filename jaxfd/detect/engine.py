@@ -27,6 +27,7 @@ class Update(NamedTuple, Generic[Belief]):
         results: the fields of a `Trace`, by name, such as "p_fault".
         unusable: the `Status` of a reading that cannot be used, or 0.
         fatal: the `Status` of what would have failed with no reading too, or 0.
+        notes: what a `Smoother` needs of the step, beside the beliefs.
     """
 
     belief: Belief
@@ -34,6 +35,7 @@ class Update(NamedTuple, Generic[Belief]):
     results: Mapping[str, ByName[Array]]
     unusable: Array | int = 0
     fatal: Array | int = 0
+    notes: PyTree = None
 
 
 class Batching(NamedTuple):

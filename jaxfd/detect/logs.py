@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple, Protocol
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from jaxfd.core.arrays import (
     as_numbers,
@@ -27,6 +27,10 @@ class Model(Protocol):
     @property
     def names(self) -> tuple[str, ...] | None:
         """The names of the requirements, if they have any."""
+
+    @property
+    def period(self) -> pd.Timedelta | None:
+        """The length of a step, if a requirement states it."""
 
     @property
     def reading_shape(self) -> Shape:
@@ -71,15 +75,19 @@ class Batch(NamedTuple):
         """Some of its runs."""
         return Batch(runs.shape, *jax.tree.map(lambda a: a[runs] if len(a) > 1 else a, self[1:]))
 
+    def during(self, start: int, stop: int | None = None) -> "Batch":
+        """Some of its steps."""
+        return Batch(self.shape, *jax.tree.map(lambda a: a[:, start:stop], self[1:]))
+
 
 def no_reading(like: Array) -> float:
     """What stands for a missing reading in such an array."""
     return NO_REPORT if like.dtype.kind == "i" else np.nan
 
 
-def is_missing(readings: jax.Array) -> jax.Array:
-    """Whether each run's reading is missing, in all its components."""
-    missing = readings == NO_REPORT if readings.dtype.kind == "i" else jnp.isnan(readings)
+def is_missing(readings: Array) -> Array:
+    """Whether each reading along the first axis is missing, in all its components."""
+    missing = readings == NO_REPORT if readings.dtype.kind == "i" else readings != readings
     return missing.reshape(len(readings), -1).all(-1)
 
 

@@ -27,6 +27,7 @@ class Attempt(NamedTuple):
 
     engine: Engine[PyTree]
     trace: Trace
+    hindsight: PyTree = None
 
     @property
     def belief(self) -> PyTree:
@@ -36,7 +37,7 @@ class Attempt(NamedTuple):
 
     def of(self, runs: np.ndarray) -> "Attempt":
         """The part of it for some runs."""
-        return Attempt(self.engine, jax.tree.map(lambda leaf: leaf[runs], self.trace))
+        return Attempt(self.engine, *jax.tree.map(lambda leaf: leaf[runs], self[1:]))
 
     def failures(self) -> np.ndarray:
         """The steps that a better engine might mend."""
@@ -102,8 +103,13 @@ def _patched(whole: Attempt, part: Attempt, runs: np.ndarray) -> Attempt:
         patched[runs] = new
         return patched
 
-    results = jax.tree.map(patch, *(each.trace._replace(state=None) for each in (whole, part)))
-    return Attempt(whole.engine, results._replace(state=whole.trace.state))
+    found = [
+        (each.trace._replace(state=None), each.hindsight and each.hindsight.results)
+        for each in (whole, part)
+    ]
+    trace, results = jax.tree.map(patch, *found)
+    hindsight = whole.hindsight and whole.hindsight._replace(results=results)
+    return Attempt(whole.engine, trace._replace(state=whole.trace.state), hindsight)
 
 
 def _search(

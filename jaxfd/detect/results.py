@@ -1,11 +1,16 @@
 """What detectors carry and return."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxfd.core.arrays import as_numbers, namespace, violated
+from jaxfd.core.names import as_names
 from jaxfd.core.types import Array, ByName, Inputs, Numbers, PyTree
+from jaxfd.detect.frames import as_frame
+from jaxfd.detect.timed import Times
 
 
 class FilterState(NamedTuple):
@@ -61,6 +66,7 @@ class Trace(NamedTuple):
         expected_count: an event filter's mean number of occurrences so far, shaped like `p_fault`.
         count_std: the standard deviation of that number.
         p_state: the probability of each of an event plant's states, if it was asked for.
+        times: those of the log, if it had any. `to_frame` is indexed by them.
     """
 
     p_fault: ByName[Array]
@@ -78,6 +84,17 @@ class Trace(NamedTuple):
     expected_count: ByName[Array] | None = None
     count_std: ByName[Array] | None = None
     p_state: Array | None = None
+    times: Times | None = None
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each step, indexed by the log's times if it had any, and in a batch by run.
+
+        A named requirement adds its name to a column, and a vector the number of each component.
+        """
+        fields = self._asdict()
+        for name in "log_likelihood", "state", "times":
+            del fields[name]
+        return as_frame(fields, np.shape(self.status), self.times and self.times.index)
 
     def time_to_fault(self, quantiles: Numbers = (0.05, 0.5, 0.95)) -> ByName[Array]:
         """For a forecast, the steps from now by which P(fault) reaches each quantile.
@@ -109,3 +126,10 @@ RECORD = ("p_location", "p_mode", "mean", "std")
 
 OPTIONAL = (*RECORD, "p_state")
 """All that it may keep or leave out."""
+
+
+def check_record(record: Sequence[str]) -> Sequence[str]:
+    """The fields to keep, unless one is unknown."""
+    if unknown := set(record := as_names(record)) - set(OPTIONAL):
+        raise ValueError(f"`record` takes some of {OPTIONAL}, not {sorted(unknown)}")
+    return record

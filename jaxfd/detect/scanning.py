@@ -1,7 +1,7 @@
 """Stepping an engine through a batch of logs, on all devices."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from jaxfd.core.arrays import (
 )
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.scan import scan_runs
-from jaxfd.core.types import Array, PyTree
+from jaxfd.core.types import Array, PyTree, T
 from jaxfd.detect.engine import Engine
 from jaxfd.detect.inputs import along_log
 from jaxfd.detect.logs import Batch, Model, first_if_equal
@@ -34,7 +34,8 @@ def start(model: Model, engine: Engine[PyTree], runs: np.ndarray) -> FilterState
     return FilterState(belief, repeat_leading(inputs, runs.shape), time, zeros, zeros)
 
 
-class Scan(NamedTuple):
+@dataclass(frozen=True)
+class Scan:
     """All that one call asks for.
 
     Attributes:
@@ -86,9 +87,12 @@ class Scan(NamedTuple):
         with in_floats(engine.precision):
             if before is None:
                 before = start(self.model, engine, self.first_run + np.arange(count))
-            return Attempt(engine, self._trace(engine, *in_default_float((batch, before))))
+            return self._run(engine, *in_default_float((batch, before)))
 
-    def _trace(self, engine: Engine[PyTree], batch: Batch, before: FilterState) -> Trace:
+    def _arranged(
+        self, engine: Engine[PyTree], batch: Batch, before: FilterState
+    ) -> tuple[Settings, Moment, bool, FilterState]:
+        """The settings, each step's inputs, whether the runs share those, and each run's state."""
         runs, settings = len(batch.readings), self.settings._replace(engine=engine)
         moments, shared = Moment(None), True
         if batch.inputs is not None:
@@ -100,10 +104,17 @@ class Scan(NamedTuple):
             moments, shared = Moment(inputs, index), len(inputs.phase) == 1
         if len(before.failure) < runs:
             before = repeat_leading(reshape_leading(before, (1,), ()), (runs,))
-        batching = engine.batching(runs, shared)
-        kept = tuple(name for name in OPTIONAL if name in self.record)
+        return settings, moments, shared, before
+
+    @property
+    def _recorded(self) -> tuple[str, ...]:
+        return tuple(name for name in OPTIONAL if name in self.record)
+
+    def _run(self, engine: Engine[PyTree], batch: Batch, before: FilterState) -> Attempt:
+        settings, moments, shared, before = self._arranged(engine, batch, before)
+        batching = engine.batching(runs := len(batch.readings), shared)
         end, trace = scan_runs(
-            Step(kept, self.model.names, batching.vectorise, transforming()),
+            Step(self._recorded, self.model.names, batching.vectorise, transforming()),
             settings,
             before,
             reshape_leading(moments, (1,), ()) if shared else None,
@@ -112,7 +123,7 @@ class Scan(NamedTuple):
             block=batching.steps,
             runs_last=batching.runs_last,
         )
-        return _finish(trace, batch.active, end)
+        return Attempt(engine, _finish(trace, batch.active, end))
 
 
 def _finish(trace: Trace, active: Array | None, end: FilterState) -> Trace:
@@ -120,7 +131,12 @@ def _finish(trace: Trace, active: Array | None, end: FilterState) -> Trace:
     xp, terms = namespace(trace, active), trace.log_likelihood
     if active is not None:
         terms = xp.where(active, terms, 0)
-        last = xp.maximum(xp.cumsum(active, 1) - 1, 0)
-        held = jax.tree.map(lambda leaf: leaf[np.arange(len(last))[:, None], last], trace)
-        trace = held._replace(status=xp.where(active, trace.status, 0))
+        trace = hold_ends(trace, active)._replace(status=xp.where(active, trace.status, 0))
     return trace._replace(log_likelihood=terms.sum(1, dtype=float), state=end)
+
+
+def hold_ends(results: T, active: Array) -> T:
+    """Results of shape (runs, time, ...), with each log's last ones repeated past its end."""
+    xp = namespace(results, active)
+    last = xp.maximum(xp.cumsum(active, 1) - 1, 0)
+    return jax.tree.map(lambda leaf: leaf[np.arange(len(last))[:, None], last], results)

@@ -1,5 +1,6 @@
 """An engine's step with the failure policy applied, live or along a log. It is all pure JAX."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from jaxfd.core.arrays import full_precision, namespace, reshape_leading
 from jaxfd.core.status import PATIENCE, Status, first_of, leading_status
-from jaxfd.core.types import Array, Inputs, PyTree
+from jaxfd.core.types import Array, Inputs, PyTree, T
 from jaxfd.detect.engine import Engine, Update
 from jaxfd.detect.inputs import StepInputs
 from jaxfd.detect.logs import is_missing
@@ -52,12 +53,14 @@ class Step:
         names: those of the requirements, in order.
         vectorise: as in `Batching`.
         differentiable: whether `grad` may be at work, which must not keep every step's kernel.
+        noting: whether the trace's `state` holds the step's `Update.notes`.
     """
 
     record: tuple[str, ...] = RECORD
     names: tuple[str, ...] | None = None
     vectorise: bool = True
     differentiable: bool = False
+    noting: bool = False
 
     @full_precision
     def __call__(
@@ -70,27 +73,38 @@ class Step:
         """The step as `scan_runs` takes it. The inputs are either `shared` or the runs' own."""
         readings, active, own = each
 
-        def together(state: FilterState, readings: jax.Array, now: Moment) -> PyTree:
-            if now.index is not None:
-                prepared = jax.tree.map(lambda leaf: leaf[now.index], settings.prepared)
-            else:
-                prepared = now.inputs and settings.engine.prepare(now.inputs)
-            u = now.inputs and now.inputs.current
-            return self.advance(settings, prepared, state, readings, u)
+        def advance(prepared: PyTree, u: Inputs | None, given: PyTree) -> tuple[FilterState, Trace]:
+            return self.advance(settings, prepared, *given, u)  # type: ignore[call-arg]
 
-        def alone(run: PyTree) -> PyTree:
-            state, reading = reshape_leading(run[:2], (), (1,))
-            return reshape_leading(together(state, reading, run[2]), (1,), ())
-
-        if shared is not None:
-            work = partial(together, state, readings, shared)
-        else:
-            over_runs = jax.vmap(alone) if self.vectorise else partial(jax.lax.map, alone)
-            work = partial(over_runs, (state, readings, own))
+        work = partial(self.over_runs, settings, shared, own, advance, (state, readings))
         new, trace = jax.checkpoint(work, prevent_cse=False)() if self.differentiable else work()
         if active is not None:
             new = jax.tree.map(lambda a, b: jnp.where(_column(active, a), a, b), new, state)
         return new, trace
+
+    def over_runs(
+        self,
+        settings: Settings,
+        shared: Moment | None,
+        own: Moment | None,
+        function: Callable[[PyTree, Inputs | None, PyTree], T],
+        given: PyTree,
+    ) -> T:
+        """A function of what is prepared, the input and what is `given`, for runs that share it."""
+
+        def together(now: Moment, given: PyTree) -> T:
+            if now.index is not None:
+                prepared = jax.tree.map(lambda leaf: leaf[now.index], settings.prepared)
+            else:
+                prepared = now.inputs and settings.engine.prepare(now.inputs)
+            return function(prepared, now.inputs and now.inputs.current, given)
+
+        def alone(run: PyTree) -> T:
+            return reshape_leading(together(run[0], reshape_leading(run[1], (), (1,))), (1,), ())
+
+        if shared is not None:
+            return together(shared, given)
+        return (jax.vmap(alone) if self.vectorise else partial(jax.lax.map, alone))((own, given))
 
     def advance(
         self,
@@ -116,7 +130,8 @@ class Step:
             belief = settings.engine.restart(belief, jnp.stack(columns, -1) > settings.rearm)
         inputs = jax.tree.map(lambda new, old: jnp.broadcast_to(new, old.shape), u, state.input)
         time = None if state.time is None else jnp.minimum(state.time, _LAST_TIME) + 1
-        return FilterState(belief, inputs, time, streak, failure), Trace(status=status, **shown)
+        trace = Trace(status=status, state=update.notes if self.noting else None, **shown)
+        return FilterState(belief, inputs, time, streak, failure), trace
 
 
 def _apply_policy(

@@ -22,7 +22,7 @@ class SymbolLogs:
     rules out. So has any other name, unless `strict` refuses it as a mistake in the log.
     """
 
-    input_template = None
+    input_template = period = None
     reading_shape = ()
 
     def __init__(

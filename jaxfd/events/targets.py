@@ -69,6 +69,7 @@ class Watched(Structure):
         source, target: those of each move.
         row: the plant's transition behind each move.
         occurrences: how often each target occurs at each move: (targets, moves).
+        location: the last monitor's part of each state.
     """
 
     state: np.ndarray
@@ -77,6 +78,7 @@ class Watched(Structure):
     target: np.ndarray
     row: np.ndarray
     occurrences: np.ndarray
+    location: np.ndarray
 
 
 def watch(plant: Automaton, targets: Sequence[Target]) -> Watched:
@@ -84,10 +86,16 @@ def watch(plant: Automaton, targets: Sequence[Target]) -> Watched:
     moves = plant.event, plant.source, plant.target
     found = np.array([_at_faults(plant, each.faults, *moves) for each in targets], np.int8)
     states, rows = np.arange(len(plant.states)), np.arange(len(plant.source))
-    watched = Watched(states, states >= 0, *moves[1:], rows, found.reshape(-1, len(rows)))
+    found = found.reshape(-1, len(rows))
+    watched = Watched(states, states >= 0, plant.source, plant.target, rows, found, 0 * states)
     for index, each in enumerate(targets):
         if each.monitor is not None:
             watched = _with_monitor(watched, plant, each.monitor, index)
+    return at_their_events(plant, watched)
+
+
+def at_their_events(plant: Automaton, watched: Watched) -> Watched:
+    """Move what occurs at once after an event to that event, in place."""
     resting = _settled(plant)[watched.state]
     for raw in watched.occurrences:
         owed = _owed(raw, watched.source, watched.target, resting)
@@ -199,11 +207,11 @@ def _with_monitor(watched: Watched, plant: Automaton, monitor: Monitor, index: i
     starts = watched.first & can_happen(plant.initial)[watched.state]
     graph = explore(np.flatnonzero(starts), successors)
     check_size(len(graph.keys), len(graph.source))
-    (move, violated), state = graph.tags, graph.keys % size
+    (move, violated), (location, state) = graph.tags, np.divmod(graph.keys, size)
     occurrences = watched.occurrences[:, move]
     occurrences[index] += violated
     first = np.arange(len(state)) < graph.starts
     target = graph.target.astype(np.int32)
     return Watched(
-        watched.state[state], first, graph.source, target, watched.row[move], occurrences
+        watched.state[state], first, graph.source, target, watched.row[move], occurrences, location
     )

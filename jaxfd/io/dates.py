@@ -45,6 +45,11 @@ class Calendar:
     timezone: str | None = None
     latest: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the last date could be another, by the order of its day and month."""
+        return len(set(self.latest.values())) > 1
+
     def state(self, dayfirst: bool | None, timezone: str | None) -> None:
         """Take the user's word, if any."""
         if timezone is not None and timezone not in _zones():

@@ -4,14 +4,15 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
-from jaxfd.core.types import Inputs, Json
+from jaxfd.core.types import Json
+from jaxfd.detect.timed import Log
 from jaxfd.io import times
 from jaxfd.io.clock import Clock
 from jaxfd.io.covered import Covered
@@ -25,25 +26,6 @@ MAX_FILLED = 1_000_000
 """The most steps that the gaps of one file may leave out together."""
 
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean):?", re.IGNORECASE)
-
-
-@dataclass(frozen=True, eq=False)
-class Log:
-    """A log with one entry for each step of the model, ready for `detector.run`.
-
-    Attributes:
-        observations: the readings, time first, with NaN where one is missing.
-        inputs: the inputs, as an array or a dict of arrays, or None.
-        times: each step's time as the log writes it, or None if it has no time column.
-        lines: each step's line in the file, or 0 where a gap was filled.
-        period: the length of a step: in seconds for dates, else in the time column's own unit.
-    """
-
-    observations: NDArray[np.float64]
-    inputs: Inputs | None
-    times: list[str] | None
-    lines: NDArray[np.int_]
-    period: float | None
 
 
 def read_log(
@@ -91,12 +73,7 @@ def read_log(
         entries = [entry for row in reader for entry in row]
     if not entries:
         raise ValueError(f"{lines.name} has a header but no rows")
-    return Log(
-        *form.arrange([entry.values for entry in entries]),
-        times=[entry.time for entry in entries] if reader.time else None,
-        lines=np.array([entry.line for entry in entries]),
-        period=reader.bookmark.clock.period,
-    )
+    return reader.log(entries)
 
 
 @dataclass
@@ -126,12 +103,14 @@ class LogEntry(NamedTuple):
         line: its line in the file, or 0 if a gap left it out.
         time: as written, or empty if the log has none.
         values, symbol: the numbers in the format's `columns`, or in a log of symbols the symbol.
+        moment: the time as a value.
     """
 
     line: int
     time: str
     values: Sequence[float] = ()
     symbol: str = ""
+    moment: datetime | float | None = None
 
 
 class LogReader(Iterable[list[LogEntry]]):
@@ -243,6 +222,7 @@ class StepReader(LogReader):
     """A log of readings and inputs, one row for each step of the model."""
 
     _unit_note = ""  # how the time column's numbers were taken, for an error to say
+    _unit: float | None = 1.0  # the seconds in one of those, unless they count steps
 
     def __iter__(self) -> Iterator[list[LogEntry]]:
         if (rows := self._data_rows()) is None:
@@ -258,11 +238,37 @@ class StepReader(LogReader):
             if filled > MAX_FILLED and not self.live:
                 message = f"the gaps leave out over {MAX_FILLED:,} steps. Split the log"
                 raise row.cell_error(self.time[0], message)
-            yield [*gap, LogEntry(row.line, time.label if time else "", self._values(row))]
+            label, moment = time[:2] if time else ("", None)
+            yield [*gap, LogEntry(row.line, label, self._values(row), moment=moment)]
         try:
             clock.check_period()
         except ValueError as error:
             raise ValueError(f"{self.table.lines.name}: {error}{self._unit_note}") from None
+
+    @property
+    def interval(self) -> pd.Timedelta | None:
+        """The length of a step as a time, if it is known."""
+        if self.form.period_has_unit:
+            return pd.Timedelta(self.form.period_in(1.0), "s")
+        period = self.bookmark.clock.period
+        return (
+            pd.Timedelta(period * self._unit, "s") if period and self._unit and self.time else None
+        )
+
+    def log(self, entries: list[LogEntry]) -> Log:
+        """Some of its entries as one."""
+        labels = [entry.time for entry in entries] if self.time else None
+        index = labels and self.bookmark.timeline.index(labels, [each.moment for each in entries])
+        return Log(
+            *self.form.arrange([entry.values for entry in entries]),
+            times=labels,
+            lines=np.array([entry.line for entry in entries]),
+            period=self.bookmark.clock.period,
+            index=None
+            if index is None
+            else index.rename(" ".join(self.bookmark.time_names) or "time"),
+            interval=self.interval,
+        )
 
     def _data_rows(self) -> Iterator[Row] | None:
         """Find the time column and the period, and give the rows below any that hold units."""
@@ -302,13 +308,15 @@ class StepReader(LogReader):
         (index,) = self.time
         if self.form.time_column is None and times.counts_rows(first, index):
             self._unit_note = ". The column is taken to count steps: if it is a time, call it so"
+            self._unit = None
             return 1.0
         unit = times.unit_of(self.table.header[index])
         if units and not unit:
             unit = times.unit_of(units.cells[index])
         if not unit and self.form.period_has_unit:
             self._unit_note = ". The times are taken as seconds: name another unit as in 'time (h)'"
-        return self.form.period_in(unit or 1.0)
+        self._unit = unit or 1.0
+        return self.form.period_in(self._unit)
 
     def _untimed(self, rows: Iterator[Row], first: Row) -> Iterator[Row]:
         """Refuse the stray rows that times would have given away, and leave out empty ones."""
@@ -349,8 +357,8 @@ class StepReader(LogReader):
         except ValueError as error:
             raise row.cell_error(self.time[0], f"{error}{self._unit_note}") from None
         values = [self.bookmark.held.get(name, math.nan) for name in self.form.columns]
-        labels = (time.label_before(back / steps) for back in range(steps - 1, 0, -1))
-        return [LogEntry(0, label, values) for label in labels]
+        before = (time.before(back / steps) for back in range(steps - 1, 0, -1))
+        return [LogEntry(0, label, values, moment=moment) for label, moment in before]
 
     def _values(self, row: Row) -> list[float]:
         held, values = self.bookmark.held, []

@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import NamedTuple
 
+import pandas as pd
+
 from jaxfd.io.clock import JITTER
 from jaxfd.io.dates import COMPACT, DAY_AND_MONTH, EPOCH, Calendar, clocks_may_change, is_date
 from jaxfd.io.numbers import NumberFormat, is_missing, meanings
@@ -110,15 +112,15 @@ class RowTime(NamedTuple):
                 'zone, with timezone="Europe/Paris" or "UTC", say (the option --timezone)'
             )
 
-    def label_before(self, share: float) -> str:
-        """A label for the time that lies a share of the interval before this one."""
+    def before(self, share: float) -> tuple[str, datetime | float]:
+        """The label and the value of the time that lies a share of the interval before this one."""
         back = share * (self.interval or 0)
         if not isinstance(self.moment, datetime):
-            return f"{self.moment - back:.15g}"
+            return f"{self.moment - back:.15g}", self.moment - back
+        moment = datetime.fromisoformat(self.moment.isoformat()) - timedelta(seconds=back)
         if DAY_AND_MONTH.search(self.label) or self.moment.year == EPOCH.year:
-            return f"{back:.15g} s before {self.label}"  # The date may be in doubt, or unknown.
-        fixed = datetime.fromisoformat(self.moment.isoformat())
-        return str(fixed - timedelta(seconds=back))
+            return f"{back:.15g} s before {self.label}", moment  # The date is in doubt, or unknown.
+        return str(moment), moment
 
 
 @dataclass
@@ -167,6 +169,18 @@ class Timeline:
             raise OutOfOrder(*refusal.args)
         self.label = label
         return time
+
+    def index(self, labels: list[str], moments: list[datetime | float | None]) -> pd.Index:
+        """The times as numbers or dates. Where the date is unknown or in doubt, as written."""
+        first, last = moments[0], moments[-1]
+        if not isinstance(first, datetime) or not isinstance(last, datetime):
+            return pd.Index(moments)
+        if first.year == EPOCH.year or self.calendar.in_doubt:
+            return pd.Index(labels)
+        if first.tzinfo is None:
+            return pd.DatetimeIndex(moments)
+        zone = self.calendar.timezone or (last.tzinfo if first.tzinfo == last.tzinfo else "UTC")
+        return pd.to_datetime(moments, utc=True).tz_convert(zone)
 
 
 def time_label(row: Row, indices: list[int]) -> str:

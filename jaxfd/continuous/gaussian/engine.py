@@ -16,6 +16,7 @@ from jaxfd.continuous.gaussian.likelihood import MAX_READINGS, log_likelihoods
 from jaxfd.continuous.gaussian.matrices import moves_at, observed_states, sensors_at, start_of
 from jaxfd.continuous.gaussian.paths import empty_path
 from jaxfd.continuous.gaussian.replay import STRAYED, Occasion, Past
+from jaxfd.continuous.gaussian.smoother import GaussianSmoother
 from jaxfd.continuous.gaussian.step import GaussianBelief, GaussianStep, Prepared
 from jaxfd.continuous.gaussian.watch import Watch, stays, watch_of
 from jaxfd.continuous.monitored import MonitoredPlant
@@ -39,6 +40,9 @@ from jaxfd.detect.results import FilterState
 from jaxfd.detect.scanning import Scan
 from jaxfd.detect.step import Settings
 
+DRAWS = 6144
+"""Enough for an `error` under 0.02 at any P(fault)."""
+
 HISTORIES = {False: 512, True: 128}
 """How many are kept by default, by whether each needs draws."""
 
@@ -56,6 +60,7 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
         watch: what the monitors read.
         varying: whether the plant's slopes or noises depend on the input.
         looking_ahead: as in `GaussianStep`.
+        wary: whether it rules readings out as if it ran monitors, when it runs none.
     """
 
     key: Array
@@ -65,6 +70,7 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
     watch: Watch = eqx.field(static=True)
     varying: bool = eqx.field(static=True)
     looking_ahead: bool = eqx.field(static=True, default=False, kw_only=True)
+    wary: bool = eqx.field(static=True, default=False, kw_only=True)
     mendable: ClassVar = (Status.LAG_TOO_SHORT,)
 
     def __init__(
@@ -108,6 +114,13 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
     def settings(self) -> object:
         """What was asked for. A saved state shows its own lag."""
         return "gaussian", self.draws, self.histories, np.asarray(self.key).tolist()
+
+    def smoothing(self, model: MonitoredPlant) -> tuple[Self, GaussianSmoother]:
+        """The filter needs no draws, since whole paths are drawn on the way back."""
+        draws = self.draws if self.watch.reads_state or self.histories == 1 else DRAWS
+        draws = max(draws, 6 * self.histories)
+        engine = self._with(model=model.unwatched(), wary=self._detects)
+        return engine, GaussianSmoother(model, self._islands, draws // self._islands)
 
     def batching(self, runs: int, shared_inputs: bool) -> Batching:
         """On a CPU, runs with draws go one by one."""
@@ -164,7 +177,8 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
         self, prepared: Prepared, belief: GaussianBelief, readings: jax.Array
     ) -> Update[GaussianBelief]:
         """One step."""
-        step = GaussianStep(self.model, self.watch, prepared, self.looking_ahead).__call__
+        wary = self.wary or self._detects
+        step = GaussianStep(self.model, self.watch, prepared, self.looking_ahead, wary).__call__
         if self._one_by_one:
             return map_runs(step, belief, readings)
         return jax.vmap(step)(belief, readings)

@@ -5,7 +5,7 @@ from typing import Self
 import jax
 
 from jaxfd.continuous.filter import Filter
-from jaxfd.continuous.gaussian.engine import GaussianEngine
+from jaxfd.continuous.gaussian.engine import DRAWS, GaussianEngine
 from jaxfd.continuous.gaussian.matrices import obstacle
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
 from jaxfd.continuous.sampling import as_size, default_key
@@ -14,9 +14,6 @@ from jaxfd.core.pytrees import derived
 from jaxfd.core.status import OnError
 from jaxfd.core.types import GivenInputs
 from jaxfd.detect.results import FilterState, Trace
-
-DRAWS = 6144
-"""Enough for an `error` under 0.02 at any P(fault)."""
 
 
 class GaussianFilter(Filter):

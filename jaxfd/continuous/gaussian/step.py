@@ -93,17 +93,27 @@ class Histories(NamedTuple):
     impossible: jax.Array
 
 
+class Notes(NamedTuple):
+    """What smoothing needs of a step: each history's parent, and those parts of its `Weighed`."""
+
+    parents: jax.Array
+    innovation: jax.Array
+    rotation: jax.Array
+
+
 class GaussianStep(NamedTuple):
     """The step of one model.
 
     Attributes:
         looking_ahead: whether it is part of a forecast, whose steps no reading will change.
+        wary: whether a reading that is `IMPOSSIBLE` is ruled out.
     """
 
     model: MonitoredPlant
     watch: Watch
     now: Prepared
     looking_ahead: bool
+    wary: bool
 
     def __call__(self, belief: GaussianBelief, y: jax.Array) -> Update[GaussianBelief]:
         """Weigh the histories, keep the best, and move their draws."""
@@ -145,6 +155,7 @@ class GaussianStep(NamedTuple):
             results,
             first_of((kept.impossible, Status.IMPOSSIBLE_READING)),
             fatal,
+            Notes(kept.parents, kept.step.innovation, kept.step.rotation),
         )
 
     def _histories(self, key: jax.Array, belief: GaussianBelief, y: jax.Array) -> Histories:
@@ -164,7 +175,7 @@ class GaussianStep(NamedTuple):
         sensors = self._of_branch("observation", branches)
 
         surprises = jnp.take_along_axis(self._each(kalman.surprise, priors, y), sensors, 1)
-        ruled_out = surprises >= (np.inf if belief.past is None else IMPOSSIBLE)
+        ruled_out = surprises >= (IMPOSSIBLE if self.wary else np.inf)
         ruled_out |= (logs == -np.inf) | ~self._sounds(branches, y)
         impossible = ruled_out.all() & ~jnp.isnan(y).all()
         y = jnp.where(impossible, np.nan, y)

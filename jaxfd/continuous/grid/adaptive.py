@@ -21,6 +21,7 @@ from jaxfd.continuous.grid.refining import better_plans, is_affordable, sized_fo
 from jaxfd.continuous.grid.refusal import TooLarge
 from jaxfd.continuous.grid.region import enlarged, first_plan, for_batch
 from jaxfd.continuous.grid.request import Request, few_inputs
+from jaxfd.continuous.grid.smoother import GridSmoother
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.core.arrays import (
     digest,
@@ -59,6 +60,21 @@ class AdaptiveGrid(GridEngine):
         engine = super().with_model(model)
         engine._family[:] = self._family
         return engine
+
+    def rebuilt(self, model: MonitoredPlant) -> Self:
+        """A new first grid, to what was asked of this one."""
+        return type(self)(model, self.plan.request)
+
+    @property
+    def limits(self) -> np.ndarray:
+        """The bounds that were given."""
+        return self.layout.limits
+
+    def smoothing(self, model: MonitoredPlant) -> tuple[Self, GridSmoother]:
+        """The filter runs with the monitors whose rows are to be smoothed."""
+        if model is self.model:
+            return self, GridSmoother(model)
+        return self._with(model=model)._with_effort(self.plan.effort), GridSmoother(model)
 
     @derived
     def _family(self) -> list[dict[Effort, Plan]]:

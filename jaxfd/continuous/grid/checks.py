@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.grid.layout import Layout
-from jaxfd.core.arrays import einsum, total
+from jaxfd.core.arrays import einsum, namespace, total
 from jaxfd.core.status import Status, first_of
 from jaxfd.core.types import Array, Scalar
 
@@ -86,7 +86,7 @@ class Verdict(NamedTuple):
 def blended(layout: Layout, twins: Array) -> jax.Array:
     """One result from the twins', which are on the first axis."""
     first, second = layout.rule.blend
-    return jnp.asarray(first * twins[0] + second * twins[1])
+    return namespace(twins).asarray(first * twins[0] + second * twins[1])
 
 
 def gap(layout: Layout, twins: Array) -> jax.Array:

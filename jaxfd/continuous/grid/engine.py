@@ -1,6 +1,7 @@
 """The engine that holds the belief as masses on quadrature nodes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
@@ -36,7 +37,7 @@ from jaxfd.core.arrays import (
     reshape_leading,
 )
 from jaxfd.core.pytrees import derived
-from jaxfd.core.types import Array
+from jaxfd.core.types import Array, PyTree, T
 from jaxfd.detect.engine import Batching, Update
 from jaxfd.detect.inputs import StepInputs, along_log
 from jaxfd.detect.logs import Batch
@@ -100,7 +101,8 @@ class GridEngine(PlantEngine[GridBelief]):
         return MonitorMoves(self.model, self.plan.groups if self.model.watching else unwatched)
 
     @property
-    def _step(self) -> GridStep:
+    def step(self) -> GridStep:
+        """The step on this grid."""
         return GridStep(self.model, self.layout, self._moves)
 
     def start(self, runs: np.ndarray) -> GridBelief:
@@ -134,22 +136,34 @@ class GridEngine(PlantEngine[GridBelief]):
         self, prepared: StepTable | StepInputs, belief: GridBelief, readings: jax.Array
     ) -> Update[GridBelief]:
         """One step."""
+        return self.with_table(self.step, prepared, belief, readings)
+
+    def with_table(
+        self,
+        function: Callable[..., T],
+        prepared: StepTable | StepInputs,
+        belief: GridBelief,
+        readings: jax.Array,
+        *rest: PyTree,
+    ) -> T:
+        """A function of a step's table and what follows `prepared`, for runs that share it."""
         if isinstance(prepared, StepTable):
             # Fused into the loops over nodes, a table's lookup would keep them from vectorising.
             table, readings = jax.lax.optimization_barrier((prepared, readings))
-            return self._step(table, belief, readings)
+            return function(table, belief, readings, *rest)
 
-        def alone(run: tuple[GridBelief, jax.Array]) -> Update[GridBelief]:
+        def alone(run: PyTree) -> T:
             source, reading = run[0].where, run[1][:-1] if self.model.plant.outputs else run[1]
             assert not isinstance(source, Edges)
             at = self.model, self.layout, self._moves, prepared
             corner = window_for(*at, run[0]) if self.layout.follows else None
             table = step_table(*at, source, reading, corner)
-            return reshape_leading(self.update(table, *reshape_leading(run, (), (1,))), (1,), ())
+            found = self.with_table(function, table, *reshape_leading(run, (), (1,)))
+            return reshape_leading(found, (1,), ())
 
         if self.layout.kernel.whole and jax.default_backend() != "cpu":
-            return jax.vmap(alone)((belief, readings))
-        return jax.lax.map(alone, (belief, readings))
+            return jax.vmap(alone)((belief, readings, *rest))
+        return jax.lax.map(alone, (belief, readings, *rest))
 
     def restart(self, belief: GridBelief, which: jax.Array) -> GridBelief:
         """Gather the mass of some monitors in their first rows."""
@@ -219,4 +233,4 @@ class GridEngine(PlantEngine[GridBelief]):
             return self._fitted(plan_grid(self.model, self.plan.request, effort))
 
 
-_log_likelihood = jax.jit(lambda engine, *rest: log_likelihood(engine._step, *rest))
+_log_likelihood = jax.jit(lambda engine, *rest: log_likelihood(engine.step, *rest))

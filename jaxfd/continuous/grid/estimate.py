@@ -10,7 +10,7 @@ import numpy as np
 from jaxfd.continuous.grid.checks import Verdict, blended, gap
 from jaxfd.continuous.grid.layout import Layout
 from jaxfd.continuous.monitored import MonitoredPlant
-from jaxfd.core.arrays import default_float
+from jaxfd.core.arrays import default_float, namespace
 from jaxfd.core.status import Status, first_of
 from jaxfd.core.types import Array
 
@@ -87,6 +87,18 @@ class Estimate(NamedTuple):
     status: jax.Array
 
 
+def shared_errors(layout: Layout, p: Array, rounding: Array, age: Array) -> tuple[Array, Array]:
+    """The errors that the twins share, by their edges and by rounding.
+
+    A probability deep in a tail is the more sensitive to both.
+    """
+    xp, scale, eps = namespace(p), p * (1 - p), np.finfo(rounding.dtype).eps
+    depth = xp.sqrt(1 - 2 * xp.log(xp.maximum(scale, 1e-30)))
+    kind = "cells" if layout.families.cells else "lines" if layout.cuts else "edges"
+    rounded = scale * (2 * depth * rounding + DRIFT * eps * age) + 4 * eps * p
+    return UNSEEN[kind] * layout.accuracy * scale * depth, rounded
+
+
 def estimate(
     model: MonitoredPlant,
     layout: Layout,
@@ -107,20 +119,14 @@ def estimate(
         beyond: each monitor's mass beyond the bounds without a fault, as (runs, monitors).
     """
     rows, others, beyond = jax.lax.stop_gradient((rows, others, beyond))
-    faults, accuracy, eps = model.faults(rows), layout.accuracy, np.finfo(rows.dtype).eps
+    faults, accuracy = model.faults(rows), layout.accuracy
     p, now = jnp.clip(blended(layout, faults), 0, 1), gap(layout, faults)
     scale = p * (1 - p)
     shown = jnp.maximum(
         now, FADING * doubt.gap * jnp.where(scale < doubt.scale, scale / doubt.scale, 1)
     )
 
-    # What the twins share. A probability deep in a tail is the more sensitive to it.
-    depth = jnp.sqrt(1 - 2 * jnp.log(jnp.maximum(scale, 1e-30)))
-    rounded = (
-        scale * (2 * depth * verdict.rounding[:, None] + DRIFT * eps * doubt.age) + 4 * eps * p
-    )
-    kind = "cells" if layout.families.cells else "lines" if layout.cuts else "edges"
-    unseen = UNSEEN[kind] * accuracy * scale * depth
+    unseen, rounded = shared_errors(layout, p, verdict.rounding[:, None], doubt.age)
     unjudged = doubt.unjudged + jnp.abs(beyond)
     outside = unjudged + verdict.outside[:, None]
     watched = np.array([block.fault is not None for block in model.blocks])

@@ -21,7 +21,7 @@ from jaxfd.continuous.readings import best_log_densities, reading_log_density
 from jaxfd.continuous.system import Observation
 from jaxfd.core.arrays import total
 from jaxfd.core.status import Status, first_of
-from jaxfd.core.types import Scalar
+from jaxfd.core.types import Array, Scalar
 from jaxfd.detect.engine import Update
 
 SUBSAMPLES = 31
@@ -42,6 +42,18 @@ class Likelihoods(NamedTuple):
     headroom: jax.Array | None
 
 
+class Notes(NamedTuple):
+    """What smoothing needs of a step.
+
+    Attributes:
+        weights: each branch's normalised likelihood, as (runs, twins, nodes).
+        rounding: as in `Verdict`.
+    """
+
+    weights: list[jax.Array]
+    rounding: jax.Array
+
+
 class GridStep(NamedTuple):
     """The step of one grid."""
 
@@ -58,7 +70,7 @@ class GridStep(NamedTuple):
             table, jax.tree.map(lambda m: jnp.moveaxis(m, 0, -1), belief.mass)
         )
         likelihoods, peak, headroom = self.likelihoods(table, readings)
-        totals = [total(part.sum(1) for part in self._first_monitor(own)) for own in priors]
+        totals = [total(part.sum(1) for part in self.first_monitor(own)) for own in priors]
         by_mode = [jnp.zeros(())] * len(priors)
         for branch, guard, likelihood in zip(
             plant.branches, table.guards, likelihoods, strict=True
@@ -81,7 +93,7 @@ class GridStep(NamedTuple):
         seen, unseen = jax.lax.optimization_barrier((~blind / norm, blind / norm))
         weights = [part * seen[:, None] + unseen[:, None] for part in likelihoods]
         mass = self.moves.move(priors, weights, table.shares)
-        (rows, beyond), modes = self._by_row(mass), self._modes(mass)
+        (rows, beyond), modes = self.by_row(mass), self.modes(mass)
         if tiny:
             self._add_underflow(mass, tiny, table.guards, weights)
         doubt = belief.doubt._replace(
@@ -96,13 +108,8 @@ class GridStep(NamedTuple):
 
         posterior = total(map(jnp.multiply, totals, by_mode)) * seen[:, None]
         posterior += total(totals) * unseen[:, None]
-        about_state = self._moments(table, posterior)
-        if plant.mode_names:
-            about_state["p_mode"] = jnp.clip(blended(layout, modes), 0, 1)
-        results = self.model.results(blended(layout, rows), error) | {
-            name: jnp.where(doubt.escaped > 0, np.nan, value.T).T
-            for name, value in about_state.items()
-        }
+        results = self.model.results(blended(layout, rows), error)
+        results |= self.about_state(table, posterior, modes, doubt.escaped)
         where = jax.tree.map(
             lambda new, old: jnp.broadcast_to(
                 jax.lax.stop_gradient(new) if table.before else new, old.shape
@@ -117,7 +124,17 @@ class GridStep(NamedTuple):
             results,
             verdict.unusable,
             fatal,
+            Notes([jnp.moveaxis(each, -1, 0) for each in weights], verdict.rounding),
         )
+
+    def about_state(
+        self, table: StepTable, posterior: jax.Array, modes: jax.Array, escaped: Array
+    ) -> dict[str, jax.Array]:
+        """The mean, the spread and the modes, which are unknown once mass has `escaped`."""
+        found = self._moments(table, posterior)
+        if self.model.plant.mode_names:
+            found["p_mode"] = jnp.clip(blended(self.layout, modes), 0, 1)
+        return {name: jnp.where(escaped > 0, np.nan, value.T).T for name, value in found.items()}
 
     def _moved(self, table: StepTable, belief: GridBelief) -> jax.Array:
         """Whether a belief lies on other nodes than the table assumes, as after `with_params`."""
@@ -137,7 +154,7 @@ class GridStep(NamedTuple):
         It gives the mass of each mode, with every group on all nodes.
         """
         plant, layout = self.model.plant, self.layout
-        groups, fault = self.moves.groups, self.model.blocks[0].fault
+        groups, faulty = self.moves.groups, self.model.blocks[0].faulty
         transitions = layout.families.transitions(plant)
         apply = partial(
             layout.kernel.apply, transitions, table.dynamics, differentiable=layout.differentiable
@@ -148,11 +165,12 @@ class GridStep(NamedTuple):
         for (transition, mode), parts in zip(self.moves.flows, mass, strict=True):
             moved, cut = apply(transition, parts, spans)
             cuts.append(cut)
-            if plant.after_fault and fault is not None:
-                i = next(i for i, group in enumerate(groups) if fault in group.rows)
-                row = slice(at := fault - groups[i].rows.start, at + 1)
-                (changed,), cut = apply(len(transitions) - 1, [parts[i][:, row]], [spans[i]])
-                moved[i] = moved[i].at[:, row].set(changed)
+            for i, group in enumerate(groups if plant.after_fault else ()):
+                rows = np.array([row - group.rows.start for row in faulty if row in group.rows])
+                if not len(rows):
+                    continue
+                (changed,), cut = apply(len(transitions) - 1, [parts[i][:, rows]], [spans[i]])
+                moved[i] = moved[i].at[:, rows].set(changed)
                 cuts.append(cut)
             priors[mode] = [old + new for old, new in zip(priors[mode], moved, strict=True)]
         if table.bend is not None:
@@ -205,12 +223,12 @@ class GridStep(NamedTuple):
         headroom = jnp.exp(jnp.minimum(jnp.nan_to_num(jnp.stack(bests).max(0) - peak), 60))
         return Likelihoods(likelihoods, peak, jax.lax.stop_gradient(headroom))
 
-    def _first_monitor(self, parts: list[jax.Array]) -> list[jax.Array]:
+    def first_monitor(self, parts: list[jax.Array]) -> list[jax.Array]:
         """The parts of one monitor, which add up to the whole belief."""
         rows = self.model.blocks[0].rows
         return parts[: sum(group.rows.start in rows for group in self.moves.groups)]
 
-    def _by_row(self, mass: Mass) -> tuple[jax.Array, jax.Array]:
+    def by_row(self, mass: Mass) -> tuple[jax.Array, jax.Array]:
         """Each twin's probability of each row, and each monitor's mass that goes unjudged."""
         outer, sums, beyond = outer_nodes(self.layout.shape), [], []
         for i, group in enumerate(self.moves.groups):
@@ -219,8 +237,7 @@ class GridStep(NamedTuple):
             beyond.append(own[:, :, np.flatnonzero(outer[group.nodes])].sum(2).mean(0))
         undecided = np.zeros((self.model.rows, len(self.model.blocks)), bool)
         for i, block in enumerate(self.model.blocks):
-            rows = [row for row in block.rows if row not in (block.fault, block.broken)]
-            undecided[rows, i] = block.fault is not None
+            undecided[block.rows, i] = self.model.undecided[block.rows] & (block.fault is not None)
         by_monitor = (jnp.concatenate(beyond)[..., None] * undecided[:, None]).sum(0)
         return jnp.swapaxes(jnp.concatenate(sums, 1), 1, 2), by_monitor
 
@@ -234,11 +251,11 @@ class GridStep(NamedTuple):
         for parts, row in zip(mass, carried.values(), strict=True):
             parts.append(jax.lax.stop_gradient(row[:, None]))
 
-    def _modes(self, mass: Mass) -> jax.Array:
+    def modes(self, mass: Mass) -> jax.Array:
         """Each twin's probability of each mode of a hybrid plant, as (twins, runs, modes)."""
         modes = [jnp.zeros(())] * len(self.model.plant.mode_probabilities)
         for (_, mode), parts in zip(self.moves.flows, mass, strict=True):
-            modes[mode] += total(part.sum((1, 2)) for part in self._first_monitor(parts))
+            modes[mode] += total(part.sum((1, 2)) for part in self.first_monitor(parts))
         return jnp.stack(modes, -1)[..., : len(self.model.plant.mode_names)]
 
     def _moments(self, table: StepTable, posterior: jax.Array) -> dict[str, jax.Array]:

@@ -1,5 +1,7 @@
 """The engine that holds the belief as weighted particles."""
 
+from typing import Self
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ import numpy as np
 from jaxfd.continuous.filter import PlantEngine
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.particles.locations import Locations
+from jaxfd.continuous.particles.smoother import ParticleSmoother
 from jaxfd.continuous.particles.step import ParticleStep
 from jaxfd.continuous.particles.swarm import Swarm
 from jaxfd.continuous.sampling import ISLANDS, MAX_BYTES, as_size, check_batch
@@ -43,6 +46,15 @@ class ParticleEngine(PlantEngine[Swarm]):
         """The number of particles and their key."""
         return "particles", self.particles, np.asarray(self.key).tolist()
 
+    def smoothing(self, model: MonitoredPlant) -> tuple[Self, ParticleSmoother]:
+        """The filter needs no monitor, since whole paths are drawn on the way back."""
+        return self._with(model=model.unwatched()), ParticleSmoother(model, ISLANDS, self._each)
+
+    @property
+    def _each(self) -> int:
+        """The particles of one island."""
+        return max(-(-self.particles // ISLANDS), len(self.model.plant.mode_probabilities))
+
     def batching(self, runs: int, shared_inputs: bool) -> Batching:
         """On a CPU the runs go one by one, so that none waits for another's draws."""
         model, branches = self.model, len(self.model.plant.branches)
@@ -54,7 +66,7 @@ class ParticleEngine(PlantEngine[Swarm]):
     def start(self, runs: np.ndarray) -> Swarm:
         """Particles that stay in each mode. The first step draws their states."""
         chances, dtype = self.model.plant.mode_probabilities, default_float()
-        count, xp = max(-(-self.particles // ISLANDS), len(chances)), namespace(chances)
+        count, xp = self._each, namespace(chances)
         modes = (np.arange(count) * len(chances) // count).astype(np.int32)
         weights = xp.asarray(chances, dtype)[modes] / np.bincount(modes)[modes]
         log_weights = xp.where(weights > 0, xp.log(xp.where(weights > 0, weights, 1)), -np.inf)

@@ -44,6 +44,13 @@ class Candidates(NamedTuple):
     chances: jax.Array | None
 
 
+class Notes(NamedTuple):
+    """What smoothing needs of a step: each particle's parent, and its state once it was renewed."""
+
+    parents: jax.Array
+    origins: jax.Array
+
+
 class ParticleStep(NamedTuple):
     """The step of one model.
 
@@ -114,6 +121,7 @@ class ParticleStep(NamedTuple):
             fatal_status(
                 frozen, unseeing, *jax.lax.stop_gradient((children, valid, weights, results["std"]))
             ),
+            Notes(*taken((children.indices, children.parents.states), kept)),
         )
 
     def _weigh(

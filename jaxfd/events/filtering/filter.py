@@ -1,6 +1,6 @@
 """The exact posterior of an event plant's faults."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import equinox as eqx
 import jax
@@ -21,18 +21,23 @@ from jaxfd.core.names import as_names
 from jaxfd.core.pytrees import derived
 from jaxfd.core.status import OnError, check_on_error
 from jaxfd.core.types import Array, ByName, GivenInputs, Readings
+from jaxfd.detect.explanation import Story
 from jaxfd.detect.logs import NO_REPORT, Batch
 from jaxfd.detect.results import FilterState, Trace, check_state
 from jaxfd.detect.scanning import Scan
+from jaxfd.detect.smoother import Results
 from jaxfd.detect.step import Settings
 from jaxfd.events.automaton import Automaton
+from jaxfd.events.causes import watch_causes
 from jaxfd.events.filtering import belief as phi
 from jaxfd.events.filtering.detector import EventDetector, matrices_of, placed, placed_in_own_floats
 from jaxfd.events.filtering.lumping import Lumped
-from jaxfd.events.filtering.model import PlantArrays, model_of, with_clock
+from jaxfd.events.filtering.model import PlantArrays, model_of, sparsity_of, with_clock
 from jaxfd.events.filtering.posterior import Posterior, PosteriorEngine, Shown, plain_mass
 from jaxfd.events.filtering.precision import has_float64
+from jaxfd.events.filtering.smoother import EventSmoother
 from jaxfd.events.filtering.sparse import sparse_matrices
+from jaxfd.events.filtering.story import likeliest_story
 from jaxfd.events.platform import Platform
 from jaxfd.events.runs import EventRuns, check_runs
 from jaxfd.events.sensor import Sensors
@@ -160,6 +165,40 @@ class EventFilter(EventDetector[PosteriorEngine]):
         ]
         counts = [count.reshape(runs.events.shape) for count in counts]
         return counts[0] if self.names is None else dict(zip(self.names, counts, strict=True))
+
+    def found_again(self, known: Results, batch: Batch) -> tuple[int, "EventFilter"]:
+        """At once, from any state that a run may start in."""
+        return 0, self._from_anywhere
+
+    @derived
+    def _from_anywhere(self) -> "EventFilter":
+        possible = ~self.plant.urgent
+        for name in {name for own in self._faults for name in own} & self.plant.labels.keys():
+            possible = possible & ~self.plant.skeleton.labelled(name)
+        if np.array_equal(self.plant.initial, initial := possible / possible.sum()):
+            return self
+        plant = self.plant._with(initial=initial)
+        watched = watch(plant, list(map(Target, self._faults, self._monitors)))
+        sparsity = sparsity_of(plant, self._platform)
+        return self._with(plant=plant, _watched=watched, _sparsity=sparsity)
+
+    def _smoothing(
+        self, index: int | None, restarts: bool
+    ) -> tuple[PosteriorEngine, EventSmoother]:
+        if index is None:
+            return self._in_own_floats, EventSmoother(None)
+        target = Target(self._faults[index], self._monitors[index])
+        watched, subject = watch_causes(self.plant, target, restarts)
+        return self._with(_watched=watched, names=None)._in_own_floats, EventSmoother(subject)
+
+    def _storyteller(self, batch: Batch, status: Array) -> Callable[[int], Story]:
+        symbols = np.where(status == 0, batch.readings, NO_REPORT)
+
+        def tell(run: int) -> Story:
+            arrays = model_of(self.plant, self._platform, watch(self.plant, ()))
+            return likeliest_story(self.plant, arrays, symbols[run])
+
+        return tell
 
     @property
     def _target_names(self) -> tuple[str, ...] | None:

@@ -72,29 +72,21 @@ class PosteriorEngine(Engine[Posterior]):
 
     def _update_one(self, before: Posterior, symbol: jax.Array) -> Update[Posterior]:
         belief, log_likelihood, possible = phi.update(self.matrices, before.phi, symbol)
-        weights = phi.power_of_two(belief.exponent)
-        total, faulty, first, second = einsum("kic,i->ck", belief.mass, weights)
-        p, mean = jnp.where(faulty > total, total, faulty) / total, first / total
-        variance = second / total - mean**2
-        spread = jnp.sqrt(jnp.where(variance > 0, variance, 1)) * (variance > 0)
-        step = lax.stop_gradient(DRIFT * np.finfo(p.dtype).eps * p * (1 - p))
-        drift, shift = before.drift + step, lax.stop_gradient(mean).round()
-        results = {
-            "p_fault": p,
-            "expected_count": before.counted + mean,
-            "count_std": spread,
-            "error": drift + ROUNDED * lax.stop_gradient(p),
-        }
+        results, mean = summary(before._replace(phi=belief), phi.power_of_two(belief.exponent))
+        p = lax.stop_gradient(results["p_fault"])
+        drift = before.drift + DRIFT * np.finfo(p.dtype).eps * p * (1 - p)
+        results["error"], shift = drift + ROUNDED * p, lax.stop_gradient(mean).round()
         return Update(
             Posterior(_recentred(belief, shift), before.counted + shift.astype(jnp.int32), drift),
             log_likelihood,
-            {name: self._by_name(values) for name, values in results.items()}
+            {name: self.by_name(values) for name, values in results.items()}
             | {"p_state": self.p_state(belief)},
             first_of((~possible, Status.IMPOSSIBLE_READING)),
             first_of(
                 (~self.matrices.valid, Status.INVALID_MODEL),
                 ((drift > MAX_DRIFT).any(), Status.IMPRECISE),
             ),
+            notes=possible & (symbol >= 0),
         )
 
     def p_state(self, belief: phi.Belief) -> jax.Array:
@@ -118,8 +110,18 @@ class PosteriorEngine(Engine[Posterior]):
         """The floats that it works in, outside a JAX transformation."""
         return np.dtype(float) if self.wide else default_float()
 
-    def _by_name(self, values: jax.Array) -> ByName[Array]:
+    def by_name(self, values: jax.Array) -> ByName[Array]:
+        """One value for each target: a dict if they are named."""
         return values[0] if self.names is None else dict(zip(self.names, values, strict=True))
+
+
+def summary(belief: Posterior, weights: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
+    """Each target's results with the candidates so weighted, and its mean count less `counted`."""
+    total, faulty, first, second = einsum("kic,i->ck", belief.phi.mass, weights)
+    p, mean = jnp.where(faulty > total, total, faulty) / total, first / total
+    variance = second / total - mean**2
+    spread = jnp.sqrt(jnp.where(variance > 0, variance, 1)) * (variance > 0)
+    return {"p_fault": p, "expected_count": belief.counted + mean, "count_std": spread}, mean
 
 
 def plain_mass(belief: phi.Belief) -> jax.Array:

@@ -99,13 +99,11 @@ class WindowEngine(Engine[Counting]):
         return np.dtype(float) if self.wide else default_float()
 
 
-def each_run(
-    matrices: phi.Matrices, update: Callable[[PyTree, jax.Array], T], belief: PyTree, ys: jax.Array
-) -> T:
-    """Update every run. Sparse matrices loop, which under `vmap` all runs would wait for."""
-    if len(ys) > 1 and isinstance(matrices, DenseMatrices):
-        return jax.vmap(update)(belief, ys)
-    return map_runs(update, belief, ys)
+def each_run(matrices: phi.Matrices, function: Callable[..., T], *batched: PyTree) -> T:
+    """A function of every run. Sparse matrices loop, which under `vmap` all would wait for."""
+    if len(jax.tree.leaves(batched)[0]) > 1 and isinstance(matrices, DenseMatrices):
+        return jax.vmap(function)(*batched)
+    return map_runs(function, *batched)
 
 
 def batching_of(belief: phi.Belief, runs: int) -> Batching:

@@ -1,0 +1,248 @@
+"""From the probability of a violation at each step to incidents.
+
+Within one hypothesis, violations that are close together are one incident. Hypotheses disagree on
+where those begin and end, so the log is cut into *windows* that each hold one incident at most, as
+nearly as can be. What is reported of a window is then exact: when its first violation came.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+from scipy.signal import find_peaks
+
+from jaxfd.detect.smoother import BROKEN, CAUSES, UNDER_WAY, VIOLATED, Follow, Subject
+
+FLOOR, SLIGHT, SURE = 1e-6, 0.01, 0.99
+"""The probabilities that count as none, as too small to look into, and as certain."""
+
+SHOULDER, BUNDLE = 0.1, 0.1
+"""A long stretch under this share of a window's peak is cut off. Slight windows are put to the
+test for being alternatives in bundles of this probability."""
+
+LONG_QUIET = 256
+"""Windows with so many steps of nothing between them are not put to that test."""
+
+NO_READINGS = "no readings"
+
+
+class Incident(NamedTuple):
+    """One incident, or a stretch of which nothing is known. `incidents` explains the fields."""
+
+    start: int
+    end: int
+    probability: float
+    cause: str
+    note: str
+    error: float
+    since: int
+    until: int
+
+    @classmethod
+    def unknown(cls, start: int, end: int, note: str) -> "Incident":
+        """A stretch that could not be monitored."""
+        return cls(start, end, np.nan, "unknown", note, np.nan, start, end)
+
+    def later(self, steps: int) -> "Incident":
+        """The same in a log that began so many steps sooner."""
+        moved = {name: getattr(self, name) + steps for name in ("start", "end", "since", "until")}
+        return self._replace(**moved)
+
+
+class Evidence(NamedTuple):
+    """What smoothing says of one log, with a monitor that restarts.
+
+    Attributes:
+        tally: of shape (time, columns).
+        follow: as its type says.
+        estimate: from copies, on the first axis, and the steps that they sum, to value and error.
+        missing: the steps with no reading.
+    """
+
+    subject: Subject
+    tally: np.ndarray
+    follow: Follow
+    estimate: Callable[[np.ndarray, slice], tuple[np.ndarray, np.ndarray]]
+    missing: np.ndarray
+
+
+class Grouping:
+    """The windows of one log.
+
+    Attributes:
+        open: at each step, a lower bound on the probability that an incident is going on.
+    """
+
+    def __init__(self, evidence: Evidence, threshold: float):
+        self._evidence, self._threshold = evidence, threshold
+        self._reach, tally = evidence.subject.span + 1, evidence.tally
+        self._expected = np.concatenate([[0], tally[:, VIOLATED].cumsum(dtype=float)])
+        self.open = _trailing_max(tally[:, VIOLATED], self._reach)
+        for own, apart in zip(tally[:, CAUSES:].T, evidence.subject.recurrence, strict=True):
+            apart = min(apart, self._reach)  # Violations nearer than that exclude each other.
+            self.open = np.maximum(
+                self.open, _trailing_max(_trailing_sum(own, apart), self._reach - apart + 1)
+            )
+
+    def incidents(self) -> tuple[list[Incident], np.ndarray]:
+        """All that are not slight, and each step's probability of being the start of one."""
+        steps, lasting = len(self.open), self._evidence.subject.lasting
+        windows = [slice(0, steps)] if lasting else list(self._cut())
+        first = self._first([each for each in windows if self._matters(each)])
+        chances = [self._chance(first, each) for each in windows]
+        joined = self._joined(windows, chances)
+        if joined != windows:
+            first = self._first([each for each in joined if self._matters(each)])
+        onsets, found = np.zeros(steps), []
+        for window in filter(self._matters, joined):
+            incident, onsets[window] = self._incident(first[window], window)
+            found.append(incident)
+        return found, onsets
+
+    def broken(self) -> Iterator[Incident]:
+        """The stretches in which the assumption was likely broken."""
+        own = self._evidence.tally[:, BROKEN]
+        for start, stop in runs_of(_trailing_sum(own, self._reach) > self._threshold):
+            end = start if stop < len(own) else stop - 1
+            yield Incident.unknown(start, max(stop - self._reach, end), "the assumption was broken")
+
+    def _cut(self) -> Iterator[slice]:
+        """Cut where an incident is half as likely as on both sides, and cut off long shoulders."""
+        for start, stop in runs_of(self.open > FLOOR):
+            cuts = [start, stop]
+            if self._matters(slice(start, stop)):
+                depths, widest = -np.log2(self.open[start:stop]), 8 * self._reach + 4001
+                valleys = find_peaks(depths, height=1, prominence=1, wlen=widest)[0]
+                cuts[1:1] = (start + valleys).tolist()
+                cuts += [cut for ends in pairwise(cuts) for cut in self._shoulders(*ends)]
+            # What is open at a step was violated up to a reach before.
+            inner = {cut - (self._reach - 1) // 2 for cut in cuts if start < cut < stop}
+            ends = sorted({start, stop, *(cut for cut in inner if cut > start)})
+            yield from (slice(*pair) for pair in pairwise(ends))
+
+    def _shoulders(self, start: int, stop: int) -> list[int]:
+        high = start + np.flatnonzero(
+            self.open[start:stop] >= SHOULDER * self.open[start:stop].max()
+        )
+        sides = {int(high[0]): slice(start, high[0]), int(high[-1]) + 1: slice(high[-1] + 1, stop)}
+        long = 4 * self._reach + 8
+        return [cut for cut, s in sides.items() if s.stop - s.start > long and self._matters(s)]
+
+    def _joined(self, windows: list[slice], chances: list[float]) -> list[slice]:
+        """Join neighbours if the lesser likely runs on into the other, or they are alternatives."""
+        joins = np.zeros(len(windows), bool)  # whether each is joined to the one before it
+        for i, (left, right) in enumerate(pairwise(windows), 1):
+            lesser = min(chances[i - 1 : i + 1])
+            if left.stop == right.start and lesser >= SLIGHT:
+                bridge = self.open[left.stop - 1 : left.stop + self._reach].min()
+                joins[i] = bridge > lesser / 2
+        for left, right in self._alternatives(windows, chances):
+            joins[left.start + 1 : right.stop] = True
+        firsts = [*np.flatnonzero(~joins).tolist(), len(windows)]
+        return [slice(windows[i].start, windows[j - 1].stop) for i, j in pairwise(firsts)]
+
+    def _alternatives(
+        self, windows: list[slice], chances: list[float]
+    ) -> Iterator[tuple[range, range]]:
+        """Neighbouring bundles of windows that all but exclude each other.
+
+        Those are one incident whose time is in doubt, such as a fault that was found late.
+        """
+        pairs = [pair for row in self._bundles(windows, chances) for pair in pairwise(row)]
+        if not pairs:
+            return
+
+        def steps(first: range, last: range) -> slice:
+            return slice(windows[first.start].start, windows[last.stop - 1].stop)
+
+        alone = self._first([steps(each, each) for pair in pairs for each in pair])
+        for some in pairs[::2], pairs[1::2]:
+            together = self._first([steps(*pair) for pair in some])
+            for pair in some:
+                a, b = (alone[steps(each, each), :, VIOLATED].sum(0) for each in pair)
+                both = a + b - together[whole := steps(*pair), :, VIOLATED].sum(0)
+                values, errors = self._evidence.estimate(np.stack([a, b, both], 1), whole)
+                if values[2] + errors[2] < values[0] * values[1] * 0.7:
+                    yield pair
+
+    def _bundles(self, windows: list[slice], chances: list[float]) -> Iterator[list[range]]:
+        """Rows of bundles that are not certain, if together they might pass the threshold."""
+        busy = (self.open > FLOOR) | (self._evidence.tally[:, UNDER_WAY] > SLIGHT)
+        quiet = np.concatenate([[0], np.cumsum(~busy)])
+        sums, begins = np.concatenate([[0], np.cumsum(chances)]), [0]
+        for i, (left, right) in enumerate(pairwise(windows), 1):
+            apart = quiet[right.start] - quiet[left.stop] > LONG_QUIET
+            begins += [i] * bool(apart or max(chances[i - 1 : i + 1]) > SURE)
+        for start, stop in pairwise([*begins, len(windows)]):
+            if stop - start > 1 and sums[stop] - sums[start] > self._threshold:
+                cuts = [start]
+                for i in range(start + 1, stop):
+                    cuts += [i] * bool(max(sums[i] - sums[cuts[-1]], chances[i]) >= BUNDLE)
+                yield [
+                    range(i, j) for i, j in pairwise([*cuts, stop]) if sums[j] - sums[i] > SLIGHT
+                ]
+
+    def _matters(self, window: slice) -> bool:
+        return self._violations(window) >= min(SLIGHT, self._threshold)
+
+    def _violations(self, window: slice) -> float:
+        return float(self._expected[window.stop] - self._expected[window.start])
+
+    def _first(self, windows: list[slice]) -> np.ndarray:
+        """The tally of each copy's first violation in each of some windows."""
+        fresh, wanted = np.zeros((2, len(self.open)), bool)
+        for window in windows:
+            fresh[window.start] = wanted[window] = True
+        return self._evidence.follow(fresh, wanted) if windows else np.zeros(0)
+
+    def _chance(self, first: np.ndarray, window: slice) -> float:
+        if not self._matters(window):
+            return self._violations(window)
+        return float(first[window, :, VIOLATED].mean(1).sum())
+
+    def _incident(self, first: np.ndarray, window: slice) -> tuple[Incident, np.ndarray]:
+        subject, tally, _, estimate, missing = self._evidence
+        copies, reach = np.moveaxis(first, 1, 0), self._reach
+        so_far, errors = estimate(copies[..., VIOLATED].cumsum(1), window)
+        onsets, p = estimate(copies[..., VIOLATED], window)[0], float(so_far[-1])
+        cause = subject.causes[int(copies[..., CAUSES:].sum((0, 1)).argmax())]
+
+        # What only goes on from the window before does not begin here.
+        steps = np.arange(window.start, window.stop)
+        carried = (steps >= reach) & (steps < window.start + reach)
+        start = int(
+            steps[np.argmax(onsets - carried * tally[steps * carried - reach * carried, 0])]
+        )
+        likely = steps[self.open[window] >= self.open[window].max() / 2]
+        last = likely[-1] - reach + 1
+        if likely[-1] == steps[-1]:  # It may be open beyond, so go by the violations themselves.
+            tail = tally[max(last, start) : window.stop, VIOLATED]
+            last = max(last, start) + np.flatnonzero(tail >= tail.max() / 2)[-1]
+        end = max(int(last), start) if self._violations(window) > 1.5 * p else start
+
+        # The verdict at a step rests on the readings of one reach.
+        lead = max(window.start - reach + 1, 0)
+        blind = _trailing_sum(missing[lead : window.stop], reach)[window.start - lead :]
+        note = NO_READINGS if onsets @ (blind / np.minimum(steps + 1, reach)) > p / 2 else ""
+        before = tally[max(start - reach + 1, 0) : start, UNDER_WAY][::-1] > p / 2
+        after = tally[end + 1 : end + reach, UNDER_WAY] > p / 2
+        since, until = start - int(before.cumprod().sum()), end + int(after.cumprod().sum())
+        return Incident(start, end, p, cause, note, float(errors.max()), since, until), onsets
+
+
+def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:
+    """The start and the stop of each stretch in which some flags are true."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def _trailing_sum(values: np.ndarray, steps: int) -> np.ndarray:
+    sums = values.cumsum(dtype=float)
+    sums[steps:] -= sums[:-steps].copy()
+    return sums
+
+
+def _trailing_max(values: np.ndarray, steps: int) -> np.ndarray:
+    return maximum_filter1d(values, steps, mode="constant", origin=(steps - 1) // 2)
