@@ -1,16 +1,18 @@
 """What the user says about a log."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from fractions import Fraction
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
+from jaxfd.core.durations import as_period
 from jaxfd.core.types import Inputs
 from jaxfd.io.numbers import meanings
 
@@ -65,7 +67,7 @@ class LogFormat:
             return None
         try:
             if self.period_has_unit:
-                period = pd.Timedelta(self.period) / pd.Timedelta(seconds, "s")
+                period = float(as_period(_in_minutes(self.period)) / Fraction(repr(seconds)))
             else:
                 period = float(self.period)  # type: ignore[arg-type]
             if 0 < period < math.inf:
@@ -89,6 +91,13 @@ class LogFormat:
         if isinstance(self.inputs, Mapping):
             return readings, {key: gather(names) for key, names in self.inputs.items()}
         return readings, None if self.inputs is None else gather(self.inputs)
+
+
+def _in_minutes(period: object) -> object:
+    """A log's period is checked against its times, so there a bare `m` can be minutes."""
+    return (
+        re.sub(r"(?<![a-zA-Z])m(?![a-zA-Z])", "min", period) if isinstance(period, str) else period
+    )
 
 
 def _names(columns: ColumnNames | Mapping[str, ColumnNames] | None) -> list[str]:

@@ -15,7 +15,8 @@ import numpy as np
 from jaxfd.logic.groups import Constants, Group, group_predicates
 from jaxfd.logic.limits import MAX_LETTERS, MAX_TABLE, SPLIT
 from jaxfd.logic.predicates import Predicate, as_predicate
-from jaxfd.logic.syntax import COMPARISONS, FALSE, TRUE, Node, walk
+from jaxfd.logic.tables import distinct_rows
+from jaxfd.logic.tree import COMPARISONS, FALSE, TRUE, Node, Op, walk
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,19 @@ class Alphabet:
     predicates: tuple[Predicate, ...]
     groups: tuple[Group, ...]
     layers: tuple[np.ndarray, ...]  # (nodes, cells): the node of the next layer, or the letter
+
+    @property
+    def size(self) -> int:
+        """The number of letters."""
+        return int(self.layers[-1].max()) + 1 if self.layers else 1
+
+    def letters_in(self, other: "Alphabet") -> np.ndarray:
+        """For each letter, the one that holds it in a coarser alphabet of the same predicates."""
+        nodes = np.zeros(1, np.int32)
+        for layer, coarser in zip(self.layers, other.layers, strict=True):
+            above, nodes = nodes, np.zeros(layer.max() + 1, np.int32)
+            nodes[layer] = coarser[above]
+        return nodes
 
     def letter(self, truth: jax.Array) -> jax.Array:
         """The letter for the truth of all predicates, on the last axis."""
@@ -42,19 +56,17 @@ class Alphabet:
         return replace(self, layers=tuple(reversed(layers)))
 
 
-def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows in order of appearance, and the index of each row among them."""
-    rows = np.ascontiguousarray(rows)
-    keys = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return rows[np.sort(first)], np.argsort(np.argsort(first)).astype(np.int32)[inverse]
-
-
 def build_alphabet(
-    conditions: Sequence[Node], constants: Constants, exclusive: bool
+    conditions: Sequence[Node],
+    constants: Constants,
+    exclusive: bool,
+    first: Sequence[Predicate] = (),
 ) -> tuple[Alphabet, np.ndarray]:
-    """The letters that tell conditions apart, and the truth (letters, conditions) of each."""
-    index: dict[Predicate, int] = {}
+    """The letters that tell conditions apart, and the truth (letters, conditions) of each.
+
+    The predicates are `first`, and then the others in order of appearance.
+    """
+    index = {predicate: i for i, predicate in enumerate(first)}
 
     def numbered(node: Node) -> Node:
         if node.op != "flag" and node.op not in COMPARISONS:
@@ -100,7 +112,7 @@ def _given(node: Node, truth: Mapping[int, bool]) -> Node:
     return _simplified(node.op, [_given(arg, truth) for arg in node.args])
 
 
-def _simplified(op: str, args: list[Node]) -> Node:
+def _simplified(op: Op, args: list[Node]) -> Node:
     """A Boolean operator applied, with `true` and `false` folded away."""
     if op == "!":
         (arg,) = args

@@ -1,12 +1,16 @@
 """Which part of a requirement was broken when its monitor entered the fault."""
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from jaxfd.logic.compile.conflicts import of_conjuncts
 from jaxfd.logic.guards import guard_text
 from jaxfd.logic.limits import MAX_CAUSES
 from jaxfd.logic.machine import FAULT, Causes, Machine
+from jaxfd.logic.syntax import parse, written_conjuncts
+from jaxfd.logic.tree import Node
 
 if TYPE_CHECKING:
     from jaxfd.logic.monitor import Monitor
@@ -36,9 +40,38 @@ def causes_of(machine: Machine) -> Causes:
     """The causes of a machine, which are worked out once."""
     if not machine.causes:
         formula = "formula" in machine.source and not machine.parent
-        found = _one(machine, machine.source["formula"]) if formula else _of_edges(machine)
-        machine.causes.append(found)
+        machine.causes.append(_of_formula(machine) if formula else _of_edges(machine))
     return machine.causes[0]
+
+
+def _of_formula(machine: Machine) -> Causes:
+    """One cause for each conjunct. While that is too much, neighbours are merged in pairs."""
+    alike: dict[str, list[Node]] = {}
+    for text, tree in written_conjuncts(machine.source["formula"]):
+        alike.setdefault(text, []).append(tree)
+    texts = list(alike)
+    if len(texts) == 1:
+        return _one(machine, texts[0])
+    size = math.ceil(len(texts) / MAX_CAUSES)
+    while size < len(texts):
+        groups = [texts[i : i + size] for i in range(0, len(texts), size)]
+        trees = [
+            Node("&", tuple(tree for text in group for tree in alike[text])) for group in groups
+        ]
+        try:
+            return of_conjuncts(machine, list(map(_joined, groups)), trees)
+        except ValueError:
+            size *= 2
+        except ImportError:  # a file of version 1, and no Spot
+            break
+    return _one(machine, machine.source["formula"].strip())
+
+
+def _joined(texts: list[str]) -> str:
+    if len(texts) == 1:
+        return texts[0]
+    loose = "|", "xor", "->", "<->"
+    return " & ".join(f"({text})" if parse(text).op in loose else text for text in texts)
 
 
 def _unrefined(machine: Machine, texts: list[str], cause: np.ndarray) -> Causes:

@@ -4,11 +4,13 @@ import math
 import operator
 from collections.abc import Mapping
 from functools import reduce
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.core.arrays import default_float, is_traced, namespace, violated
+from jaxfd.core.durations import Duration, as_period, duration_text, is_duration
 from jaxfd.core.types import Array, Numbers, Scalar
 from jaxfd.logic.groups import Constants, Cut, by_subject, outcomes
 from jaxfd.logic.limits import MAX_LETTERS
@@ -32,6 +34,18 @@ def as_constants(
             )
         constants[name] = number.astype(default_float()) if is_traced(number) else float(number)
     return constants
+
+
+def read_keywords(
+    period: Duration | Numbers | None,
+    mapping: Mapping[str, Numbers] | None,
+    keywords: Mapping[str, Numbers],
+) -> tuple[dict[str, str], dict[str, Scalar]]:
+    """A source's field for the period, and the constants. A period that is a number is one."""
+    if is_duration(period):
+        return {"period": duration_text(as_period(period))}, as_constants(mapping, keywords)
+    number = {} if period is None else {"period": cast(Numbers, period)}
+    return {}, as_constants(mapping, {**keywords, **number})
 
 
 def untraced(constants: Values) -> Constants:

@@ -17,7 +17,7 @@ from jaxfd.core.arrays import namespace
 from jaxfd.core.types import Array, Scalar
 from jaxfd.logic.limits import MAX_PREDICATES, SPLIT
 from jaxfd.logic.predicates import Predicate, Values, evaluate, is_constant
-from jaxfd.logic.syntax import Node, names, show
+from jaxfd.logic.tree import Node, names, show
 
 Constants = Mapping[str, float | None]  # None stands for a traced value
 WeightedSum = tuple[tuple[Node, float], ...]

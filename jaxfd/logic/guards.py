@@ -9,7 +9,7 @@ from jaxfd.logic.alphabet import Alphabet
 from jaxfd.logic.groups import Group
 from jaxfd.logic.limits import MAX_LENGTH
 from jaxfd.logic.predicates import Predicate, is_constant
-from jaxfd.logic.syntax import show
+from jaxfd.logic.tree import show
 
 Terms = list[str]  # conjunctions, to be joined by "|"; [""] is true and [] is false
 

@@ -9,15 +9,17 @@ import numpy as np
 
 from jaxfd.core.pytrees import Structure
 from jaxfd.core.types import Json
-from jaxfd.logic.alphabet import Alphabet, build_alphabet, distinct_rows
+from jaxfd.logic.alphabet import Alphabet, build_alphabet
 from jaxfd.logic.groups import Constants
 from jaxfd.logic.guards import guard_text
 from jaxfd.logic.limits import check_size
 from jaxfd.logic.predicates import Extents, signal_extents
-from jaxfd.logic.syntax import Node, hint, is_temporal, names, parse, walk
+from jaxfd.logic.syntax import hint, parse
+from jaxfd.logic.tables import distinct_rows
+from jaxfd.logic.tree import Node, is_temporal, names, walk
 
 FAULT, BROKEN = "fault", "assumption_broken"
-Source = dict[str, Json]  # what the user wrote: a formula, edges or HOA text
+Source = dict[str, Json]  # what the user wrote: a formula, edges or HOA text, and any period
 
 
 class Causes(NamedTuple):
@@ -96,7 +98,7 @@ def check_names(trees: Sequence[Node], constants: Constants) -> None:
             meant = hint(name, (other for other in used if other not in constants))
             raise ValueError(f"the constant '{name}' is not in the requirement{meant}")
     ranks = dict.fromkeys(constants, 0)
-    for node in (n for tree in trees for n in walk(tree) if n.op in ("name", "flag")):
+    for node in (n for n in walk(*trees) if n.op in ("name", "flag")):
         if ranks.setdefault(node.name, len(node.indices)) != len(node.indices):
             raise ValueError(
                 f"'{node.name}' is used both as a number and as a vector: a constant takes no "
@@ -164,14 +166,8 @@ def from_edges(source: Source, constants: Constants) -> Machine:
     return assemble(source, constants, alphabet, list(index), table)
 
 
-def breadth_first(table: np.ndarray, sinks: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """Name what row 0 reaches l0, l1, ... The last rows are the sinks, and stay last."""
-    ends = list(range(len(table) - len(sinks), len(table)))
-    order, seen = [0], {0, *ends}
-    for location in order:
-        fresh = [new for new in dict.fromkeys(table[location].tolist()) if new not in seen]
-        order += fresh
-        seen.update(fresh)
-    renumber = np.zeros(len(table), np.int32)
-    renumber[order + ends] = np.arange(len(seen))
-    return [*(f"l{i}" for i in range(len(order))), *sinks], renumber[table[order + ends]]
+def with_sinks(table: np.ndarray, sinks: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """Name the rows l0, l1, ..., and add absorbing ones for the ends. The last sink is -1."""
+    rows = np.broadcast_to(np.arange(-len(sinks), 0)[:, None], (len(sinks), table.shape[1]))
+    locations = [*(f"l{i}" for i in range(len(table))), *sinks]
+    return locations, (np.concatenate([table, rows]) % len(locations)).astype(np.int32)

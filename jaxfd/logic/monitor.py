@@ -10,21 +10,24 @@ import graphviz
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from jaxfd.core.arrays import default_float, is_traced, transforming, violated
+from jaxfd.core.durations import Duration, check_period, seconds_in
 from jaxfd.core.pytrees import Frozen, derived
 from jaxfd.core.steps import check_even
 from jaxfd.core.types import Array, Numbers, PathLike, Scalar
 from jaxfd.logic import display, measures
 from jaxfd.logic.causes import Blame, causes_of
-from jaxfd.logic.compile.translate import bounds_in, from_formula
-from jaxfd.logic.constants import as_constants, is_exact, untraced
+from jaxfd.logic.compile.translate import from_formula, trees_of
+from jaxfd.logic.constants import as_constants, is_exact, read_keywords, untraced
 from jaxfd.logic.formats.hoa import from_hoa
 from jaxfd.logic.formats.storage import behaviour, checksum, write_machine
 from jaxfd.logic.groups import Constants
 from jaxfd.logic.machine import BROKEN, FAULT, Machine, Source, from_edges
 from jaxfd.logic.predicates import Predicate, Signals, Values, read_signals
-from jaxfd.logic.syntax import hint, names
+from jaxfd.logic.syntax import hint
+from jaxfd.logic.tree import bounds, names
 
 
 def build(source: Source, constants: Constants) -> Machine:
@@ -48,6 +51,7 @@ class Monitor(Frozen):
         edges: Rows (source, guard, target). "fault" and "assumption_broken" are absorbing.
         initial: The location to start in. By default the first source.
         exclusive: Whether at most one Boolean signal is true at a step, as with events.
+        period: The time that a step takes, such as "5min". A number is a constant of that name.
         constants: Values of names in the guards, here or as keywords.
 
     Example:
@@ -70,14 +74,15 @@ class Monitor(Frozen):
         initial: str | None = None,
         *,
         exclusive: bool = False,
+        period: Duration | Numbers | None = None,
         constants: Mapping[str, Numbers] | None = None,
         **named: Numbers,
     ) -> None:
         if isinstance(edges, str):
             raise ValueError("fd.Monitor takes rows (source, guard, target): for a formula, fd.ltl")
         rows = [list(row) if isinstance(row, tuple | list) else [] for row in edges]
-        values = as_constants(constants, named)
-        source = {"edges": rows, "initial": initial, "exclusive": bool(exclusive)}
+        timing, values = read_keywords(period, constants, named)
+        source = {"edges": rows, "initial": initial, "exclusive": bool(exclusive), **timing}
         self._adopt(from_edges(source, untraced(values)), values)
 
     @classmethod
@@ -87,7 +92,7 @@ class Monitor(Frozen):
         return monitor
 
     def _adopt(self, machine: Machine, constants: Values) -> None:
-        vars(self).update(_machine=machine, **_parted(constants, names(*bounds_in(machine.source))))
+        vars(self).update(_machine=machine, **_parted(constants, _in_bounds(machine)))
 
     def fixed(self) -> "Monitor":
         """The same monitor with its known constants static, so that only traced ones are leaves."""
@@ -128,6 +133,12 @@ class Monitor(Frozen):
     def exclusive(self) -> bool:
         """Whether at most one Boolean signal is true at a step."""
         return bool(self._machine.source["exclusive"])
+
+    @property
+    def period(self) -> pd.Timedelta | None:
+        """The time that a step takes, if it was given."""
+        text = self._machine.source.get("period")
+        return None if text is None else pd.Timedelta(int(seconds_in(text) * 10**9), "ns")
 
     @property
     def table(self) -> np.ndarray:
@@ -215,10 +226,13 @@ class Monitor(Frozen):
         """The location after each step, with time on the last axis.
 
         Signals that are not `defined` are refused or, under a JAX transformation, are a fault.
+        A pandas signal is refused if its index is uneven, or has another period than the monitor.
         """
         letters = self._guarded_letter(signals)
         for name in self.signals:
             check_even(signals[name], f"the signal {name!r}")
+            if self.period is not None:
+                check_period(signals[name], self.period, f"the signal {name!r}")
         if letters.ndim == 0:
             raise ValueError("run takes signals with time on the last axis: for one step, use step")
         if violated(letters < self.table.shape[1]) and self.valid:
@@ -256,10 +270,10 @@ class Monitor(Frozen):
             raise ValueError(f"'{name}' is not among the constants {list(self.constants)}{meant}")
         machine, constants = self._machine, as_constants(None, self.constants | values)
         known = untraced(constants)
-        bounds = {name: known[name] for name in names(*bounds_in(machine.source))}
-        stale = any(self.constants[name] != value for name, value in bounds.items())
+        fixed = {name: known[name] for name in _in_bounds(machine)}
+        stale = any(self.constants[name] != value for name, value in fixed.items())
         if is_traced(constants):
-            known = {**machine.constants, **bounds}
+            known = {**machine.constants, **fixed}
         else:
             stale = stale or None in machine.constants.values() or not is_exact(machine, constants)
         if not stale:
@@ -287,7 +301,7 @@ class Monitor(Frozen):
     def blame(self) -> Blame:
         """The conjuncts or edges that can cause a fault, and a monitor that tells them apart."""
         found, machine = causes_of(self._machine), self._machine
-        if found.table is not machine.table:
+        if found.table.shape != machine.table.shape:  # it is finer
             machine = machine.rewired(found.alphabet, found.locations, found.table)
         monitor = self._with(_machine=machine)
         return Blame(found.texts, monitor, found.broken, found.outcome, found.origin)
@@ -301,9 +315,9 @@ class Monitor(Frozen):
             raise ValueError(f"the table must have shape {shape}, and hold indices of locations")
         return self._with(_machine=self._machine.rewired(self._machine.alphabet, locations, table))
 
-    @property
+    @derived
     def fingerprint(self) -> str:
-        """A hash of the predicates, constants and table. Traced constants count by name only."""
+        """A hash of the predicates, constants, period and table. Traced constants count by name."""
         return checksum(behaviour(self._machine, untraced(self.constants)))
 
     def save(self, path: PathLike) -> None:
@@ -312,7 +326,8 @@ class Monitor(Frozen):
             raise ValueError("a monitor with traced constants cannot be saved: give it numbers")
         if self._machine.parent:
             raise ValueError("this monitor was derived from another: save that one")
-        write_machine(path, self.with_constants()._machine)  # changed leaves may need another table
+        machine = self.with_constants()._machine  # changed leaves may need another table
+        write_machine(path, machine, causes_of(machine))
 
     def edges(self) -> list[tuple[str, str, str]]:
         """Rows (source, guard, target), as the constructor takes them."""
@@ -330,6 +345,11 @@ class Monitor(Frozen):
 
     def __repr__(self) -> str:
         return display.summary(self._machine, self.constants)
+
+
+def _in_bounds(machine: Machine) -> list[str]:
+    """The constants that shape the table whatever the thresholds' order, and cannot be traced."""
+    return names(*bounds(*trees_of(machine.source)))
 
 
 def _parted(constants: Values, static: Container[str]) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxfd.core.arrays import default_float, namespace, transforming, unmasked
 from jaxfd.core.types import Numbers, Scalar, Shape
-from jaxfd.logic.syntax import ZERO, Node, hint, names, show, walk
+from jaxfd.logic.syntax import hint
+from jaxfd.logic.tree import ZERO, Node, names, show, walk
 
 _FUNCTIONS = {
     **{"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"},
@@ -39,7 +40,7 @@ def evaluate(node: Node, values: Values) -> Scalar:
 class Predicate(NamedTuple):
     """`left > right`, `left == right`, or with the operator "flag" the Boolean signal `left`."""
 
-    operator: str
+    operator: Literal[">", "==", "flag"]
     left: Node
     right: Node = ZERO
 
@@ -81,7 +82,7 @@ def is_constant(node: Node, constants: Container[str]) -> bool:
 def signal_extents(predicates: Sequence[Predicate], constants: Container[str]) -> Extents:
     """The signals that predicates read, in order of appearance."""
     extents: Extents = {}
-    for node in (n for p in predicates for side in (p.left, p.right) for n in walk(side)):
+    for node in (n for p in predicates for n in walk(p.left, p.right)):
         if node.op == "name" and node.name not in constants:
             before = zip(extents.get(node.name, node.indices), node.indices, strict=True)
             extents[node.name] = tuple(max(size, index + 1) for size, index in before)

@@ -4,8 +4,9 @@ import warnings
 from collections.abc import Mapping
 from typing import cast
 
+from jaxfd.core.durations import Duration
 from jaxfd.core.types import Numbers, PathLike
-from jaxfd.logic.constants import as_constants, unordered_families, untraced
+from jaxfd.logic.constants import read_keywords, unordered_families, untraced
 from jaxfd.logic.formats.storage import read_machine, read_text
 from jaxfd.logic.limits import MAX_HOA_BYTES
 from jaxfd.logic.machine import Source
@@ -19,6 +20,7 @@ def ltl(
     *,
     assume: str | None = None,
     exclusive: bool = False,
+    period: Duration | Numbers | None = None,
     constants: Mapping[str, Numbers] | None = None,
     **named: Numbers,
 ) -> Monitor:
@@ -29,10 +31,12 @@ def ltl(
     violated with no such step is refused, with an example and a bounded form to use instead.
 
     Args:
-        formula: Boolean signals and comparisons, joined by `! & | -> <-> xor` and the temporal
-            operators `X F G U W R B`, which may be bounded as in `F[0..2]` and `X[3]`.
+        formula: Boolean signals and comparisons, joined by `! & | -> <-> xor`, the future
+            operators `X F G U W R B` and the past ones `Y O H S`. These may be bounded, as in
+            `F[0..2]`, `X[3]` and `H[0..4h]`. Also `rise(a)`, `fall(a)` and `count(a) <= 5`.
         assume: A safety formula for what the plant can do, the paper's A_G.
         exclusive: Whether at most one Boolean signal is true at a step, as with events.
+        period: The time that a step takes, such as "5min". A number is a constant of that name.
         constants: Values of names in the formula, here or as keywords. Those that stand only in
             comparisons may be traced.
 
@@ -48,7 +52,8 @@ def ltl(
     """
     parse(formula)
     source = {"formula": formula, "assume": assume, "exclusive": bool(exclusive)}
-    return _monitor(source, as_constants(constants, named))
+    timing, values = read_keywords(period, constants, named)
+    return _monitor(source | timing, values)
 
 
 def read_hoa(
@@ -56,6 +61,7 @@ def read_hoa(
     propositions: Mapping[str, str] | None = None,
     *,
     exclusive: bool = False,
+    period: Duration | Numbers | None = None,
     constants: Mapping[str, Numbers] | None = None,
     **named: Numbers,
 ) -> Monitor:
@@ -69,6 +75,7 @@ def read_hoa(
         propositions: The condition that a proposition stands for, by its name. One that is left
             out is a Boolean signal, unless its name is itself a comparison.
         exclusive: Whether at most one Boolean signal is true at a step, as with events.
+        period: The time that a step takes, such as "5min". A number is a constant of that name.
         constants: Values of names in the conditions, here or as keywords.
 
     Example:
@@ -82,7 +89,8 @@ def read_hoa(
     """
     text = path if isinstance(path, str) and "--BODY--" in path else read_text(path, MAX_HOA_BYTES)
     source = {"hoa": text, "propositions": dict(propositions or {}), "exclusive": bool(exclusive)}
-    return _monitor(source, as_constants(constants, named))
+    timing, values = read_keywords(period, constants, named)
+    return _monitor(source | timing, values)
 
 
 def load_monitor(path: PathLike) -> Monitor:

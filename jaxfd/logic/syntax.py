@@ -1,22 +1,29 @@
-"""Formula text to a tree, and back."""
+"""Formula text to a tree."""
 
 import math
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import cast
 
 import lark
 
+from jaxfd.core.durations import NUMBER, seconds_in
 from jaxfd.core.names import nearest
 from jaxfd.logic.limits import MAX_LENGTH, MAX_NESTING
+from jaxfd.logic.tree import FALSE, FUNCTIONS, NAME, NUMERIC, TRUE, Node, Op, bounds, has_time
 
-NAME = r"[^\W\d]\w*(?:\.\w+)*"
 _END = r"(?![\w.])"
 _INFIX_WORD = rf"(?:[UWRB]|(?i:and|or|xor|implies|until)){_END}"
 # `GF` is two operators only where a name could not stand: before an operand or a range.
 _RUN = rf"""[GFX]{{1,99}}(?:\s*(?:[(~¬"']|!(?!=))|\s+(?!{_INFIX_WORD})\w|\[\w+\s*\.\.)"""
+# The same goes for `Y`, `O` and `H`, and for them `[0]` or `[0, 2]` alone is an index.
+_NO_OPERAND = r"\s*(?:[\]),:&|*\/^=>≤≥≠∧∨→⇒↔⇔]|<(?!>)|->|!=|$)"
+_INFIX = rf"(?:{_INFIX_WORD}|(?:S|(?i:since)){_END})(?!{_NO_OPERAND})"
+_OPERAND = rf"""\s*(?:[(~¬"'□◇◊○]|\[\]|!(?!=)|(?!{_INFIX})\w)"""
+_INDEX = r"\s*\[\s*[0-9]+\s*(?:,\s*[0-9]+\s*)*\]"
+_LOOKS_BACK = rf"(?:{_INDEX})?{_OPERAND}|(?!{_INDEX})\s*\["
 
 # Numbers and conditions share one grammar, since a bracket may open either.
 _GRAMMAR = rf"""
@@ -26,7 +33,7 @@ _GRAMMAR = rf"""
 ?disjunction: conjunction (_OR conjunction)*
 ?conjunction: until (_AND until)*
 ?until: prefix | prefix UNTIL [bounds] until
-?prefix: comparison | NOT prefix -> negation | TEMPORAL [bounds] prefix
+?prefix: comparison | NOT prefix -> negation | (TEMPORAL | PAST) [bounds] prefix
 bounds: "[" sum [upto] "]"
 upto: (".." | "," | ":") [sum]
 ?comparison: sum (COMPARE sum)*
@@ -34,9 +41,10 @@ upto: (".." | "," | ":") [sum]
 ?product: signed | product TIMES signed -> arithmetic
 ?signed: power | SIGN signed
 ?power: atom | atom POWER signed -> arithmetic
-?atom: NUMBER -> number | TRUTH -> truth | "(" implication ")"
+?atom: NUMBER -> number | TIME -> time | TRUTH -> truth | "(" implication ")"
     | (NAME | QUOTED) ("[" INDEX ("," INDEX)* "]")? -> name
     | NAME "(" sum ("," sum)* ")" -> call
+    | HISTORY "(" implication ")" -> history
 
 IFF.4: /<->|<=>|↔|⇔/
 IMPLIES.3: /->|=>|→|⇒|(?i:implies){_END}/
@@ -45,16 +53,19 @@ _OR.2: /\|\|?|∨|(?i:or){_END}/
 _AND.2: /&&?|∧|(?i:and){_END}/
 NOT.2: /[!~¬]|(?i:not){_END}/
 TRUTH.2: /(?i:true|false){_END}/
-UNTIL.2: /(?:[UWRB]|(?i:until)){_END}/
+UNTIL.2: /(?:[UWRBS]|(?i:until|since)){_END}/
 TEMPORAL.2: /[GFX](?:{_END}(?!\s*(?:[<>=*\/≤≥≠]|!=))|(?={_RUN}))/
     | /\[\]|<>|[□◇◊○]|(?i:always|eventually){_END}/
+PAST.2: /(?:[YOH]|(?i:previously|once|historically)){_END}(?={_LOOKS_BACK})/
+HISTORY.2: /(?:rise|fall|count)(?=\s*\()/
 COMPARE: /[<>=!]=|<>|[<>=≤≥≠]/
 POWER.2: /\*\*|\^/
 TIMES: /[*\/]/
 SIGN: /[-+]/
 NAME: /{NAME}/
 QUOTED: /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'/s
-NUMBER: /(?:[0-9]+(?:\.(?!\.)[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?/
+NUMBER: /{NUMBER}/
+TIME.1: /{NUMBER}\s*(?!{_INFIX})[^\W\d]+(?:\s*{NUMBER}\s*[^\W\d]+)*/
 INDEX: /[0-9]{{1,9}}/
 %ignore /\s+/
 """
@@ -63,63 +74,21 @@ _SPELLINGS = {
     **dict.fromkeys(["=>", "→", "⇒", "implies"], "->"),
     **dict.fromkeys(["<=>", "↔", "⇔"], "<->"),
     **{"=": "==", "≤": "<=", "≥": ">=", "≠": "!=", "<>": "!=", "^": "**"},
+    **{"conjunction": "&", "disjunction": "|", "negation": "!"},
 }
 _TEMPORAL_SPELLINGS = {
     **dict.fromkeys(["[]", "□", "always"], "G"),
     **dict.fromkeys(["<>", "◇", "◊", "eventually"], "F"),
     **{"○": "X", "until": "U"},
+    **{"previously": "Y", "once": "O", "historically": "H", "since": "S"},
 }
-_CONNECTIVES = {"conjunction": "&", "disjunction": "|", "negation": "!"}
-_RESERVED = re.compile(
-    r"[GFX]+|[UWRB]|(?i:and|or|xor|implies|not|true|false|always|eventually|until)"
-)
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-TEMPORAL = ("X", "F", "G", "U", "W", "R", "B")
-FUNCTIONS = ("abs", "min", "max", "sqrt", "exp", "log")
-_ARITHMETIC = ("number", "name", "neg", "+", "-", "*", "/", "**", *FUNCTIONS)
-_LEVELS = [
-    *[("->", "<->"), ("xor",), ("|",), ("&",), ("U", "W", "R", "B"), ("!", "X", "F", "G")],
-    *[COMPARISONS, ("+", "-"), ("*", "/"), ("neg",), ("**",)],
-]
-_PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS) for op in ops}
-
-
-class Node(NamedTuple):
-    """An operator with its operands, or a leaf: a "number", a "name" or a Boolean "flag"."""
-
-    op: str
-    args: tuple["Node", ...] = ()
-    number: float = 0.0
-    name: str = ""
-    indices: tuple[int, ...] = ()
-    bounds: tuple["Node", "Node | None"] | None = None  # as in F[0..2]; an open end is None
-
-
-TRUE, FALSE, ZERO = Node("true"), Node("false"), Node("number")
-
-
-def walk(node: Node) -> Iterator[Node]:
-    """Every node of a tree from left to right, bounds left out."""
-    stack = [node]
-    while stack:
-        yield (node := stack.pop())
-        stack.extend(reversed(node.args))
-
-
-def names(*trees: Node) -> list[str]:
-    """The signals and constants in trees, in order of appearance, bounds left out."""
-    found = (n.name for tree in trees for n in walk(tree) if n.op in ("name", "flag"))
-    return list(dict.fromkeys(found))
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_LONE_COUNT = "count(a) must be compared, alone, with a constant, as in count(a) <= 5"
 
 
 def hint(name: str, known: Iterable[str]) -> str:
     """The nearest known name in brackets, for the middle of a message, or nothing."""
     return f" (did you mean '{meant}'?)" if (meant := nearest(name, known)) else ""
-
-
-def is_temporal(tree: Node) -> bool:
-    """Whether a formula speaks of more than the present step."""
-    return any(node.op in TEMPORAL for node in walk(tree))
 
 
 def parse(text: str) -> Node:
@@ -132,6 +101,28 @@ def parse(text: str) -> Node:
             "split it into several requirements"
         )
     return _parse(text)
+
+
+def needs_period(formula: str) -> bool:
+    """Whether a formula holds a time, as `F[0..4h] a` does, so that it needs `period=`."""
+    return has_time(*bounds(parse(formula)))
+
+
+def written_conjuncts(formula: str) -> list[tuple[str, Node]]:
+    """The parts of a formula that must all hold: the text of each, and its tree under any `G`."""
+
+    def parts(tree: lark.Tree, always: bool) -> Iterator[tuple[str, Node]]:
+        inner = branches(tree)
+        if tree.data == "conjunction":
+            yield from (part for branch in inner for part in parts(branch, always))
+        elif tree.data == "prefix" and _temporal_op(*tokens(tree)) == "G" and len(inner) == 1:
+            yield from parts(inner[0], True)
+        else:
+            node = _Reader(formula).condition(tree)
+            text = formula[tree.meta.start_pos : tree.meta.end_pos]
+            yield text, Node("G", (node,)) if always else node
+
+    return list(parts(_parser().parse(formula), False))
 
 
 @cache
@@ -182,7 +173,9 @@ class _Reader:
             return node._replace(op="flag")
         if node.op == "number" and node.number in (0, 1):
             return TRUE if node.number else FALSE
-        if node.op in _ARITHMETIC:
+        if _is_count(node):
+            raise self.error(tree, _LONE_COUNT)
+        if node.op in NUMERIC:
             raise self.error(tree, "a number stands where a condition belongs (compare it)")
         return node
 
@@ -190,7 +183,9 @@ class _Reader:
         node = self.node(tree)
         if node in (TRUE, FALSE):
             return Node("number", number=float(node == TRUE))
-        if node.op not in _ARITHMETIC:
+        if _is_count(node):
+            raise self.error(tree, _LONE_COUNT)
+        if node.op not in NUMERIC:
             raise self.error(tree, "a condition stands where a number belongs")
         return node
 
@@ -201,8 +196,14 @@ class _Reader:
                 if not math.isfinite(float(digits)):
                     raise self.error(tree, "the number is too large")
                 return Node("number", number=float(digits))
-            case "truth", [word]:
-                return Node(word.lower())
+            case "time", [text]:
+                try:
+                    seconds_in(text)
+                except ValueError as error:
+                    raise self.error(tree, str(error)) from None
+                return Node("time", name=str(text))
+            case "truth" | "history", [word]:
+                return Node(_op(word), tuple(map(self.condition, parts)))
             case "name", [word, *indices]:
                 name = unquote(word) if word.type == "QUOTED" else str(word)
                 return Node("name", name=name, indices=tuple(map(int, indices)))
@@ -212,32 +213,47 @@ class _Reader:
                 if (len(parts) > 1) != (several := name in ("min", "max")):
                     count = "two or more arguments" if several else "one argument"
                     raise self.error(tree, f"{name} takes {count}")
-                return Node(str(name), tuple(map(self.number, parts)))
+                return Node(_op(name), tuple(map(self.number, parts)))
             case "signed", [sign]:
                 operand = self.number(*parts)
                 return Node("neg", (operand,)) if sign == "-" else operand
             case "arithmetic", [symbol]:
-                return Node(_spelling(symbol), tuple(map(self.number, parts)))
-            case "comparison", _:
-                pairs = pairwise(map(self.number, parts))
-                links = tuple(map(Node, map(_spelling, tokens(tree)), pairs))
+                return Node(_op(symbol), tuple(map(self.number, parts)))
+            case "comparison", symbols:
+                links = tuple(map(self.comparison, map(_op, symbols), pairwise(parts)))
                 return Node("&", links) if len(links) > 1 else links[0]
             case "prefix" | "until", [symbol]:
-                op = _TEMPORAL_SPELLINGS.get(symbol.lower(), str(symbol))
+                op = _temporal_op(symbol)
                 args = tuple(self.condition(part) for part in parts if part.data != "bounds")
-                bounds = (self.bounds(op, part) for part in parts if part.data == "bounds")
-                return Node(op, args, bounds=next(bounds, None))
-        op = _CONNECTIVES.get(tree.data) or _spelling(*tokens(tree))
+                ends = (self.bounds(op, part) for part in parts if part.data == "bounds")
+                return Node(op, args, bounds=next(ends, None))
+        op = _op(*tokens(tree)) if tree.data == "infix" else _op(tree.data)
         return Node(op, tuple(map(self.condition, parts)))
+
+    def comparison(self, op: Op, sides: tuple[lark.Tree, lark.Tree]) -> Node:
+        for (side, other), symbol in (sides, op), (sides[::-1], _MIRRORED.get(op, op)):
+            if side.data == "history" and tokens(side) == ["count"]:
+                return self.node(side)._replace(name=symbol, bounds=(self.number(other), None))
+        args = tuple(map(self.number, sides))
+        for side, arg in zip(sides, args, strict=True):
+            if has_time(arg):
+                raise self.error(side, "a time stands only in a bound, or beside count(...)")
+        return Node(op, args)
 
     def bounds(self, op: str, tree: lark.Tree) -> tuple[Node, Node | None]:
         low, *upto = branches(tree)
-        if op == "X" and upto:
-            raise self.error(tree, "X takes one number, as in X[3] (F and G take a range)")
-        if op != "X" and not upto:
+        if op in ("X", "Y") and upto:
+            others = "F and G" if op == "X" else "O and H"
+            raise self.error(tree, f"{op} takes one number, as in {op}[3] ({others} take a range)")
+        if op not in ("X", "Y") and not upto:
             raise self.error(tree, f"{op} takes a range, as in {op}[0..3]")
         high = branches(*upto) if upto else []
         return self.number(low), self.number(*high) if high else None
+
+
+def _is_count(node: Node) -> bool:
+    """Whether it is a count that has not been compared with anything."""
+    return node.op == "count" and node.bounds is None
 
 
 def tokens(tree: lark.Tree) -> list[lark.Token]:
@@ -255,33 +271,9 @@ def unquote(quoted: str) -> str:
     return re.sub(r"(?s)\\(.)", r"\1", quoted[1:-1])
 
 
-def _spelling(token: str) -> str:
-    return _SPELLINGS.get(token.lower(), token.lower())
+def _op(word: str) -> Op:
+    return cast(Op, _SPELLINGS.get(word.lower(), word.lower()))
 
 
-def show(node: Node, level: int = 0) -> str:
-    """Text that parses to the same tree, bracketed if it binds less tightly than `level`."""
-    op, args, number, name, indices, bounds = node
-    if op == "number":
-        return repr(number).removesuffix(".0")
-    if op in ("name", "flag"):
-        if not re.fullmatch(NAME, name) or _RESERVED.fullmatch(name):
-            name = '"' + re.sub(r'(["\\])', r"\\\1", name) + '"'
-        return name + (str(list(indices)) if indices else "")
-    if op in FUNCTIONS:
-        return f"{op}({', '.join(map(show, args))})"
-    if not args:
-        return op
-    own, symbol = _PRECEDENCE[op], "-" if op == "neg" else op
-    if bounds:
-        low, high = ("" if end is None else show(end) for end in bounds)
-        symbol += f"[{low}]" if op == "X" else f"[{low}..{high}]"
-    if len(args) == 1:
-        operand = show(args[0], own)
-        if op in TEMPORAL and operand.startswith("-"):
-            operand = f"({operand})"
-        text = symbol + " " * (op in TEMPORAL and (bool(bounds) or operand[0] != "(")) + operand
-    else:
-        first = show(args[0], own + (op not in ("+", "-", "*", "/")))
-        text = f" {symbol} ".join([first, *(show(arg, own + 1) for arg in args[1:])])
-    return f"({text})" if own < level else text
+def _temporal_op(word: str) -> Op:
+    return cast(Op, _TEMPORAL_SPELLINGS.get(word.lower(), str(word)))

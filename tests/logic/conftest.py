@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from jaxfd.logic.compile import spot_process, translate
+from jaxfd.logic.compile import prefixes, spot_process
 
 
 @pytest.fixture
@@ -12,10 +12,10 @@ def spot_in_process(monkeypatch):
     for name in "buddy", "spot":
         monkeypatch.setattr(spot_process, name, importlib.import_module(name), raising=False)
 
-    def ask_spot(jobs, **limits):
+    def ask_spot(jobs):
         return [
-            spot_process.Translator(job["conditions"]).answer(job["parts"], job["max_states"])
+            spot_process.Translator(job["conditions"]).answer(job)
             for job in json.loads(json.dumps(jobs))
         ]
 
-    monkeypatch.setattr(translate, "_ask_spot", ask_spot)
+    monkeypatch.setattr(prefixes, "_ask_spot", ask_spot)

@@ -171,7 +171,7 @@ def test_saving_keeps_everything(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "only version 1"),
+        ({"version": 3}, "up to version 2"),
         ({"format": "other"}, "another format"),
         ({"table": [[3, 0, 1, 9]] * 4}, "out of range"),
         ({"table": [[3, 0, 1, 0]] * 4}, "not absorbing"),

@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxfd as fd
-from jaxfd.logic.syntax import Node, names, parse, show
+from jaxfd.logic.syntax import parse
+from jaxfd.logic.tree import Node, names, show
 
 TOKENS = (
     "a b x x[0] s.t G F X GF U W R B ( ) ( ) [0..2] [1] [n..] ! & | -> <-> xor < <= == != > "

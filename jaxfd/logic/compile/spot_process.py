@@ -56,13 +56,13 @@ class Translator:
             low, high = buddy.bdd_low(bdd), buddy.bdd_high(bdd)
         return self.members(low, bit + 1) + [size // 2 + i for i in self.members(high, bit + 1)]
 
-    def formula(self, outline: Json) -> spot.formula:
-        """Spot's formula for an `Outline`. A bounded U, W or R is unrolled step by step."""
-        make, (op, operands, low, high, condition) = spot.formula, outline
+    def formula(self, written: Json) -> spot.formula:
+        """Spot's formula for one in normal form. A bounded U, W or R is unrolled step by step."""
+        if isinstance(written, int):
+            return self.conditions[written]
+        make, (op, operands, low, high) = spot.formula, written
         args = [self.formula(operand) for operand in operands]
         match op:
-            case "condition":
-                return self.conditions[condition]
             case "&" | "|":
                 return (make.And if op == "&" else make.Or)(args)
             case "!" | "xor":
@@ -120,23 +120,16 @@ class Translator:
                 row[letter] = target
         return [row[: self.letters] for row in rows]
 
-    def answer(self, parts: dict[str, Json], max_states: int) -> dict[str, Json]:
-        """The tables of `assume` and then of `formula & assume`, or why there are none.
-
-        Each part is the conjunction of a safe table and a formula. It is prediagnosable (Chen and
-        Kumar, Definition 1) if no word that its monitor lets pass violates that formula.
-        """
-        answer, assumed = {}, list[spot.twa_graph]()
-        for part, (table, outline) in parts.items():
-            formula = self.formula(outline)
-            monitor = self.monitor(formula, [*assumed, self.automaton(table)] if table else assumed)
-            if monitor.num_states() > max_states:
-                raise MemoryError
-            safe = formula.is_syntactic_safety()
-            if not safe and (lasso := self.lasso(monitor, spot.formula.Not(formula))):
-                return {"lasso": lasso, "part": part}
-            answer[part], assumed = self.table(monitor), [monitor]
-        return answer
+    def answer(self, job: Json) -> list[list[int]] | None:
+        """The "monitor" of the words that satisfy a formula and pass a table, or a "lasso"."""
+        formula = self.formula(job["formula"])
+        given = [self.automaton(job["table"])] if job["table"] else []
+        if job["kind"] == "lasso":
+            return self.lasso(given[0], formula)
+        monitor = self.monitor(formula, given)
+        if monitor.num_states() > job["max_states"]:
+            raise MemoryError
+        return self.table(monitor)
 
 
 def restrict(kind: int, amount: int) -> None:
@@ -157,13 +150,13 @@ def main() -> dict[str, Json]:
     except Exception as error:  # an unrelated package of the same name may fail in any way
         return {"missing": str(error)}
     restrict(resource.RLIMIT_CORE, 0)
-    restrict(resource.RLIMIT_CPU, job["seconds"])
+    restrict(resource.RLIMIT_CPU, max(each["seconds"] for each in job["jobs"]))
     translators = [Translator(each["conditions"]) for each in job["jobs"]]
     with suppress(FileNotFoundError):  # only Linux limits memory; elsewhere the time limit serves
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         restrict(resource.RLIMIT_AS, used + job["bytes"])
     pairs = zip(translators, job["jobs"], strict=True)
-    return {"answers": [one.answer(each["parts"], each["max_states"]) for one, each in pairs]}
+    return {"answers": [one.answer(each) for one, each in pairs]}
 
 
 if __name__ == "__main__":

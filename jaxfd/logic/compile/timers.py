@@ -2,28 +2,30 @@
 
 Spot knows F[0..n] only as n nested X, and compares those in pairs: 600 MB for n = 1,000. Here a
 state is what remains to be shown (formula progression), and of two deadlines for the same thing
-only the stricter is kept. That takes time linear in n. Spot then minimises the result.
+only the stricter is kept. That takes time linear in n.
 
 A state is a conjunction of clauses, because `G(trigger -> response)` adds one for each trigger.
 """
 
 import math
-from functools import cache, reduce
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache, lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxfd.logic.compile.outlines import ALWAYS, NEVER, Outline, conjuncts, horizon, is_safe
-from jaxfd.logic.limits import MAX_EXPANSION, MAX_LOCATIONS, MAX_TABLE, too_large
-
-LONG = 16  # steps; a formula that looks less far ahead is left to Spot
+from jaxfd.logic.compile.normal import Truth, always, steps
+from jaxfd.logic.limits import Budget
+from jaxfd.logic.tables import explore
+from jaxfd.logic.tree import Node
 
 # A duty is a timer that has to hold from the next step: (timer, steps until its range opens,
 # strictness). A clause is met if one of its duties is, and a state if all of its clauses are.
 Duty = tuple[int, int, float]
 Clause = frozenset[Duty]
 State = frozenset[Clause]
+Row = tuple[State, ...]  # what remains after each letter
 MET: State = frozenset()
 FAILED: State = frozenset([frozenset()])
 
@@ -32,155 +34,140 @@ class Timer(NamedTuple):
     """`left U right`, or its dual `left R right`, within a range. An endless U is weak."""
 
     release: bool
-    left: Outline
-    right: Outline
-    sign: bool  # False if both operands are denied
-
-    @property
-    def is_always(self) -> bool:
-        """Whether it is `G right`, which nothing releases."""
-        return self.release and self.left == (NEVER if self.sign else ALWAYS)
+    left: Row
+    right: Row
 
 
-def split(
-    outline: Outline, given: list[Outline], truth: np.ndarray
-) -> tuple[list[list[int]] | None, Outline]:
-    """A table for the safe conjuncts, if one looks far ahead, and the other conjuncts for Spot.
-
-    The table follows the safe conjuncts of what is `given` too, which may spare it most states.
-    """
-    safe = [part for part in conjuncts(Outline("&", (outline, *given))) if is_safe(part)]
-    if not any(horizon(part) >= LONG for part in safe):
-        return None, outline
-    others = tuple(part for part in conjuncts(outline) if part not in safe)
-    return expand(Outline("&", tuple(safe)), truth), Outline("&", others)
-
-
-def expand(outline: Outline, truth: np.ndarray) -> list[list[int]]:
-    """The next state for each state and letter, or -1, given the truth (letters, conditions)."""
+def expand(formula: Node, truth: Truth) -> np.ndarray:
+    """The table of a safe formula in normal form. It may reject late, and not be minimal."""
     expansion = _Expansion(truth)
-    states = [_owing((expansion.number(Timer(False, ALWAYS, outline, True)), 0, 0))]
-    index = {states[0]: 0, FAILED: -1}
-    rows = []
-    for state in states:
-        row = []
-        for letter in range(len(truth)):
-            after = expansion.both(*(expansion.advance(clause, letter) for clause in state))
-            row.append(index.setdefault(after, len(states)))
-            if row[-1] == len(states):
-                states.append(after)
-        rows.append(row)
-        # There is room to spare, since minimising may merge states.
-        if len(states) > 2 * MAX_LOCATIONS or len(states) * len(truth) > MAX_TABLE:
-            raise too_large()
-    return rows
+    now = Timer(False, expansion.met, expansion.progress(formula, True))
+    start = _owing((expansion.number(now), 0, 0))
+    return explore([start], expansion.successors, FAILED.__eq__, costly=True).table
 
 
 class _Expansion:
     """What each part of a formula leaves to be shown after one letter."""
 
-    def __init__(self, truth: np.ndarray) -> None:
-        self.truth = truth
+    def __init__(self, truth: Truth) -> None:
+        self.truth, self.budget = truth, Budget()
+        self.met: Row = (MET,) * len(next(iter(truth.values())))
         self.timers: list[Timer] = []
-        self.advance, self.timer = cache(self._advance), cache(self._timer)
-        self.clauses: list[Clause] = []
-        # For each clause its own bit, and the bits of those compared with it and that imply it.
-        self.bits: dict[Clause, list[int]] = {}
-        self.work = 0
-
-    def spend(self, work: int) -> None:
-        self.work += work
-        if self.work > MAX_EXPANSION:
-            raise too_large()
+        self.unreleased: set[int] = set()  # the timers that are `G right`
+        self.progress = cache(self._progress)
+        self.advance = lru_cache(maxsize=2**17 // len(self.met) + 64)(self._advance)
 
     def number(self, timer: Timer) -> int:
         """The index that a timer goes by in duties."""
         if timer not in self.timers:
+            if timer.release and set(timer.left) == {FAILED}:
+                self.unreleased.add(len(self.timers))
             self.timers.append(timer)
         return self.timers.index(timer)
 
-    def _advance(self, clause: Clause, letter: int) -> State:
+    def successors(self, state: State) -> Iterable[State]:
+        """What remains of a state."""
+        self.budget.earn()
+        self.budget.spend(len(state) * len(self.met) // 4)
+        return map(self.both, *map(self.advance, state)) if state else self.met
+
+    def _advance(self, clause: Clause) -> Row:
         """What remains of a clause."""
-        return self.either(*(self.timer(*duty, letter) for duty in clause))
+        rows = [self.tick(duty) for duty in clause]
+        return rows[0] if len(rows) == 1 else tuple(map(self.either, *rows))
 
-    def progress(self, outline: Outline, sign: bool, letter: int) -> State:
+    def _progress(self, formula: Node, sign: bool) -> Row:
         """What remains of a formula that is affirmed or, if `sign` is False, denied."""
-        self.spend(1)
-        op, args, low, high, condition = outline
-        match op:
+        self.budget.spend(len(self.met))
+        args, (low, high) = formula.args, steps(formula)
+        match formula.op:
             case "condition":
-                return MET if self.truth[letter, condition] == sign else FAILED
+                return tuple(MET if t == sign else FAILED for t in self.truth[formula].tolist())
             case "!":
-                return self.progress(args[0], not sign, letter)
+                return self.progress(args[0], not sign)
             case "&" | "|":
-                join = self.both if (op == "&") == sign else self.either
-                return join(*(self.progress(arg, sign, letter) for arg in args))
+                rows = [self.progress(arg, sign) for arg in args]
+                if (formula.op == "&") == sign:
+                    return tuple(map(self.both, self.met, *rows))
+                return tuple(map(self.either, [FAILED] * len(self.met), *rows))
             case "xor":
-                first = [self.progress(args[0], each, letter) for each in (False, True)]
-                second = [self.progress(args[1], each, letter) for each in (not sign, sign)]
-                return self.both(*map(self.either, first, second))
+                first = [self.progress(args[0], each) for each in (False, True)]
+                second = [self.progress(args[1], each) for each in (not sign, sign)]
+                halves = (map(self.either, *pair) for pair in zip(first, second, strict=True))
+                return tuple(map(self.both, *halves))
             case "W" if high is not None:
-                forms = outline._replace(op="U"), Outline("R", (NEVER, args[0]), 0, high)
-                return self.progress(Outline("|", forms), sign, letter)
-        release, end = (op == "R") == sign, math.inf if high is None else high
-        number = self.number(Timer(release, args[0], args[1], sign))
-        return self.timer(number, low, end if release else -end, letter)
+                forms = formula._replace(op="U"), always(args[0], high)
+                return self.progress(Node("|", forms), sign)
+        release, end = (formula.op == "R") == sign, math.inf if high is None else high
+        timer = Timer(release, self.progress(args[0], sign), self.progress(args[1], sign))
+        return self.tick((self.number(timer), low, end if release else -end))
 
-    def _timer(self, number: int, low: int, strictness: float, letter: int) -> State:
+    def tick(self, duty: Duty) -> Row:
         """a U[0..n] b is b | (a & X(a U[0..n-1] b)), and R is its dual."""
-        release, left, right, sign = self.timers[number]
+        number, low, strictness = duty
+        release, left, right = self.timers[number]
         if strictness == 0:
-            return self.progress(right, sign, letter)
+            return right
+        self.budget.spend(2 * len(left))
         either, both = (self.both, self.either) if release else (self.either, self.both)
         later = _owing((number, max(low - 1, 0), strictness + (-1 if release else 1)))
-        result = both(self.progress(left, sign, letter), later)
-        return result if low else either(self.progress(right, sign, letter), result)
+        waiting = tuple(map(both, left, [later] * len(left)))
+        return waiting if low else tuple(map(either, right, waiting))
 
     def either(self, *states: State) -> State:
         """The disjunction, multiplied out."""
+        if MET in states:
+            return MET
+        return reduce(self._or, [state for state in states if state is not FAILED] or [FAILED])
 
-        def two(first: State, second: State) -> State:
-            self.spend(sum(map(len, first)) * len(second) + sum(map(len, second)) * len(first))
-            return self.both(frozenset(_weakest(a | b) for a in first for b in second))
-
-        return MET if MET in states else reduce(two, states) if states else FAILED
+    def _or(self, first: State, second: State) -> State:
+        self.budget.spend(sum(map(len, first)) * len(second) + sum(map(len, second)) * len(first))
+        return self.reduced(frozenset(_weakest(a | b) for a in first for b in second))
 
     def both(self, *states: State) -> State:
-        """The conjunction, less each clause that another implies."""
-        clauses = set(chain(*states))
-        self.spend(len(states) + len(clauses) + 4)
-        if len(clauses) < 2 or FAILED in states:
-            return FAILED if FAILED in states else frozenset(clauses)
-        self.join_ranges(clauses)
-        for clause in clauses.difference(self.bits):
-            bit = 1 << len(self.clauses)
-            self.spend(len(self.clauses) // 64)
-            self.bits[clause] = [bit, bit, 0]
-            self.clauses.append(clause)
-        present = sum(self.bits[clause][0] for clause in clauses)
-        return frozenset(clause for clause in clauses if not self.is_implied(clause, present))
+        """The conjunction."""
+        if FAILED in states:
+            return FAILED
+        if states.count(MET) >= len(states) - 1:
+            return max(states, key=len)
+        return self.reduced(MET.union(*states))
 
-    def is_implied(self, clause: Clause, present: int) -> bool:
-        """Whether another clause among the bits `present` implies it. Pairs are compared once."""
-        bits = self.bits[clause]
-        while not bits[2] & present and (fresh := present & ~bits[1]):
-            self.spend(2)
-            last = fresh.bit_length() - 1
-            bits[1] |= 1 << last
-            if _implies(self.clauses[last], clause):
-                bits[2] |= 1 << last
-        return bool(bits[2] & present)
+    def reduced(self, clauses: State) -> State:
+        """The same conjunction, less each clause that another implies."""
+        self.budget.spend(len(clauses) + 4)
+        alone = {duty: clause for clause in clauses if len(clause) == 1 for duty in clause}
+        kept = [alone.get(duty) or frozenset([duty]) for duty in self.strictest(alone)]
+        if len(alone) < len(clauses):
+            kept = self.unimplied(kept + [clause for clause in clauses if len(clause) > 1])
+        return frozenset(kept)
 
-    def join_ranges(self, clauses: set[Clause]) -> None:
-        """Make G[2..5] a and G[4..7] a one clause, lest each pattern of triggers be a state."""
-        alone = (duty for clause in clauses if len(clause) == 1 for duty in clause)
-        last = None
-        for duty in sorted(duty for duty in alone if self.timers[duty[0]].is_always):
-            if last and last[0] == duty[0] and duty[1] <= last[2] + 1:
-                clauses -= _owing(last) | _owing(duty)
-                duty = *last[:2], max(last[2], duty[2])
-                clauses |= _owing(duty)
-            last = duty
+    def strictest(self, duties: Iterable[Duty]) -> list[Duty]:
+        """The fewest duties that say as much as all of these.
+
+        G[2..5] a and G[4..7] a become one too, lest each pattern of triggers be a state.
+        """
+        kept: list[Duty] = []
+        for duty in sorted(duties):
+            if kept and kept[-1][0] == duty[0]:
+                timer, low, strictness = kept[-1]
+                if low == duty[1] or (timer in self.unreleased and duty[1] <= strictness + 1):
+                    kept[-1] = timer, low, max(strictness, duty[2])
+                    continue
+            kept.append(duty)
+        return kept
+
+    def unimplied(self, clauses: list[Clause]) -> list[Clause]:
+        """Those that no other implies. One that does has only timers and starts that they have."""
+        by_start: defaultdict[tuple[int, int], list[Clause]] = defaultdict(list)
+        for clause in clauses:
+            by_start[_last_start(clause)].append(clause)
+        kept = []
+        for clause in clauses:
+            rivals = [other for duty in clause for other in by_start.get(duty[:2], ())]
+            self.budget.spend(len(clause) + len(rivals))
+            if len(rivals) == 1 or not any(o is not clause and _implies(o, clause) for o in rivals):
+                kept.append(clause)
+        return kept
 
 
 def _owing(duty: Duty) -> State:
@@ -192,6 +179,13 @@ def _weakest(clause: Clause) -> Clause:
     return frozenset({duty[:2]: duty for duty in sorted(clause, reverse=True)}.values())
 
 
+@lru_cache(maxsize=2**12)
+def _last_start(clause: Clause) -> tuple[int, int]:
+    """The timer and the start of the duty that opens last, which few other clauses share."""
+    return max(clause, key=lambda duty: duty[1])[:2]
+
+
+@lru_cache(maxsize=2**14)
 def _implies(first: Clause, second: Clause) -> bool:
     needed = {duty[:2]: duty[2] for duty in second}
     return all(duty[:2] in needed and duty[2] >= needed[duty[:2]] for duty in first)

@@ -16,11 +16,13 @@ from jaxfd.logic.machine import (
     Machine,
     Source,
     assemble,
-    breadth_first,
     choose_edges,
     parse_guard,
+    with_sinks,
 )
-from jaxfd.logic.syntax import FALSE, TRUE, Node, branches, hint, tokens, unquote
+from jaxfd.logic.syntax import branches, hint, tokens, unquote
+from jaxfd.logic.tables import breadth_first, distances
+from jaxfd.logic.tree import FALSE, TRUE, Node, Op
 
 _GRAMMAR = r"""
 start: header+ "--BODY--" state* "--END--"
@@ -45,6 +47,7 @@ STRING: /"(?:[^"\\]|\\.)*"/s
 """
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"?|/\*', re.DOTALL)
 _COMMENT_MARK = re.compile(r"/\*|\*/")
+_CONNECTIVES: dict[str, Op] = {"either": "|", "both": "&", "negation": "!"}
 _REMEDY = "`ltl2tgba --buchi --deterministic` and `autfilt` write automata that can be read"
 
 
@@ -81,9 +84,9 @@ def from_hoa(source: Source, constants: Constants) -> Machine:
         np.array([mark in outcome[1] for *_, outcome in edges], bool)[edge] for mark in required
     ]
     kept = _viable(len(index), location, target, marked)
-    table = np.full((len(index) + 1, chosen.shape[1]), len(index), np.int32)
+    table = np.full_like(chosen, -1)
     table[location[kept], letter[kept]] = target[kept]
-    return assemble(source, constants, alphabet, *breadth_first(table, [FAULT]))
+    return assemble(source, constants, alphabet, *with_sinks(breadth_first(table), [FAULT]))
 
 
 def _heading(tree: lark.Tree) -> tuple[int, lark.Tree | None, set[int]]:
@@ -180,7 +183,7 @@ class _Labels:
         if depth > MAX_NESTING or self.budget < 0 or len(tree.children) > MAX_LENGTH:
             raise ValueError("a label of the automaton is past the limits on length and nesting")
         if tree.data != "leaf":
-            op = {"either": "|", "both": "&", "negation": "!"}[tree.data]
+            op = _CONNECTIVES[tree.data]
             return Node(op, tuple(self.guard(child, depth + 1) for child in branches(tree)))
         name = str(tree.children[0])
         if name in self.aliases:
@@ -204,14 +207,11 @@ def _viable(
         )[1]
         return among & (part[source] == part[target]), part[source]
 
-    def reached(edges: sparse.csr_array, starts: np.ndarray) -> np.ndarray:
-        return np.isfinite(csgraph.dijkstra(edges, indices=starts, min_only=True, unweighted=True))
-
-    reachable = reached(graph(source, target), np.array([0]))[source]
+    reachable = distances(graph(source, target), np.array([0]))[source] >= 0
     accepting, component = cycles(reachable)
     for marks in marked:
         accepting &= np.isin(component, component[accepting & marks])
-    kept = reachable & reached(graph(target, source), np.unique(source[accepting]))[target]
+    kept = reachable & (distances(graph(target, source), np.unique(source[accepting]))[target] >= 0)
     if any(cycles(kept & ~marks)[0].any() for marks in marked):
         raise ValueError(
             "the automaton rejects a behaviour with no finite evidence, so no monitor can detect "

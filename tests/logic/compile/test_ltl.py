@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import jaxfd as fd
-from jaxfd.logic.compile import timers, translate
+from jaxfd.logic import limits
+from jaxfd.logic.compile import prefixes, translate
 from tests.logic import reference
 
 pytestmark = [
@@ -16,14 +17,19 @@ pytestmark = [
 LENGTH = 4  # of the words on which monitors are compared with the definition
 
 
+def uncached(monkeypatch):
+    monkeypatch.setattr(translate, "_solve", translate._solve.__wrapped__)
+    monkeypatch.setattr(prefixes, "_draft", prefixes._draft.__wrapped__)
+
+
 def path(monitor, **signals):
     return [monitor.locations[i] for i in reference.run(monitor, signals)]
 
 
 @pytest.mark.parametrize("engine", ["spot", "timers"])
 def test_random_formulas_agree_with_the_definition(engine, monkeypatch):
-    monkeypatch.setattr(timers, "LONG", 0 if engine == "timers" else 99)
-    monkeypatch.setattr(translate, "_solve", translate._solve.__wrapped__)
+    monkeypatch.setattr(prefixes, "LONG", 0 if engine == "timers" else 99)
+    uncached(monkeypatch)
     rng = random.Random(engine)
     sizes = set()
     for number in range(16):
@@ -49,20 +55,20 @@ def test_random_formulas_agree_with_the_definition(engine, monkeypatch):
 )
 def test_timers_and_spot_agree_on_unbounded_operators(text, monkeypatch):
     expected = fd.ltl(text).fingerprint
-    monkeypatch.setattr(timers, "LONG", 0)
-    monkeypatch.setattr(translate, "_solve", translate._solve.__wrapped__)
+    monkeypatch.setattr(prefixes, "LONG", 0)
+    uncached(monkeypatch)
     assert fd.ltl(text).fingerprint == expected
 
 
 def test_conjuncts_one_at_a_time_equal_them_all_at_once(monkeypatch):
-    monkeypatch.setattr(translate, "_solve", translate._solve.__wrapped__)
+    uncached(monkeypatch)
     cases = [
         ("G(a -> X[2] b) & G(c -> F[0..1] !b) & G(b -> X c)", None),
         ("G(a -> X b) & G(a -> X !b) & (c W b)", "G(c -> X !c) & G(b -> X[2] c)"),
         ("G(a -> F[0..20] b) & G(b -> G[1..3] !b) & X !a", "G(a -> X a)"),
     ]
     apart = [fd.ltl(text, assume=assume).fingerprint for text, assume in cases]
-    monkeypatch.setattr(translate, "conjuncts", lambda outline: [outline])
+    monkeypatch.setattr(prefixes, "conjuncts", lambda formula: [formula])
     assert [fd.ltl(text, assume=assume).fingerprint for text, assume in cases] == apart
 
 
@@ -142,7 +148,7 @@ def test_debounce_hold_and_settling_fault_on_the_right_step(text):
 
 
 def test_an_assumption_that_triggers_keep_apart_makes_a_long_delay_small(monkeypatch):
-    monkeypatch.setattr(timers, "MAX_LOCATIONS", 100)
+    monkeypatch.setattr(limits, "MAX_BREADTH", 100)
     with pytest.raises(ValueError, match=r"too large.*assume="):
         fd.ltl("G(a -> X[40] b)")
     monitor = fd.ltl("G(a -> X[40] b)", assume="G(a -> G[1..40] !a)")

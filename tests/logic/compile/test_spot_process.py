@@ -6,7 +6,7 @@ import pytest
 
 import jaxfd as fd
 from jaxfd.logic import limits
-from jaxfd.logic.compile import timers, translate
+from jaxfd.logic.compile import prefixes
 
 pytestmark = pytest.mark.spot
 ROOM = "G(70 < temp < 90 & (heater == 1 -> F[0..2] temp > 80))"
@@ -20,7 +20,7 @@ def test_the_saved_monitors_equal_fresh_ones(example_data, tmp_path):
 
 
 def test_a_conjunct_that_is_too_large_alone_is_cut_down_by_another(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_LOCATIONS", 100)
+    monkeypatch.setattr(limits, "SPOT_STATES", 100)
     spaced = fd.ltl("G(a -> X[7] b) & G(a -> G[1..7] !a)")
     assert len(spaced.locations) == 9
 
@@ -29,7 +29,8 @@ def test_a_conjunct_that_is_too_large_alone_is_cut_down_by_another(monkeypatch):
     ("text", "constants", "message"),
     [
         ("G(a -> X[15] X[15] X[15] b)", {}, "too large"),
-        ("F[0..5001] a", {}, "limit of 5,000"),
+        ("F[0..100001] a", {}, "limit of 100,000"),
+        ("G(a -> X[5001] F b)", {}, "bounds of 5,000"),
         ("F[0..n] a", {"n": 2.5}, "whole number"),
         ("F[0..n] a", {}, "'n' stands in a bound"),
         ("F[3..2] a", {}, "is empty"),
@@ -41,7 +42,7 @@ def test_a_conjunct_that_is_too_large_alone_is_cut_down_by_another(monkeypatch):
     ids=lambda value: str(value)[:20],
 )
 def test_refusals(text, constants, message, monkeypatch):
-    monkeypatch.setattr(timers, "MAX_LOCATIONS", 100)  # reached sooner than the real limit
+    monkeypatch.setattr(limits, "MAX_BREADTH", 100)  # reached sooner than the real limit
     with pytest.raises(ValueError, match=message):
         fd.ltl(text, **constants)
 
@@ -53,7 +54,7 @@ def test_a_violation_with_no_evidence_comes_back():
 
 def test_the_same_text_asks_spot_once(monkeypatch):
     fd.ltl("G(low < x < high)", low=0, high=1)
-    monkeypatch.setattr(translate, "_ask_spot", None)
+    monkeypatch.setattr(prefixes, "_ask_spot", None)
     assert fd.ltl("G(low < x < high)", low=5, high=9).constants == {"low": 5, "high": 9}
 
 
