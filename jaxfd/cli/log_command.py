@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import SupportsIndex, TypeAlias, TypedDict, get_args
+from typing import SupportsIndex, TextIO, TypeAlias, TypedDict, get_args
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from jaxfd.io.checkpoint import load_state, read_notes, write_checkpoint
 from jaxfd.io.covered import Covered
 from jaxfd.io.form import LogFormat
 from jaxfd.io.logs import Bookmark, LogEntry, LogReader
+from jaxfd.io.model import NoPeriod
 from jaxfd.io.table import Lines, Verbatim, format_row, open_lines
 
 _LONG_GAP = 100  # steps; a longer one is answered at once, so that gaps cannot pile up in memory
@@ -125,6 +126,9 @@ class LogCommand:
         """Set `trace`, from `state`, add it to `totals`, and give the columns for these entries."""
         raise NotImplementedError
 
+    def finish(self) -> None:
+        """Do what must wait for the end of the log."""
+
     def summary(self) -> tuple[Mapping[str, object], list[str]]:
         """The result, for JSON and as lines of text."""
         raise NotImplementedError
@@ -156,6 +160,7 @@ class LogCommand:
                 if not self.totals.steps or args.plot:
                     rows = "new rows" if self.totals.steps else "rows"
                     raise ValueError(f"{self.reader.table.lines.name} has a header but no {rows}")
+            self.finish()
         self._save()
         self._report()
         if self.totals.failure:
@@ -230,12 +235,16 @@ class LogCommand:
         """Answer the rows as they come, and say whether a signal ended them."""
         pending: list[tuple[list[LogEntry], Json]] = []
 
-        def catch_up() -> None:
+        def catch_up(last: bool = False) -> None:
             rows, pending[:] = pending[:], []
             if not rows:
                 return
             try:
                 self._answer([entry for entries, _ in rows for entry in entries], rows[-1][1])
+            except NoPeriod:
+                if last or len(rows) > 1 or not self.reader.time:
+                    raise
+                pending[:] = rows  # The second row will show it.
             except _FailedStep:  # The rows above it still get their answers.
                 for row in rows:
                     self._answer(*row)
@@ -251,7 +260,7 @@ class LogCommand:
                         if len(entries) > _LONG_GAP:
                             catch_up()
                 finally:
-                    catch_up()
+                    catch_up(last=True)
         except (ValueError, OSError):
             self._save()
             raise
@@ -263,22 +272,30 @@ class LogCommand:
             self.detector = self.build(entries)
         if start == self._first_step:
             self._protect()  # Building the detector may have read more files.
-        results = self.advance(entries)
-        self.state = self.trace.state
+        self.take(entries)
         self.totals.steps, self.bookmark = start + len(entries), bookmark
-        columns: Columns = {"step": range(start, self.totals.steps)}
+
+    def take(self, entries: list[LogEntry]) -> None:
+        """Answer a batch of entries, with a row for each."""
+        start, results = self.totals.steps, self.advance(entries)
+        self.state = self.trace.state
+        columns: Columns = {"step": range(start, start + len(entries))}
         if self.reader.time:
             columns["time"] = (Verbatim(entry.time) for entry in entries)
         last = {name: results.pop(name) for name in [*results] if name.startswith(_AFTER_STATUS)}
         statuses = (_STATUS[code] for code in np.asarray(self.trace.status))
         columns |= results | {"status": statuses} | last
         if self._table or self.live:
-            self._write(columns, header=start == self._first_step)
+            self._write_steps(columns, header=start == self._first_step)
 
-    def _write(self, columns: Columns, *, header: bool) -> None:
+    @property
+    def tables(self) -> list[TextIO]:
+        """Where the rows of results go as CSV."""
         files = [self._table] if self._table else []
-        if self.live and not self.args.json:
-            files.append(sys.stdout)
+        return [*files, sys.stdout] if self.live and not self.args.json else files
+
+    def _write_steps(self, columns: Columns, *, header: bool) -> None:
+        files = self.tables
         for file in files if header else ():
             file.write(format_row(columns))
         for row in zip(*map(_cells, columns.values()), strict=True):

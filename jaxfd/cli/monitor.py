@@ -1,7 +1,6 @@
 """`jaxfd monitor`."""
 
 import argparse
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,15 +8,14 @@ from typing import TypedDict
 
 import numpy as np
 
-import jaxfd as fd
-from jaxfd.cli.log_command import Columns, LogCommand, Totals, Where, configure_log, describe
+from jaxfd.cli.incidents import IncidentsCommand
+from jaxfd.cli.log_command import Columns, Where, configure_log, describe
+from jaxfd.cli.model_command import ModelCommand, ModelTotals
 from jaxfd.cli.output import plural, shortest
-from jaxfd.continuous.filter import Filter
-from jaxfd.core.names import as_names
 from jaxfd.core.types import Array, Json
-from jaxfd.evaluate.alarms import as_thresholds, exceeds, for_requirement, named, unwrap
-from jaxfd.io.logs import LogEntry, StepReader
-from jaxfd.io.model import ModelFile
+from jaxfd.evaluate.alarms import exceeds, named, unwrap
+from jaxfd.evaluate.incidents import Survey, surveys
+from jaxfd.io.logs import LogEntry
 
 HELP = "follow a requirement on a continuous plant through a log, and say when the alarm rose"
 
@@ -33,6 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL.py", help="the model file, which is run as Python")
     add("--threshold", type=float, metavar="P", help="of the alarm (default: the model's, or 0.5)")
     add(
+        "--incidents",
+        action="store_true",
+        help="list each time that the requirement broke, with its probability and cause",
+    )
+    add(
         "--rearm",
         action=argparse.BooleanOptionalAction,
         help="restart the monitor after each alarm, and list the episodes",
@@ -44,7 +47,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="inputs keep their last value over a gap or an empty cell",
     )
     configure_log(parser)
-    parser.set_defaults(run=lambda args: _Monitor(args).run())
+    parser.set_defaults(
+        run=lambda args: (IncidentsCommand if args.incidents else _Monitor)(args).run()
+    )
 
 
 class _Episode(TypedDict):
@@ -65,54 +70,30 @@ class _Watch(TypedDict):
 
 
 @dataclass
-class _MonitorTotals(Totals):
-    missing: int = 0
-    filled: int = 0
+class _MonitorTotals(ModelTotals):
     log_likelihood: float = 0.0
     watches: dict[str, _Watch] = field(default_factory=dict)  # a lone requirement's name is ""
-    first_row: dict[str, float] = field(default_factory=dict)
 
 
-class _Monitor(LogCommand):
-    reader_type = StepReader
+class _Monitor(ModelCommand):
     totals: _MonitorTotals
 
     def __init__(self, args: argparse.Namespace):
-        self.model = model = ModelFile(args.model)
-        given = model.threshold if args.threshold is None else args.threshold
-        self.threshold = unwrap({name: _threshold(p) for name, p in named(given).items()})
-        self.rearm = model.rearm if args.rearm is None else args.rearm
-        settings = {"threshold": self.threshold, "rearm": self.rearm}
-        super().__init__(args, model.form, settings, model.files)
+        super().__init__(args)
         self.totals = _MonitorTotals()
 
-    def build(self, first_batch: list[LogEntry]) -> Filter:
-        if first_batch:
-            readings, _ = self.form.arrange([entry.values for entry in first_batch])
-            if not self.live and np.isnan(readings).all():
-                raise ValueError(f"{self.args.log} has no value at all for {self.form.readings!r}")
-            values = zip(self.form.columns, first_batch[0].values, strict=True)
-            self.totals.first_row = {name: x for name, x in values if not math.isnan(x)}
-        self.filter = self.model.detector(self.totals.first_row)
-        self.on_error = self.args.on_error or self.filter.on_error
-        self.monitors = named(self.filter.requirement)
-        self.thresholds = {name: for_requirement(self.threshold, name) for name in self.monitors}
-        return self.filter
-
     def advance(self, entries: list[LogEntry]) -> Columns:
-        readings, inputs = self.form.arrange([entry.values for entry in entries])
+        self._log, self._resumed = self.count(entries), self.state is not None
         self.trace = trace = self.filter.run(
-            readings,
-            inputs,
+            self._log.observations,
+            self._log.inputs,
             state=self.state,
             on_error=self.policy,
             rearm=unwrap(self.thresholds) if self.rearm else None,
-            record=("mean", "std"),
+            record=("mean", "std", "p_mode"),
         )
         p_fault = {name: np.asarray(p) for name, p in named(trace.p_fault).items()}
         self.check(entries, failed=np.isnan(np.sum([*p_fault.values()], axis=0)))
-        self.totals.missing += int(np.isnan(readings).reshape(len(entries), -1).any(1).sum())
-        self.totals.filled += sum(not entry.line for entry in entries)
         self.totals.log_likelihood += float(trace.log_likelihood)
 
         columns: Columns = {}
@@ -157,31 +138,14 @@ class _Monitor(LogCommand):
             del episodes[:-LIVE_EPISODES]
 
     def summary(self) -> tuple[dict[str, object], list[str]]:
-        totals, period = self.totals, self.reader.bookmark.clock.period
-        names = self.reader.bookmark.time_names
-        time_name = " ".join(names)
-        line = plural(totals.steps, "step")
-        if not names:
-            line += ", taken as evenly spaced since the log has no time column"
-        elif period:
-            unit = " s" if self.reader.bookmark.timeline.dated else ""
-            column = f"column {time_name!r}" if time_name else "the unnamed column"
-            line += f", {period:.6g}{unit} apart by {column}"
-        if totals.missing:
-            line += f"; {totals.missing:,} with a reading missing"
-        if totals.filled:
-            line += f", {totals.filled:,} of them in gaps"
+        about, line = self.about_log()
         lines = [line, *(line for name in self.monitors for line in self._lines(name))]
         if self.filter.reason:
             lines.append(f"The filter was {self.filter.reason}")
 
         results = {name: self._result(name) for name in self.monitors}
         result = results.get(None) or _overall(results) | {"requirements": results}
-        result |= {
-            key: getattr(totals, key) for key in ("steps", "missing", "filled", "log_likelihood")
-        }
-        result |= {"time_column": time_name if names else None, "period": period}
-        return result, lines
+        return result | about | {"log_likelihood": self.totals.log_likelihood}, lines
 
     def _result(self, name: str | None) -> Json:
         watch = self._watch(name)
@@ -227,18 +191,15 @@ class _Monitor(LogCommand):
                 yield f"  {describe(each['start'])}{end}, peak {each['peak']:.3g}"
 
     def draw(self, entries: list[LogEntry], path: Path) -> None:
-        times = [entry.time for entry in entries] if self.reader.time else None
-        values = np.transpose([entry.values for entry in entries])
-        columns = dict(zip(self.form.columns, values, strict=True))
-        readings = {name: columns[name] for name in as_names(self.form.readings)}
-        threshold = unwrap(self.thresholds)
-        fd.plot.trace(self.trace, readings, times=times, threshold=threshold).savefig(path)
+        from jaxfd.plot.incidents import picture
 
-
-def _threshold(value: float) -> float:
-    if np.ndim(value) or not 0 < as_thresholds(value) < 1:
-        raise ValueError(f"a threshold is one number, between 0 and 1, not {value}")
-    return float(value)
+        if self._resumed:  # Incidents cannot be told from a part of a log.
+            batch, times = self.filter.read(self._log, None)
+            survey = Survey({}, self.thresholds, batch, times and times.index)
+        else:
+            detector = self.filter._with(on_error=self.on_error)
+            (survey,) = surveys(detector, self._log, None, unwrap(self.thresholds))
+        picture(self.filter, survey, self.trace, self.reading_names).savefig(path)
 
 
 def _overall(results: dict[str | None, Json]) -> Json:

@@ -44,7 +44,7 @@ class PathSmoother(PlantSmoother[E]):
 
     @abstractmethod
     def _backward(self, prepared: PyTree, step: Taped, message: PyTree, last: jax.Array) -> Back:
-        """One step of one run. Its results have those of `_along`, and the "doubt" of `estimate`."""
+        """One step of one run. It gives the results of `_along`, and the "doubt" of `estimate`."""
 
     def backward(
         self, engine: E, prepared: PyTree, step: Taped, message: PyTree, last: jax.Array

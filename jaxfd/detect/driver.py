@@ -1,48 +1,38 @@
-"""The driver: logs, batches, live steps, resets, forecasts and likelihoods, for any engine."""
+"""The driver: logs, batches, smoothing, forecasts and likelihoods, for any engine."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
-import equinox as eqx
 import jax
 import numpy as np
 
 from jaxfd.core.arrays import (
     as_numbers,
-    default_float,
     in_default_float,
-    in_floats,
     on_device,
-    on_host,
-    repeat_leading,
     reshape_leading,
     transforming,
     violated,
 )
-from jaxfd.core.packing import packed
-from jaxfd.core.pytrees import Frozen, derived, from_named_leaves, named_leaves
+from jaxfd.core.pytrees import derived
 from jaxfd.core.status import OnError, check_on_error, raise_first_failure
-from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, PyTree, Readings, Scalar, Shape, T
+from jaxfd.core.types import Array, GivenInputs, Numbers, PyTree, Readings, Scalar, T
 from jaxfd.detect.engine import Engine
 from jaxfd.detect.explanation import Explanation, Story, account_of
+from jaxfd.detect.live import LiveDetector
 from jaxfd.detect.logs import Batch, Model, read_batch, refuse_column
-from jaxfd.detect.refining import Attempt, is_content
+from jaxfd.detect.refining import Attempt
 from jaxfd.detect.results import RECORD, FilterState, Trace, check_record, check_state
-from jaxfd.detect.scanning import Scan, start
+from jaxfd.detect.scanning import Scan
 from jaxfd.detect.smoother import Results, Smoother
 from jaxfd.detect.smoothing import Smoothing
-from jaxfd.detect.step import Settings, live_step, next_inputs
+from jaxfd.detect.step import Settings
 from jaxfd.detect.timed import Log, Times, take_apart
 
 Thresholds = Scalar | Mapping[str, Scalar]
-PackedStep = Callable[[PyTree, PyTree], tuple[FilterState, Trace]]
-
-_live_step = jax.jit(live_step)
-_restart = jax.jit(lambda engine, belief, which: engine.restart(belief, which))
 
 
-class Detector(Frozen):
+class Detector(LiveDetector):
     """What the filters and the window diagnoser have in common.
 
     A detector is a frozen pytree, so it can be an argument of `jit`, `vmap` and `grad`.
@@ -51,108 +41,12 @@ class Detector(Frozen):
         on_error: what a step that cannot be computed does: "raise", "nan" or "skip".
     """
 
-    on_error: OnError = eqx.field(static=True)
-
-    @property
-    @abstractmethod
-    def model(self) -> Model:
-        """The plant and its requirements, as far as reading their logs needs them."""
-
-    @property
-    @abstractmethod
-    def fingerprint(self) -> str:
-        """A hash of all that a live state depends on. A saved state opens only under the same."""
-
-    @abstractmethod
-    def _engine(self, monitored: bool = True) -> Engine[PyTree]:
-        """The engine to use now. One that is not `monitored` need only give likelihoods."""
-
     @abstractmethod
     def sample_logs(self, keys: jax.Array, us: GivenInputs | None, steps: int) -> jax.Array:
         """One log for each key, drawn from the model."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}, on_error={self.on_error!r}>"
-
-    def init(self) -> FilterState:
-        """The live state before the first reading."""
-        engine = self._engine()
-        with in_floats(engine.precision):
-            return reshape_leading(start(self.model, engine, np.arange(1)), (1,), ())
-
-    def step(
-        self, state: FilterState, y: Readings, u: GivenInputs | None = None
-    ) -> tuple[FilterState, Trace]:
-        """Take one reading `y` and its input `u`.
-
-        A reading that cannot be used is skipped, and `status` says why. Nothing is raised for it.
-        """
-        check_state(state)
-        engine = self._engine().resuming(state.belief)
-        reading, lead = self.model.read_readings(y, self.on_error == "raise")
-        inputs, given = self.model.read_inputs(u)
-        if lead or given or state.failure.shape:
-            raise ValueError("step takes one state, one reading and one input: for more, use `run`")
-        if inputs is None or transforming() or engine.holding(inputs) is engine:
-            try:
-                new, step = self._step(engine, state, reading, inputs)
-            except (TypeError, ValueError):
-                self._checked(engine, state, ())  # which names a state that does not fit
-                raise
-            if transforming() or is_content(engine, new, step) or state.failure:
-                return new, step
-
-        # It needs another engine, which is sought as for a log.
-        batch = Batch((), *repeat_leading((reading, inputs), (1, 1)), None)
-        trace = Scan(
-            self.model, Settings(engine, np.True_), batch, RECORD, self._checked(engine, state, ())
-        )().trace
-        step = trace._replace(state=None, log_likelihood=trace.log_likelihood[None])
-        return reshape_leading(trace.state, (1,), ()), reshape_leading(step, (1, 1), ())  # type: ignore[return-value]
-
-    def _step(
-        self, engine: Engine[PyTree], state: FilterState, reading: Array, inputs: Inputs | None
-    ) -> tuple[FilterState, Trace]:
-        with in_floats(engine.precision):
-            reading, inputs = in_default_float((reading, inputs))
-            if inputs is not None and not transforming() and engine.cache:
-                prepared = engine.cache.for_step(next_inputs(state, inputs))
-                return self._packed_step(engine, (state, reading, inputs))(
-                    prepared, (state, reading, inputs)
-                )
-            result = _live_step(engine, None, (in_default_float(state), reading, inputs))
-        return result if transforming() or engine.precision == default_float() else on_host(result)
-
-    @derived
-    def _packed_steps(self) -> dict[Engine[PyTree], PackedStep]:
-        return {}
-
-    def _packed_step(self, engine: Engine[PyTree], example: PyTree) -> PackedStep:
-        """With all else prepared, a step's time goes on passing arrays. This passes the fewest."""
-        if engine not in (known := self._packed_steps):
-            fresh = reshape_leading(start(self.model, engine, np.arange(1)), (1,), ())
-            known[engine] = packed(live_step, engine, (fresh, *example[1:]))
-        return known[engine]
-
-    def reset(
-        self, state: FilterState, requirements: Sequence[str] | str | None = None
-    ) -> FilterState:
-        """Restart the monitor, or only some named ones, and keep the belief about the plant.
-
-        A window diagnoser counts from 0 again. A run that has failed stays failed: start it again
-        from `init`.
-        """
-        check_state(state)
-        engine, names = self._engine().resuming(state.belief), self.model.names or ("",)
-        chosen = [requirements] if isinstance(requirements, str) else requirements
-        if unknown := set(chosen or ()) - set(names):
-            raise ValueError(f"{sorted(unknown)} is not among the named requirements")
-        shape, runs = state.failure.shape, state.failure.size
-        which = np.tile([chosen is None or name in chosen for name in names], (runs, 1))
-        with in_floats(engine.precision):
-            belief = reshape_leading(on_host(in_default_float(state).belief), shape, (runs,))
-            belief = on_host(_restart(engine, belief, which))
-        return state._replace(belief=reshape_leading(belief, (runs,), shape))
 
     def run(
         self,
@@ -369,39 +263,6 @@ class Detector(Frozen):
         shape = np.broadcast_shapes(state.failure.shape, lead[:-1])
         nothing = np.full((*shape, *lead[-1:], *self.model.reading_shape), np.nan)
         return self.run(nothing, us, state=state)
-
-    def export_state(self, state: FilterState) -> dict[str, np.ndarray]:
-        """The live state of one run as named arrays, as `save_state` writes them."""
-        if not isinstance(state, FilterState) or state.failure.shape:
-            raise ValueError(
-                "this is not a live state of this detector. Pass the state that its `init` or "
-                "`step` gave, for a single run"
-            )
-        engine = self._engine().resuming(state.belief)
-        state = self._checked(engine, state, ())
-        with in_floats(engine.precision):
-            belief = engine.export(in_default_float(state.belief))
-        return named_leaves(state._replace(belief=belief))
-
-    def restore_state(self, arrays: dict[str, np.ndarray]) -> FilterState:
-        """The state from such arrays. It raises a `KeyError` for one that does not fit."""
-        own = {
-            name.removeprefix("belief_"): a
-            for name, a in arrays.items()
-            if name.startswith("belief_")
-        }
-        state = from_named_leaves(self.init()._replace(belief=None), arrays)
-        return state._replace(belief=self._engine().restore(own))
-
-    def _checked(self, engine: Engine[PyTree], state: FilterState, shape: Shape) -> FilterState:
-        """A user's state, on the host, with one leading axis of runs or with none."""
-        state, own = on_host(state), state.failure.shape
-        expected = jax.tree.leaves(start(self.model, engine, np.arange(1)))
-        if [x.shape[len(own) :] for x in jax.tree.leaves(state)] != [x.shape[1:] for x in expected]:
-            raise ValueError("this state is from another detector. Start from init()")
-        if own not in ((), shape):
-            raise ValueError(f"the state is for runs of shape {own}, not {shape}")
-        return reshape_leading(state, own, (math.prod(shape),)) if own else state
 
     def _thresholds(self, rearm: Thresholds | None) -> Array | None:
         if rearm is None:

@@ -21,7 +21,7 @@ from jaxfd.detect.step import Step
 from jaxfd.detect.tape import Block, Carried, Counts, Outputs, Series, Shared
 
 TAPE_BYTES, MOST_TAPE_BYTES, SHORTEST = 2**24, 2**28, 32
-"""A block's beliefs take the first of these, or up to the second if it would be shorter than that."""
+"""A block's beliefs take the first of these, or up to the second to reach that length."""
 
 MARK_BYTES = 2**28
 """The most memory for the states that blocks are taken again from, at each level of division."""
@@ -75,7 +75,7 @@ class Sweeps:
             yield from self._back(marks[first], range(first, min(first + stride, blocks.stop)))
 
     def follow(self, fresh: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """The tally of the first violation after each `fresh` step, in the blocks that are wanted."""
+        """The tally of the first violation from each `fresh` step on, where it is wanted."""
         self._series = self._series._replace(fresh=fresh[None])
         carried, reached, tallies = self._start, 0, {}
         for index in np.unique(np.flatnonzero(wanted) // self.length).tolist():

@@ -1,6 +1,7 @@
 """Logs that know their times, and results that keep them."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from jaxfd.core.durations import duration_text
 from jaxfd.core.types import GivenInputs, Inputs, Readings
 
 SAME_PERIOD = 0.01
@@ -91,10 +93,7 @@ def check_period(interval: pd.Timedelta | None, period: pd.Timedelta | None) -> 
 
 def in_words(interval: pd.Timedelta) -> str:
     """Such as "5min"."""
-    seconds = interval / pd.Timedelta(1, "s")
-    units = {"d": 86400, "h": 3600, "min": 60}
-    unit = next((name for name, size in units.items() if seconds % size == 0), "s")
-    return f"{seconds / units.get(unit, 1):.6g}{unit}"
+    return duration_text(Fraction(interval.value, 10**9))
 
 
 def _interval(index: pd.Index) -> pd.Timedelta | None:

@@ -49,8 +49,8 @@ def incidents(
     """List each time that a requirement broke, given the whole log: one outage, one row.
 
     The monitor starts again after each violation, and violations no further apart than its `span`
-    plus one step are one incident. Doubt from elsewhere in the log never adds to it. Where the plant
-    is lost, the stretch is listed as unknown, and monitoring starts again from the readings.
+    plus one step are one incident. Doubt from elsewhere in the log never adds to it. Where the
+    plant is lost, the stretch is listed as unknown, and monitoring starts again from the readings.
 
     Args:
         detector: a filter with a requirement or faults.

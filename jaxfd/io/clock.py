@@ -84,3 +84,10 @@ class Clock:
                 f"the rows are about {self.period * self.steps / self.intervals:g} apart, and the "
                 f"period is {self.period:g}. Use a model made for the log's period"
             )
+
+
+def roundest(seconds: float) -> float:
+    """The period that a measured one most likely stands for, such as 300 s for 300.02."""
+    units = 86400, 3600, 60, *(10.0 ** (math.floor(math.log10(seconds)) - k) for k in range(4))
+    tries = (round(seconds / unit) * unit for unit in units)
+    return float(f"{next(each for each in tries if abs(each / seconds - 1) < 2e-3):.9g}")

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from jaxfd.core.types import Json
-from jaxfd.detect.timed import Log
+from jaxfd.detect.timed import Log, check_period
 from jaxfd.io import times
-from jaxfd.io.clock import Clock
+from jaxfd.io.clock import Clock, roundest
 from jaxfd.io.covered import Covered
 from jaxfd.io.dates import Calendar, is_date
 from jaxfd.io.form import ColumnNames, LogFormat
@@ -248,27 +248,31 @@ class StepReader(LogReader):
     @property
     def interval(self) -> pd.Timedelta | None:
         """The length of a step as a time, if it is known."""
+        clock = self.bookmark.clock
         if self.form.period_has_unit:
-            return pd.Timedelta(self.form.period_in(1.0), "s")
-        period = self.bookmark.clock.period
-        return (
-            pd.Timedelta(period * self._unit, "s") if period and self._unit and self.time else None
-        )
+            return pd.to_timedelta(self.form.period_in(1.0), "s")
+        if not (clock.period and self._unit and self.time):
+            return None
+        seconds = clock.period * self._unit
+        return pd.to_timedelta(seconds if clock.stated else roundest(seconds), "s")
+
+    def expect(self, period: pd.Timedelta | None) -> None:
+        """Refuse a log with another period than a requirement's, from now on too."""
+        check_period(self.interval, period)
+        clock = self.bookmark.clock
+        if period is not None and self._unit and self.time and not clock.stated:
+            clock.period, clock.stated = period / pd.to_timedelta(self._unit, "s"), True
 
     def log(self, entries: list[LogEntry]) -> Log:
         """Some of its entries as one."""
-        labels = [entry.time for entry in entries] if self.time else None
-        index = labels and self.bookmark.timeline.index(labels, [each.moment for each in entries])
-        return Log(
-            *self.form.arrange([entry.values for entry in entries]),
-            times=labels,
-            lines=np.array([entry.line for entry in entries]),
-            period=self.bookmark.clock.period,
-            index=None
-            if index is None
-            else index.rename(" ".join(self.bookmark.time_names) or "time"),
-            interval=self.interval,
-        )
+        labels = index = None
+        if self.time:
+            labels = [entry.time for entry in entries]
+            index = self.bookmark.timeline.index(labels, [entry.moment for entry in entries])
+            index = index.rename(" ".join(self.bookmark.time_names) or "time")
+        lines, period = np.array([entry.line for entry in entries]), self.bookmark.clock.period
+        values = self.form.arrange([entry.values for entry in entries])
+        return Log(*values, labels, lines, period, index, self.interval)
 
     def _data_rows(self) -> Iterator[Row] | None:
         """Find the time column and the period, and give the rows below any that hold units."""

@@ -20,10 +20,15 @@ from jaxfd.core.types import PyTree
 from jaxfd.io.form import LogFormat
 from jaxfd.logic.monitor import Monitor
 from jaxfd.logic.requirements import load_monitor, ltl
+from jaxfd.logic.syntax import needs_period
 
 VERSION = 1
 
 _listeners: list[set[str]] = []
+
+
+class NoPeriod(ValueError):
+    """A formula counts in time, and the length of a step is not known."""
 
 
 class ModelFile:
@@ -56,8 +61,8 @@ class ModelFile:
             raise ValueError(f"{path}: {error}") from None
         self.threshold, self.rearm = names.get("threshold", 0.5), bool(names.get("rearm", False))
 
-    def detector(self, first: Mapping[str, float]) -> Filter:
-        """The filter, for a log whose first row has these readings and inputs."""
+    def detector(self, first: Mapping[str, float], period: str | None = None) -> Filter:
+        """The filter, for a log whose first row has these readings and inputs, and its period."""
 
         def get(name: str) -> PyTree:
             value = self._names.get(name)
@@ -69,9 +74,11 @@ class ModelFile:
             else:
                 system, requirement = get("system"), get("requirement")
                 if isinstance(requirement, Mapping):
-                    requirement = {name: self._monitor(each) for name, each in requirement.items()}
+                    requirement = {
+                        name: self._monitor(each, period) for name, each in requirement.items()
+                    }
                 elif requirement is not None:
-                    requirement = self._monitor(requirement)
+                    requirement = self._monitor(requirement, period)
                 bounds, points = get("bounds"), get("points")
                 if bounds is None and points is None:
                     detector = filter_for(system, requirement)
@@ -100,7 +107,7 @@ class ModelFile:
                     + (", and set the system's `example_input`" if name == "inputs" else "")
                 )
 
-    def _monitor(self, requirement: object) -> Monitor:
+    def _monitor(self, requirement: object, period: str | None) -> Monitor:
         if isinstance(requirement, Monitor):
             return requirement
         if not isinstance(requirement, str | os.PathLike):
@@ -108,7 +115,14 @@ class ModelFile:
                 f"{self.path}: a requirement is a formula, a monitor or a saved monitor's path"
             )
         if isinstance(requirement, str) and not requirement.lower().endswith(".json"):
-            return ltl(requirement)
+            if not needs_period(requirement):
+                return ltl(requirement)
+            if period is None:
+                raise NoPeriod(
+                    f"{self.path}: the requirement has times in its bounds, and the log does not "
+                    'show how long a step is. Give `period = "5min"` in the model, or --period'
+                )
+            return ltl(requirement, period=period)
         return load_monitor(Path(self.path).parent / requirement)
 
     @contextmanager

@@ -3,6 +3,7 @@
 from jaxfd.plot.counting import counts as counts
 from jaxfd.plot.counting import estimates as estimates
 from jaxfd.plot.counting import tradeoff as tradeoff
+from jaxfd.plot.incidents import incidents as incidents
 from jaxfd.plot.monitoring import trace as trace
 from jaxfd.plot.rates import band as band
 from jaxfd.plot.rates import calibration as calibration

@@ -24,11 +24,17 @@ class _Picture(Figure):
 
 
 def panels(
-    rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (6.4, 3.2), sharex: bool = False
+    rows: int = 1,
+    columns: int = 1,
+    *,
+    size: tuple[float, float] = (6.4, 3.2),
+    sharex: bool = False,
+    heights: list[float] | None = None,
 ) -> tuple[Figure, list[Axes]]:
-    """A figure and its axes, row by row. `size` is that of one panel, in inches."""
+    """A figure and its axes, row by row. `size` is that of an average panel, in inches."""
     figure = _Picture(figsize=(size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
-    axes = list(figure.subplots(rows, columns, sharex=sharex, squeeze=False).flat)
+    grid = figure.subplots(rows, columns, sharex=sharex, squeeze=False, height_ratios=heights)
+    axes = list(grid.flat)
     for panel in axes:
         panel.set_prop_cycle(color=COLOURS)
         panel.spines[["top", "right"]].set_visible(False)
@@ -54,6 +60,7 @@ def label_steps(panel: Axes, times: Iterable[object] | None, steps: int) -> list
 
     def tick(x: float, _: float) -> str:
         label = labels[round(x)] if 0 <= round(x) < steps else ""
+        label = re.sub(r"(?<=\d:\d\d)(:00)?(Z|[+-]\d\d:?\d\d)?$", "", label, count=1)
         return re.sub(r"[ T](?=\d\d?:)", "\n", label, count=1)  # the time of day under the date
 
     panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))

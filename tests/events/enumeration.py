@@ -1,6 +1,7 @@
 """The posterior of an event plant by following every path, in plain Python."""
 
 from collections import defaultdict
+from heapq import heapify, heappop, heappush
 from itertools import product
 from math import prod
 
@@ -50,11 +51,8 @@ def _namer(plant, sensors):
     return lambda reports: " & ".join(f"{s}:{y}" if s in joined else y for s, y in reports)
 
 
-def enumerated(plant, sensors, log, occurs, ahead=0):
-    """P(fault), the mean and sd of the count, and P(state), after each symbol and event ahead.
-
-    `occurs(memory, true names)` gives the next memory, from None, and the occurrences.
-    """
+def _steps(plant, sensors):
+    """The moves out of each state, each symbol's false reports, and the sum of all their rates."""
     name, false = _namer(plant, sensors), sum(sensor.false_alarm for sensor in sensors)
     leaving = defaultdict(list)
     for source, event, target, p in plant.transitions:
@@ -62,31 +60,43 @@ def enumerated(plant, sensors, log, occurs, ahead=0):
         chances = defaultdict(float)
         for reports, chance in _readings(sensors, true):
             chances[name(reports)] += chance
-        leaving[source].append((true, target, p, chances))
+        leaving[source].append((event, true, target, p, chances))
+
+    def falsely(symbol):
+        return sum(
+            sensor.false_alarm / len(sensor.symbols)
+            for sensor in sensors
+            for own in sensor.symbols
+            if name([(sensor.name, own)]) == symbol
+        )
+
+    return leaving, falsely, 1 + false
+
+
+def enumerated(plant, sensors, log, occurs, ahead=0):
+    """P(fault), the mean and sd of the count, and P(state), after each symbol and event ahead.
+
+    `occurs(memory, true names)` gives the next memory, from None, and the occurrences.
+    """
+    leaving, falsely, rate = _steps(plant, sensors)
 
     def moves(paths):
         for (state, memory, count), weight in paths.items():
-            for true, target, p, chances in leaving[state]:
+            for _, true, target, p, chances in leaving[state]:
                 after, more = occurs(memory, true)
                 yield (target, after, count + more), weight * p, chances
 
     paths = {(state, None, 0): p for state, p in zip(plant.states, plant.initial, strict=True)}
     results, log_likelihood = [], 0.0
     for symbol in log:
-        falsely = sum(
-            sensor.false_alarm / len(sensor.symbols)
-            for sensor in sensors
-            for own in sensor.symbols
-            if name([(sensor.name, own)]) == symbol
-        )
         heard = defaultdict(float)
         while paths:
             silent = defaultdict(float)
             for path, weight in paths.items():
-                heard[path] += weight * falsely / (1 + false)
+                heard[path] += weight * falsely(symbol) / rate
             for path, weight, chances in moves(paths):
-                heard[path] += weight * chances[symbol] / (1 + false)
-                silent[path] += weight * chances[""] / (1 + false)
+                heard[path] += weight * chances[symbol] / rate
+                silent[path] += weight * chances[""] / rate
             paths = {path: weight for path, weight in silent.items() if weight > 1e-13}
         total = sum(heard.values())
         paths = {path: weight / total for path, weight in heard.items()}
@@ -98,6 +108,46 @@ def enumerated(plant, sensors, log, occurs, ahead=0):
             later[path] += weight
         results.append(_summary(plant, paths := later))
     return [np.array(column) for column in zip(*results, strict=True)], log_likelihood
+
+
+def every_path(plant, sensors, log, on_event, on_symbol, notes):
+    """The probability of each (state, notes) given a log. The two functions add to a path's notes.
+
+    They are `on_event(notes, event, true names)` and `on_symbol(notes, state)`.
+    """
+    leaving, falsely, rate = _steps(plant, sensors)
+    paths = {(state, notes): p for state, p in zip(plant.states, plant.initial, strict=True)}
+    for symbol in log:
+        heard = defaultdict(list)
+        while paths:
+            silent = defaultdict(list)
+            for (state, notes), weight in paths.items():
+                heard[state, on_symbol(notes, state)].append(weight * falsely(symbol) / rate)
+                for event, true, target, p, chances in leaving[state]:
+                    after, share = on_event(notes, event, true), weight * p / rate
+                    heard[target, on_symbol(after, target)].append(share * chances[symbol])
+                    silent[target, after].append(share * chances[""])
+            paths = {k: w for k, each in silent.items() if (w := sum(each)) > 1e-12}
+        total = sum(map(sum, heard.values()))
+        paths = {k: w / total for k, each in heard.items() if (w := sum(each))}
+    return paths
+
+
+def likeliest_events(plant, sensors, log):
+    """By trying paths from the likeliest down."""
+    leaving, falsely, rate = _steps(plant, sensors)
+    paths, met = [(-p, 0, x, ()) for x, p in zip(plant.states, plant.initial, strict=True)], set()
+    heapify(paths)
+    while (path := heappop(paths))[1] < len(log):
+        weight, heard, state, events = path
+        if (heard, state) not in met:
+            met.add((heard, state))
+            heappush(paths, (weight * falsely(log[heard]) / rate, heard + 1, state, events))
+            for event, _, target, p, chances in leaving[state]:
+                for symbol in "", log[heard]:
+                    later = heard + bool(symbol), target, (*events, event)
+                    heappush(paths, (weight * p * chances[symbol] / rate, *later))
+    return path[3]
 
 
 def _summary(plant, paths):

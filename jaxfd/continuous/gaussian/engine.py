@@ -117,10 +117,11 @@ class GaussianEngine(PlantEngine[GaussianBelief]):
 
     def smoothing(self, model: MonitoredPlant) -> tuple[Self, GaussianSmoother]:
         """The filter needs no draws, since whole paths are drawn on the way back."""
-        draws = self.draws if self.watch.reads_state or self.histories == 1 else DRAWS
-        draws = max(draws, 6 * self.histories)
-        engine = self._with(model=model.unwatched(), wary=self._detects)
-        return engine, GaussianSmoother(model, self._islands, draws // self._islands)
+        histories = max(self.histories, HISTORIES[False]) if self._islands > 1 else self.histories
+        draws = self.draws if self.watch.reads_state or histories == 1 else DRAWS
+        engine = self._with(model=model.unwatched(), wary=self._detects, histories=histories)
+        each = max(draws, 6 * histories) // self._islands
+        return engine, GaussianSmoother(model, self._islands, each)
 
     def batching(self, runs: int, shared_inputs: bool) -> Batching:
         """On a CPU, runs with draws go one by one."""

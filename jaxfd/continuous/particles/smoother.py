@@ -85,7 +85,7 @@ class ParticleSmoother(PathSmoother[PyTree]):
     def _cross(
         self, swarm: Swarm, particle: jax.Array, states: jax.Array, whiten: PyTree
     ) -> jax.Array:
-        """Each path's particle, or another from the swarm with a chance that falls with distance."""
+        """Each path's particle, or another with a chance that falls with its distance."""
         choosing, deciding = jax.random.split(jax.random.fold_in(as_key(swarm.key), 1))
         other = resampled(choosing, jnp.exp(swarm.log_weights), self.draws)
         kinds = jnp.concatenate([self._flows(swarm.branches)[..., None], swarm.rows], -1)

@@ -30,7 +30,12 @@ class Message(NamedTuple):
 class EventSmoother(Smoother[PosteriorEngine]):
     """For a subject, the engine's targets are those of `watch_causes`."""
 
-    subject: Subject | None = eqx.field(static=True)
+    _subject: Subject | None = eqx.field(static=True)
+
+    @property
+    def subject(self) -> Subject | None:
+        """That of `watch_causes`, if any."""
+        return self._subject
 
     def blank(self, engine: PosteriorEngine, belief: Posterior) -> Message:
         """Zeros."""

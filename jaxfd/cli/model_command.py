@@ -1,0 +1,98 @@
+"""A command that follows a model file through a log: what the two forms of `monitor` share."""
+
+import argparse
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxfd.cli.log_command import LogCommand, Totals
+from jaxfd.cli.output import plural
+from jaxfd.continuous.filter import Filter
+from jaxfd.core.names import as_names
+from jaxfd.detect.timed import Log, in_words
+from jaxfd.evaluate.alarms import as_thresholds, for_requirement, named, unwrap
+from jaxfd.io.logs import LogEntry, StepReader
+from jaxfd.io.model import ModelFile
+
+
+@dataclass
+class ModelTotals(Totals):
+    """With the first row and the period that the filter was built for."""
+
+    missing: int = 0
+    filled: int = 0
+    first_row: dict[str, float] = field(default_factory=dict)
+    interval: str | None = None
+
+
+class ModelCommand(LogCommand):
+    """It reads steps, and builds the model's filter."""
+
+    reader_type = StepReader
+    reader: StepReader
+    totals: ModelTotals
+
+    def __init__(self, args: argparse.Namespace):
+        self.model = model = ModelFile(args.model)
+        given = model.threshold if args.threshold is None else args.threshold
+        self.threshold = unwrap({name: _threshold(p) for name, p in named(given).items()})
+        self.rearm = model.rearm if args.rearm is None else args.rearm
+        settings = {"threshold": self.threshold, "rearm": self.rearm}
+        super().__init__(args, model.form, settings, model.files)
+
+    def build(self, first_batch: list[LogEntry]) -> Filter:
+        """The model's filter, for the log's first row and its period."""
+        totals = self.totals
+        if first_batch:
+            readings, _ = self.form.arrange([entry.values for entry in first_batch])
+            if not self.live and np.isnan(readings).all():
+                raise ValueError(f"{self.args.log} has no value at all for {self.form.readings!r}")
+            values = zip(self.form.columns, first_batch[0].values, strict=True)
+            totals.first_row = {name: x for name, x in values if not math.isnan(x)}
+            totals.interval = self.reader.interval and in_words(self.reader.interval)
+        self.filter = self.model.detector(totals.first_row, totals.interval)
+        self.on_error = self.args.on_error or self.filter.on_error
+        self.monitors = named(self.filter.requirement)
+        self.thresholds = {name: for_requirement(self.threshold, name) for name in self.monitors}
+        return self.filter
+
+    def count(self, entries: list[LogEntry]) -> Log:
+        """Add some entries to the totals, and give them as a log."""
+        self.reader.expect(self.filter.model.period)
+        log = self.reader.log(entries)
+        self.totals.missing += int(
+            np.isnan(log.observations).reshape(len(entries), -1).any(1).sum()
+        )
+        self.totals.filled += sum(not entry.line for entry in entries)
+        return log
+
+    @property
+    def reading_names(self) -> list[str]:
+        """The columns of the readings."""
+        return list(as_names(self.form.readings))
+
+    def about_log(self) -> tuple[dict[str, object], str]:
+        """What was read, for JSON and as a line of text."""
+        totals, period = self.totals, self.reader.bookmark.clock.period
+        names = self.reader.bookmark.time_names
+        time_name = " ".join(names)
+        line = plural(totals.steps, "step")
+        if not names:
+            line += ", taken as evenly spaced since the log has no time column"
+        elif period:
+            unit = " s" if self.reader.bookmark.timeline.dated else ""
+            column = f"column {time_name!r}" if time_name else "the unnamed column"
+            line += f", {period:.6g}{unit} apart by {column}"
+        if totals.missing:
+            line += f"; {totals.missing:,} with a reading missing"
+        if totals.filled:
+            line += f", {totals.filled:,} of them in gaps"
+        result = {key: getattr(totals, key) for key in ("steps", "missing", "filled")}
+        return result | {"time_column": time_name if names else None, "period": period}, line
+
+
+def _threshold(value: float) -> float:
+    if np.ndim(value) or not 0 < as_thresholds(value) < 1:
+        raise ValueError(f"a threshold is one number, between 0 and 1, not {value}")
+    return float(value)

@@ -1,0 +1,143 @@
+"""The picture that explains a log: what broke its limits, when, and how surely."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from jaxfd.continuous.filter import Filter
+from jaxfd.core.types import GivenInputs, Readings
+from jaxfd.detect.driver import Detector
+from jaxfd.detect.results import Trace
+from jaxfd.detect.timed import Log
+from jaxfd.evaluate.alarms import PerRequirement, unwrap
+from jaxfd.evaluate.incidents import Survey, surveys
+from jaxfd.plot.monitoring import draw_probabilities
+from jaxfd.plot.signals import curves_of, draw_curve
+from jaxfd.plot.style import COLOURS, GREY, RED, panels, plain
+from jaxfd.plot.timeline import Timeline
+
+LISTED = 8
+"""Up to this many incidents are numbered, and listed above the picture."""
+
+_SHADES = {
+    "violated": {"facecolor": RED, "alpha": 0.3},
+    "deadline running": {"facecolor": RED, "alpha": 0.12},
+    "unknown": {"facecolor": "#dddddd", "edgecolor": GREY, "alpha": 0.6, "hatch": "//"},
+}
+
+
+def incidents(
+    detector: Detector,
+    observations: Readings | Log,
+    us: GivenInputs | None = None,
+    *,
+    threshold: PerRequirement[float] = 0.5,
+) -> Figure:
+    """Draw one log's incidents over the signals that the requirement names, with its limits.
+
+    Each incident is shaded and has a line at its onset. The last panel has the probability that one
+    starts at each step. The arguments are those of `fd.incidents`.
+
+    >>> tank = fd.System(5.0, lambda x, u: dist.Normal(x), lambda x, u: dist.Normal(x, 0.1))
+    >>> detector = fd.GridFilter(tank, fd.Monitor([("ok", "x < 7", "ok")]), bounds=(0, 14))
+    >>> [panel.get_ylabel() for panel in fd.plot.incidents(detector, [5, 6, 8, 9, 8, 6]).axes]
+    ['x', 'P(onset)']
+    """
+    survey = next(surveys(detector, observations, us, threshold))
+    if survey.batch.shape:
+        raise ValueError("this is a batch of runs. Give one log to draw")
+    return picture(detector, survey)
+
+
+def picture(
+    detector: Detector,
+    survey: Survey,
+    trace: Trace | None = None,
+    names: Sequence[str] | None = None,
+) -> Figure:
+    """That of a survey, with a panel for a filter's own `trace`, and the `names` of the readings.
+
+    A survey with no findings shows the trace's state.
+    """
+    if survey.findings:
+        state = next(iter(survey.findings.values())).curves
+    else:
+        state = {k: v for k, v in trace._asdict().items() if v is not None} if trace else {}
+    plain_plant = isinstance(detector, Filter)
+    curves = curves_of(detector.model, survey.batch, state, names) if plain_plant else []  # type: ignore[arg-type]
+    heights = [2.6 if curve.limits or curve.readings else 1.2 for curve in curves]
+    heights += [1.1] * bool(survey.findings) + [1.5] * (trace is not None)
+    lines = min(len(survey.rows()), LISTED)
+    size = 9, (sum(heights) + 1.1 + 0.17 * lines) / len(heights)
+    figure, axes = panels(len(heights), size=size, sharex=True, heights=heights)
+    timeline = Timeline(axes[-1], survey.times, survey.batch.readings.shape[1])
+    for panel, curve in zip(axes, curves, strict=False):
+        draw_curve(panel, timeline.x, curve)
+    if trace is not None:
+        draw_probabilities(axes[-1], trace, unwrap(survey.thresholds), timeline)
+    if survey.findings:
+        _draw_onsets(axes[len(curves)], survey, timeline)
+        _shade(figure, axes[: len(curves) + 1], survey, timeline)
+        axes[0].set_title(_caption(survey, timeline), loc="left", fontsize="medium", pad=14)
+    figure.align_ylabels()
+    return figure
+
+
+def _draw_onsets(panel: Axes, survey: Survey, timeline: Timeline) -> None:
+    for i, (name, found) in enumerate(survey.findings.items()):
+        onset, colour = found.curves.get("onset", np.nan * timeline.x), COLOURS[(i + 1) % 6]
+        label = None if name is None else plain(name)
+        panel.plot(timeline.x, onset, color=colour, lw=1, drawstyle="steps-mid", label=label)
+    if None not in survey.findings:
+        panel.legend(fontsize="small", ncols=4, loc="upper right")
+    panel.set_ylabel("P(onset)")
+    panel.set_ylim(0, max(panel.get_ylim()[1], 0.05))
+
+
+def _shade(figure: Figure, axes: list[Axes], survey: Survey, timeline: Timeline) -> None:
+    rows = [row for _, row in survey.rows()]
+    known = [row for row in rows if not np.isnan(row.probability)]
+    stretches = {
+        "violated": [(row.start, row.end) for row in known],
+        "deadline running": [
+            (r.since, r.until) for r in known if r.until - r.since > r.end - r.start
+        ],
+        "unknown": [(row.start, row.end) for row in rows if np.isnan(row.probability)],
+    }
+    onsets, handles = timeline.x[[row.start for row in known]], []
+    for name, ends in stretches.items():
+        bars = [(low, high - low) for low, high in (timeline.span(*each) for each in ends)]
+        for panel in axes:
+            up = panel.get_xaxis_transform()
+            panel.broken_barh(bars, (0, 1), transform=up, lw=0, zorder=0, **_SHADES[name])
+        handles += [Patch(label=name, lw=0, **_SHADES[name])] * bool(bars)
+    for panel in axes[:-1]:
+        panel.vlines(onsets, 0, 1, transform=panel.get_xaxis_transform(), color=RED, lw=1.2)
+    for number, row in enumerate(rows if 1 < len(rows) <= LISTED else (), 1):
+        up = axes[0].get_xaxis_transform()
+        axes[0].text(timeline.x[row.start], 1.01, str(number), transform=up, ha="center", color=RED)
+    handles += [Line2D([], [], color=RED, lw=1.2, label="likeliest onset")] * bool(known)
+    if any(panel.texts and panel.lines for panel in axes):
+        handles.append(Line2D([], [], color=RED, lw=1, ls="--", label="limit"))
+    if handles:
+        figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
+
+
+def _caption(survey: Survey, timeline: Timeline) -> str:
+    rows, lines = survey.rows(), []
+    if not rows or len(rows) > LISTED:
+        unknown = sum(np.isnan(row.probability) for _, row in rows)
+        found = f"{len(rows) - unknown:,} incidents" if rows else "No incident"
+        return found + f", and {unknown:,} unknown stretches" * bool(unknown)
+    for number, (name, row) in enumerate(rows, 1):
+        when = f"{number}. " * (len(rows) > 1) + timeline.label(row.start)
+        what = f"P = {row.probability:.2f}: {'' if name is None else f'{name}: '}{row.cause}"
+        what = row.cause if np.isnan(row.probability) else what
+        text = f"{when}, {what}" + f" ({row.note})" * bool(row.note)
+        lines.append(plain(textwrap.shorten(text, 105, placeholder=" ...")))
+    return "\n".join(lines)

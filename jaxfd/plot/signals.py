@@ -1,0 +1,123 @@
+"""Drawing the signals that requirements name, with their limits and the readings of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from matplotlib.axes import Axes
+
+from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.outline import centre
+from jaxfd.continuous.readings import parts
+from jaxfd.continuous.system import Plant
+from jaxfd.core.arrays import in_default_float, in_floats, on_host
+from jaxfd.core.types import Array, Inputs, PyTree
+from jaxfd.detect.logs import Batch
+from jaxfd.plot.style import BLUE, COLOURS, GREY, RED, plain
+
+MOST = 5
+"""The most signals that get a panel."""
+
+
+class Curve(NamedTuple):
+    """What one panel shows.
+
+    Attributes:
+        values: the signal at the mean of the state, or None for a panel of readings alone.
+        spread: its standard deviation, or None where that of each state variable cannot give it.
+        limits: the constants that it is compared with.
+        readings: by name, those of the sensors that read just this signal.
+    """
+
+    name: str
+    values: np.ndarray | None
+    spread: np.ndarray | None
+    limits: Sequence[float]
+    readings: dict[str, np.ndarray]
+
+
+def curves_of(
+    model: MonitoredPlant, batch: Batch, state: Mapping[str, Array], names: Sequence[str] | None
+) -> list[Curve]:
+    """Those of one log, from the "mean", "std" and "p_mode" at each step."""
+    plant, readings = model.plant, np.asarray(batch.readings[0]).T
+    numbered = [f"reading {i}" for i in range(len(readings))] if len(readings) > 1 else ["readings"]
+    left, curves = dict(zip(names or numbered, readings, strict=False)), []
+    if "mean" in state and "std" in state:
+        limits: dict[str, list[float]] = {}
+        for monitor in filter(None, model.monitors):
+            for name, own in monitor.limits().items():
+                limits[name] = sorted({*limits.get(name, ()), *own})
+        signals, read = _signals(model, batch, state)
+        for name in sorted(signals, key=lambda name: name not in limits)[:MOST]:
+            values, spread = signals[name]
+            if name in limits or "[" not in name or not limits:
+                own = [key for key, row in zip([*left], read, strict=False) if _same(row, values)]
+                curves.append(Curve(name, values, spread, limits.get(name, ()), dict.fromkeys(own)))
+        curves = [c._replace(readings={key: left[key] for key in c.readings}) for c in curves]
+        for i in plant.fault_modes if "p_mode" in state else ():
+            chance = np.asarray(state["p_mode"])[:, i]
+            curves.append(Curve(f"P({plant.mode_names[i]})", chance, None, (), {}))
+    rest = {key: row for key, row in left.items() if not any(key in c.readings for c in curves)}
+    return [Curve("readings", None, None, (), rest)] * bool(rest) + curves
+
+
+def _same(read: np.ndarray, values: np.ndarray) -> bool:
+    return np.allclose(read, values, equal_nan=True)
+
+
+def _signals(
+    model: MonitoredPlant, batch: Batch, state: Mapping[str, Array]
+) -> tuple[dict[str, tuple[np.ndarray, np.ndarray | None]], np.ndarray]:
+    """Each component of each signal that is named with its spread, and what each sensor reads."""
+    plant, inputs = model.plant, jax.tree.map(lambda u: u[0], batch.inputs)
+    named = dict.fromkeys(name for m in model.monitors if m for name in m.signals)
+    with in_floats(np.float64):
+        given = in_default_float((np.asarray(state["mean"]), inputs))
+        values, slopes, read = on_host(_along(plant, *given))
+    std, found = np.reshape(state["std"], (len(read), 1, -1)), {}
+    for name in named:
+        if name in plant.mode_names and "p_mode" in state:
+            found[f"P({name})"] = np.asarray(state["p_mode"])[:, plant.mode_names.index(name)], None
+            continue
+        terms = np.abs(slopes[name].reshape(len(read), -1, plant.dimensions) * std)
+        for i, index in enumerate(np.ndindex(values[name].shape[1:])):
+            alone = np.count_nonzero(np.nan_to_num(terms[:, i]).any(0)) == 1
+            own = values[name].reshape(len(read), -1)[:, i], terms[:, i].sum(1) if alone else None
+            found[name + "".join(f"[{k}]" for k in index)] = own
+    return found, read.T
+
+
+@jax.jit
+def _along(plant: Plant, states: Array, inputs: Inputs) -> PyTree:
+    def one(x: jax.Array, u: Inputs) -> PyTree:
+        def signals(x: jax.Array) -> dict[str, jax.Array]:
+            return {name: jnp.asarray(v, float) for name, v in plant.signals_at(x, u).items()}
+
+        read = [jnp.ravel(centre(sensor)) for sensor in parts(plant.observations[0](x, u))]
+        return signals(x), jax.jacfwd(signals)(x), jnp.hstack(read)
+
+    return jax.vmap(one)(states, inputs)
+
+
+def draw_curve(panel: Axes, x: np.ndarray, curve: Curve) -> None:
+    """One panel."""
+    colours = (GREY,) if len(curve.readings) == 1 else COLOURS[2:]
+    for i, (name, values) in enumerate(curve.readings.items()):
+        style = {"color": colours[i % len(colours)], "rasterized": len(x) > 5000}
+        panel.plot(x, values, ".", ms=2.5, alpha=0.6, mew=0, label=plain(name), **style)
+    if curve.values is not None:
+        label = None if not curve.readings else "estimate" + " ± 2 sd" * (curve.spread is not None)
+        panel.plot(x, curve.values, color=BLUE, lw=1, label=label)
+    if curve.values is not None and curve.spread is not None:
+        low, high = curve.values - 2 * curve.spread, curve.values + 2 * curve.spread
+        panel.fill_between(x, low, high, color=BLUE, alpha=0.25, lw=0, rasterized=len(x) > 5000)
+    for limit in curve.limits:
+        panel.axhline(limit, color=RED, lw=1, ls="--")
+        place = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+        panel.annotate(f"{limit:g}", (1, limit), (3, 0), color=RED, va="center", **place)
+    panel.set_ylabel(plain(curve.name))
+    if curve.readings:
+        panel.legend(fontsize="small", markerscale=3, ncols=4, loc="upper right", framealpha=0.8)
