@@ -59,6 +59,14 @@ class Machine(Structure):
         return Machine(self.source, self.constants, alphabet, tuple(locations), table, parent)
 
     @cached_property
+    def finer(self) -> "Machine":
+        """The machine that tells the causes apart, once those are known. It may be this one."""
+        (causes,) = self.causes
+        if causes.table.shape == self.table.shape:
+            return self
+        return self.rewired(causes.alphabet, causes.locations, causes.table)
+
+    @cached_property
     def violations(self) -> np.ndarray:
         """The entries of the table where another location enters the fault."""
         fault = self.locations.index(FAULT)

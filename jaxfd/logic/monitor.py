@@ -300,10 +300,8 @@ class Monitor(Frozen):
 
     def blame(self) -> Blame:
         """The conjuncts or edges that can cause a fault, and a monitor that tells them apart."""
-        found, machine = causes_of(self._machine), self._machine
-        if found.table.shape != machine.table.shape:  # it is finer
-            machine = machine.rewired(found.alphabet, found.locations, found.table)
-        monitor = self._with(_machine=machine)
+        found = causes_of(self._machine)
+        monitor = self._with(_machine=self._machine.finer)
         return Blame(found.texts, monitor, found.broken, found.outcome, found.origin)
 
     def rewired(self, locations: Sequence[str], table: np.ndarray) -> "Monitor":

@@ -8,7 +8,7 @@ from jaxfd.logic.tree import Node, names, show
 
 TOKENS = (
     "a b x x[0] s.t G F X GF U W R B ( ) ( ) [0..2] [1] [n..] ! & | -> <-> xor < <= == != > "
-    "+ - * / ** 0 1 2.5 1e999 abs( min( , true 'q' \"F\""
+    "+ - * / ** 0 1 2.5 1e999 abs( min( , true 'q' \"F\" Y O H S rise( count( 2h"
 )
 
 
@@ -31,6 +31,12 @@ TOKENS = (
         ("a U b R c", "a U (b R c)"),
         ("F[0,2] x>-1", "F[0..2](x > (-1))"),
         ("1 < x <= 2", "1 < x & x <= 2"),
+        ("previously a since Once[0:2] historically b", "Y(a) S O[0..2](H(b))"),
+        ("Y a S b & H[0,2] !c -> Y[2]x > 1", "((Y(a) S b) & H[0..2](!c)) -> Y[2](x > 1)"),
+        ("H S S S O O", "'H' S 'S' S O('O')"),
+        ("G(H S > 1 & O B)", "G(H('S' > 1) & O('B'))"),
+        ("1 < count(a) & !rise (Y)", "count(a) > 1 & !(rise('Y'))"),
+        ("x > 1W x>2S x>3or a", "((x > 1) W ((x > 2) S (x > 3))) | a"),
         ("x<-3", "x < -3"),
         ("x = true", "x == 1"),
         ("-x^2 - y - 2*z/3 > .5e1", "((-(x**2)) - y) - ((2*z)/3) > 5"),
@@ -47,6 +53,23 @@ def test_spellings_and_precedence(text, same):
 def test_signal_names(name):
     for text in f"G({name})", f"G {name} U {name}", f"{name} and F {name} > 1", f"!{name}[0]":
         assert names(parse(text)) == [name]
+
+
+@pytest.mark.parametrize(
+    "name", ["Y", "O", "H", "S", "count", "rise", "fall", "since", "once", "Previously", "h"]
+)
+def test_the_words_of_the_past_are_names_where_a_name_can_stand(name):
+    for text in [
+        "G(# < 3 & # > 1 | # <> 2 | # != 4)",
+        "G(# -> F[0..2] #)",
+        "G(#[0] > 1 & #[0, 2] U #[1]and a)",
+        "G(# - 1 > 0 & # -x > abs(#) * #)",
+        "GF # U # W[0..#] # R -x < # until !# B (#) xor # or <> #",
+        "X[#] X #",
+        "F[#..2 * #] 1 < #",
+    ]:
+        assert parse(text.replace("#", name)) == parse(text.replace("#", f"'{name}'")), text
+    assert show(parse(f"{name} > 1")) == f"{name} > 1"  # which a fingerprint hashes
 
 
 def test_an_operators_letter_is_a_name_in_a_comparison():
@@ -66,6 +89,12 @@ def test_an_operators_letter_is_a_name_in_a_comparison():
         ("min(x) > 1", "two or more", 0),
         ("F[3] a", "takes a range", 1),
         ("X[1..2] a", "one number", 1),
+        ("Y[1..2] a", "one number", 1),
+        ("O[3] a", "takes a range", 1),
+        ("G count(a)", "must be compared", 2),
+        ("count(a) + 1 > 2", "must be compared, alone", 0),
+        ("count(a) > count(b)", "with a constant", 11),
+        ("rise(a) > 0", "a condition stands", 0),
     ],
 )
 def test_errors_point_at_the_place(text, problem, place):
@@ -104,11 +133,15 @@ NUMBERS = st.recursive(
     max_leaves=4,
 )
 FORMULAS = st.recursive(
-    st.sampled_from(["a", "true", "'F'"])
+    st.sampled_from(["a", "true", "'F'", "H", "S", "Y[0]", "count(a) < 2"])
     | st.builds("{} {} {}".format, NUMBERS, st.sampled_from(["<", ">=", "=="]), NUMBERS),
     lambda f: (
-        st.builds("{}({})".format, st.sampled_from(["!", "G", "X", "F[0..2]", "G[1..]"]), f)
-        | st.builds("({}) {} ({})".format, f, st.sampled_from(["&", "|", "->", "xor", "W"]), f)
+        st.builds(
+            "{}({})".format,
+            st.sampled_from(["!", "G", "X", "F[0..2]", "G[1..]", "Y", "Y[2]", "H", "rise"]),
+            f,
+        )
+        | st.builds("({}) {} ({})".format, f, st.sampled_from(["&", "|", "->", "xor", "W", "S"]), f)
     ),
     max_leaves=4,
 )
