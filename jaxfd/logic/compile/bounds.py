@@ -14,8 +14,14 @@ from jaxfd.logic.predicates import evaluate
 from jaxfd.logic.tree import Node, has_time, names, show
 
 _EXACT: dict[str, Callable[..., Fraction]] = {
-    **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
-    **{"neg": operator.neg, "abs": abs, "min": min, "max": max},
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "neg": operator.neg,
+    "abs": abs,
+    "min": min,
+    "max": max,
 }
 
 
