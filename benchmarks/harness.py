@@ -29,13 +29,14 @@ ROWS = [
     "rod",
     *(f"kalman:{n}:{what}" for n in (2, 8, 30) for what in ("likelihood", "gradient")),
     *(f"unbounded:{case}" for case in ("5000:none", "1:none", "100:wide")),
+    *(f"smoothing:{case}" for case in ("room:1:20000", "room:5000:200", "building", "coupled")),
     "live_grid",
     "live_particles",
     "live_diagnoser",
     "selection",
 ]
 SHORTCUTS = ["replay", "replay_tables", "numpy_step", "lean_likelihood"]
-SCALING = ["more_runs", "more_steps", "more_platforms", "long_log", "streaming"]
+SCALING = ["more_runs", "more_steps", "more_platforms", "long_log", "long_smoothing", "streaming"]
 PATIENCE = 20
 """Warm calls are repeated up to seven times, while they have taken fewer seconds than this."""
 

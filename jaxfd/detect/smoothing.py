@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxfd.core.arrays import in_floats, reshape_leading
-from jaxfd.core.devices import chunk_size, map_chunks
+from jaxfd.core.devices import CPU_CHUNK_BYTES, chunk_size, map_chunks
 from jaxfd.core.scan import cut_block
 from jaxfd.core.types import PyTree
 from jaxfd.detect.engine import Engine
@@ -20,7 +20,7 @@ from jaxfd.detect.smoother import Hindsight, Results, Smoother
 from jaxfd.detect.step import Step
 from jaxfd.detect.tape import Block, Carried, Counts, Outputs, Series, Shared
 
-TAPE_BYTES, MOST_TAPE_BYTES, SHORTEST = 2**24, 2**28, 32
+TAPE_BYTES, MOST_TAPE_BYTES, SHORTEST = 2**25, 2**28, 32
 """A block's beliefs take the first of these, or up to the second to reach that length."""
 
 MARK_BYTES = 2**28
@@ -143,7 +143,9 @@ class Smoothing(Scan):
 
         each = _size((one, blank, spare)) + batching.steps * smoother.bytes_per_step(engine)
         group = min(max(GROUP_BYTES // each, 1), runs)
-        chunk = chunk_size(group, batching.bytes_per_run + _size(blank))
+        # Few runs in long blocks are quicker than many in short ones.
+        taped = _size(one) * batching.steps * CPU_CHUNK_BYTES / TAPE_BYTES
+        chunk = chunk_size(group, max(batching.bytes_per_run + _size(blank), taped))
         step = Step(self._recorded, self.model.names, batching.vectorise, noting=True)
         block = Block(batching.runs_last, step, _length(chunk * _size(one), batching.steps))
         common = reshape_leading(moments, (1,), ()) if alike else None

@@ -304,15 +304,6 @@ class Monitor(Frozen):
         monitor = self._with(_machine=self._machine.finer)
         return Blame(found.texts, monitor, found.broken, found.outcome, found.origin)
 
-    def rewired(self, locations: Sequence[str], table: np.ndarray) -> "Monitor":
-        """A monitor with the same letters and constants, and other locations. It starts in 0."""
-        table, shape = np.array(table, np.int32), (len(locations), self.table.shape[1])
-        if FAULT not in locations or len(set(locations)) < len(locations):
-            raise ValueError(f"the locations must have different names, and one must be '{FAULT}'")
-        if table.shape != shape or not 0 <= table.min() <= table.max() < len(table):
-            raise ValueError(f"the table must have shape {shape}, and hold indices of locations")
-        return self._with(_machine=self._machine.rewired(self._machine.alphabet, locations, table))
-
     @derived
     def fingerprint(self) -> str:
         """A hash of the predicates, constants, period and table. Traced constants count by name."""

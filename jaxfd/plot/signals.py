@@ -107,17 +107,19 @@ def draw_curve(panel: Axes, x: np.ndarray, curve: Curve) -> None:
     colours = (GREY,) if len(curve.readings) == 1 else COLOURS[2:]
     for i, (name, values) in enumerate(curve.readings.items()):
         style = {"color": colours[i % len(colours)], "rasterized": len(x) > 5000}
-        panel.plot(x, values, ".", ms=2.5, alpha=0.6, mew=0, label=plain(name), **style)
+        panel.plot(x, values, ".", ms=3.5, alpha=0.7, mew=0, label=plain(name), **style)
     if curve.values is not None:
         label = None if not curve.readings else "estimate" + " ± 2 sd" * (curve.spread is not None)
         panel.plot(x, curve.values, color=BLUE, lw=1, label=label)
     if curve.values is not None and curve.spread is not None:
-        low, high = curve.values - 2 * curve.spread, curve.values + 2 * curve.spread
-        panel.fill_between(x, low, high, color=BLUE, alpha=0.25, lw=0, rasterized=len(x) > 5000)
+        ends = curve.values - 2 * curve.spread, curve.values + 2 * curve.spread
+        panel.fill_between(x, *ends, color=BLUE, alpha=0.25, lw=0, rasterized=len(x) > 5000)
     for limit in curve.limits:
         panel.axhline(limit, color=RED, lw=1, ls="--")
         place = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
         panel.annotate(f"{limit:g}", (1, limit), (3, 0), color=RED, va="center", **place)
     panel.set_ylabel(plain(curve.name))
     if curve.readings:
-        panel.legend(fontsize="small", markerscale=3, ncols=4, loc="upper right", framealpha=0.8)
+        low, high = panel.get_ylim()
+        panel.set_ylim(low, high + 0.12 * (high - low))  # room for the legend
+        panel.legend(fontsize="small", markerscale=2, ncols=4, loc="upper right", frameon=False)

@@ -24,7 +24,7 @@ class Timeline:
             raise ValueError(f"there are {len(index)} times for {steps} steps")
         if isinstance(index, pd.DatetimeIndex):
             self.x = dates.date2num(index.tz_convert(None) if index.tz else index)
-            locator = dates.AutoDateLocator(index.tz, minticks=4, maxticks=9)
+            locator = dates.AutoDateLocator(index.tz, minticks=4, maxticks=11)
             formatter = dates.ConciseDateFormatter(locator, index.tz, show_offset=False)
             formatter.formats[2] = formatter.zero_formats[2] = formatter.zero_formats[3] = "%d %b"
             panel.xaxis.set(major_locator=locator, major_formatter=formatter)

@@ -235,14 +235,3 @@ def test_limits():
     monitor = fd.Monitor([("ok", guard, "ok")], low=4)
     assert monitor.limits() == {"t": [5, 80, 90], "x[0]": [3]}
     assert monitor.with_constants(low=6).limits()["t"] == [7, 80, 90]
-
-
-def test_a_rewired_monitor(tmp_path):
-    monitor = fd.Monitor(TWICE, period="1s")
-    restarting = monitor.rewired(monitor.locations, monitor.table[[0, 1, 0]])
-    assert restarting.run({"temp": [91, 91, 91, 91, 0]}).tolist() == [1, 2, 1, 2, 0]
-    assert (restarting.period, restarting.span) == (monitor.period, monitor.span)
-    with pytest.raises(ValueError, match="shape"):
-        monitor.rewired(["ok", "fault"], monitor.table)
-    with pytest.raises(ValueError, match="derived from another"):
-        restarting.save(tmp_path / "m.json")
