@@ -29,7 +29,10 @@ ROWS = [
     "rod",
     *(f"kalman:{n}:{what}" for n in (2, 8, 30) for what in ("likelihood", "gradient")),
     *(f"unbounded:{case}" for case in ("5000:none", "1:none", "100:wide")),
-    *(f"smoothing:{case}" for case in ("room:1:20000", "room:5000:200", "building", "coupled")),
+    *(
+        f"smoothing:{case}"
+        for case in ("room:1:20000", "room:5000:200", "room:256:2000", "building", "coupled")
+    ),
     "live_grid",
     "live_particles",
     "live_diagnoser",

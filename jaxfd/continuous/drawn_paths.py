@@ -116,14 +116,15 @@ class PathSmoother(PlantSmoother[E]):
 
 
 def resampled(key: jax.Array, weights: jax.Array, count: int) -> jax.Array:
-    """For each island, so many indices in proportion to its weights, from a random place on."""
+    """For each island, so many indices in proportion to its weights, in an order that is random."""
+    shuffled = np.random.RandomState(0).permutation(count).astype(np.int32)
 
     def island(weights: jax.Array, dice: jax.Array) -> jax.Array:
         passed = jnp.cumsum(weights)
         ends = jnp.floor(passed / passed[-1] * count + dice[0]).astype(jnp.int32)
         chosen = jnp.cumsum(jnp.zeros(count, jnp.int32).at[ends].add(1, mode="drop"))
         chosen = jnp.where(chosen < len(weights), chosen, weights.argmax()).astype(jnp.int32)
-        return jnp.roll(chosen, (dice[1] * count).astype(jnp.int32))
+        return jnp.roll(chosen[shuffled], (dice[1] * count).astype(jnp.int32))
 
     return jax.vmap(island)(weights, jax.random.uniform(key, (len(weights), 2)))
 

@@ -1,5 +1,7 @@
 """A detector for a continuous plant, on any engine."""
 
+import math
+from collections.abc import Sequence
 from typing import Self, cast
 
 import equinox as eqx
@@ -25,6 +27,9 @@ from jaxfd.detect.scanning import Scan
 from jaxfd.detect.smoother import Results, Smoother
 from jaxfd.detect.step import Settings
 from jaxfd.detect.timed import Log
+
+MOST_RECORDED = 2**28
+"""The most numbers in a `p_location` that was not asked for."""
 
 
 class PlantEngine(Engine[Belief]):
@@ -205,6 +210,12 @@ class Filter(Detector):
     @derived
     def _hopeless(self) -> bool:
         return self.engine.hopeless
+
+    def _recorded(self, record: Sequence[str] | None, batch: Batch) -> Sequence[str]:
+        names, size = super()._recorded(record, batch), math.prod(batch.readings.shape[:2])
+        if record is None and size * self.model.rows > MOST_RECORDED:
+            return [name for name in names if name != "p_location"]
+        return names
 
     def _deliver(self, attempt: Attempt, results: T) -> T:
         """What needed float64 stays in NumPy, where JAX cannot round it."""

@@ -56,7 +56,7 @@ class Detector(LiveDetector):
         lengths: Numbers | None = None,
         on_error: OnError | None = None,
         rearm: Thresholds | None = None,
-        record: Sequence[str] = RECORD,
+        record: Sequence[str] | None = None,
         state: FilterState | None = None,
         first_run: int = 0,
     ) -> Trace:
@@ -72,11 +72,11 @@ class Detector(LiveDetector):
             rearm: a threshold, or one for each named requirement. A monitor is reset after each
                 step at which its P(fault) is above it.
             record: which of "p_location", "p_mode", "mean" and "std" to keep, or an event filter's
-                "p_state".
+                "p_state". By default the first four, but "p_location" only up to a gigabyte.
             state: the live state to go on from.
             first_run: the number of the first run, which picks a filter's random numbers.
         """
-        policy, record = self._policy(on_error), check_record(record)
+        policy = self._policy(on_error)
         if state is not None:
             check_state(state)
         engine = self._engine()
@@ -84,7 +84,7 @@ class Detector(LiveDetector):
         settings = Settings(engine, np.bool_(policy == "skip"), self._thresholds(rearm))
         batch, times = self.read(observations, us, lengths, policy, doubtful=state is None)
         state = None if state is None else self._checked(engine, state, batch.shape)
-        best = Scan(self.model, settings, batch, record, state, first_run)()
+        best = Scan(self.model, settings, batch, self._recorded(record, batch), state, first_run)()
         assert best.trace.state is not None
         trace = best.trace._replace(state=self._handed_back(best.engine, best.trace.state))
         trace = reshape_leading(trace, (len(batch.readings),), batch.shape)
@@ -99,16 +99,16 @@ class Detector(LiveDetector):
         *,
         lengths: Numbers | None = None,
         on_error: OnError | None = None,
-        record: Sequence[str] = RECORD,
+        record: Sequence[str] | None = None,
     ) -> Trace:
         """The results of `run`, each given the whole log and not only the readings so far.
 
         Where a run fails, its steps until then are given the readings until then. The trace has no
         `state`. Its passes are led from the host, so it cannot be used in a JAX transformation.
         """
-        policy, record = self._policy(on_error), check_record(record)
+        policy = self._policy(on_error)
         batch, times = self.read(observations, us, lengths, policy)
-        best = self._smoothed(batch, policy, record)[1]
+        best = self._smoothed(batch, policy, self._recorded(record, batch))[1]
         trace = best.trace._replace(state=None, **best.hindsight.results)
         trace = reshape_leading(trace, (len(batch.readings),), batch.shape)
         return self._deliver(best, trace)._replace(times=times)
@@ -186,6 +186,9 @@ class Detector(LiveDetector):
     def _storyteller(self, batch: Batch, status: Array) -> Callable[[int], Story] | None:
         """For an event plant, what gives each run's likeliest events."""
         return None
+
+    def _recorded(self, record: Sequence[str] | None, batch: Batch) -> Sequence[str]:
+        return RECORD if record is None else check_record(record)
 
     def _policy(self, on_error: OnError | None) -> OnError:
         return check_on_error(self.on_error if on_error is None else on_error)

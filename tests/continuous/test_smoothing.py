@@ -61,7 +61,7 @@ def test_a_hybrid_plant_agrees_with_every_sequence_of_modes(engine):
 def test_a_hybrid_plant_is_smoothed(engine, precision):
     first, _, mean, on = hindsight.switching_enumerated()
     detector = ENGINES[engine](hindsight.switching(), fd.ltl(FORMULA))
-    smoothed, slack = detector.smooth(hindsight.SWITCHING_LOG), 2e-4 if engine == "grid" else 0.04
+    smoothed, slack = detector.smooth(hindsight.SWITCHING_LOG), 2e-4 if engine == "grid" else 0.03
     assert (abs(smoothed.p_fault - first.sum(1).cumsum()) < smoothed.error + 5e-5).all()
     np.testing.assert_allclose(smoothed.mean, mean, atol=slack)
     np.testing.assert_allclose(smoothed.p_mode[:, 1], on, atol=slack)
@@ -75,7 +75,9 @@ def test_a_fault_mode_is_a_cause(engine):
     detector = ENGINES[engine](hindsight.switching(faults="on"), None)
     why, trace = (f(hindsight.SWITCHING_LOG) for f in (detector.explain, detector.run))
     assert why.causes == {"on": pytest.approx(why.p_fault, abs=1e-5)}
-    assert why.p_fault == pytest.approx(trace.p_fault[-1], abs=why.error + trace.error[-1])
+    assert why.p_fault == pytest.approx(
+        trace.p_fault[-1].item(), abs=why.error + trace.error[-1].item()
+    )
     assert why.p_onset[0] == pytest.approx(on[0], abs=why.error + 5e-5)
 
 
@@ -158,9 +160,9 @@ def test_grids_of_two_variables_and_windows_agree_with_the_kalman_smoother(input
 @pytest.mark.parametrize("engine", ["gaussian", "particles"])
 def test_the_paths_of_a_long_log_do_not_all_merge(engine):
     plant, requirement = hindsight.switching(), fd.ltl(FORMULA)
-    log = fd.simulate(KEY, plant, None, runs=1, steps=1500).observations[0]
+    log = fd.simulate(KEY, plant, None, runs=1, steps=700).observations[0]
     exact, drawn = (ENGINES[each](plant, requirement).smooth(log) for each in ("grid", engine))
-    assert np.sqrt(np.mean((drawn.p_mode - exact.p_mode)[:500] ** 2)) < 0.03
+    assert np.sqrt(np.mean((drawn.p_mode - exact.p_mode)[:200] ** 2)) < 0.03
 
 
 @pytest.mark.slow

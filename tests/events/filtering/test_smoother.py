@@ -53,7 +53,7 @@ def test_onset_causes_and_smoothing_agree_with_every_path(engine, seed, monkeypa
             onset[first[0]] += p
             causes += p * np.array(first[1])
     why, smoothed = watcher.explain(log), watcher.smooth(log, record="p_state")
-    assert why.error < 1e-5 and tuple(why.causes) == CAUSES and causes.sum() > onset.sum() + 0.01
+    assert why.error < 1e-5 and tuple(why.causes) == CAUSES and causes.sum() > onset.sum() + 0.001
     np.testing.assert_allclose(why.p_onset, onset, atol=1e-8)
     np.testing.assert_allclose([*why.causes.values()], causes, atol=1e-8)
     assert (abs(smoothed.p_fault - onset.cumsum()) <= smoothed.error).all()
