@@ -9,8 +9,9 @@ import numpy as np
 from jaxfd.cli.log_command import LogCommand, Totals
 from jaxfd.cli.output import plural
 from jaxfd.continuous.filter import Filter
+from jaxfd.core.durations import in_words
 from jaxfd.core.names import as_names
-from jaxfd.detect.timed import Log, in_words
+from jaxfd.detect.timed import Log
 from jaxfd.evaluate.alarms import as_thresholds, for_requirement, named, unwrap
 from jaxfd.io.logs import LogEntry, StepReader
 from jaxfd.io.model import ModelFile

@@ -20,7 +20,7 @@ from jaxfd.continuous.particles.resampling import totals
 from jaxfd.continuous.particles.swarm import moments
 from jaxfd.continuous.sampling import error_of_draws, error_of_islands
 from jaxfd.continuous.smoother import PlantSmoother
-from jaxfd.core.arrays import in_floats, namespace
+from jaxfd.core.arrays import in_floats, namespace, total
 from jaxfd.core.devices import chunk_size
 from jaxfd.core.scan import map_runs, scan_runs
 from jaxfd.core.status import Status, first_of
@@ -170,10 +170,9 @@ class _Move:
         # The paths that are not spared are summed past the last row, and then left out.
         spared, shape = paths.spared | fresh[:, None, None], paths.weights.shape
         sums = jax.vmap(jax.vmap(partial(totals, count=model.rows + 1)))
-        shares = [
-            sums(paths.weights, jnp.where(spared, r.reshape(shape), model.rows)) for r in rows
-        ]
-        shares = sum(own / own.sum(-1, keepdims=True) for own in shares)
+        weights = jnp.asarray(paths.weights)
+        parts = [sums(weights, jnp.where(spared, own.reshape(shape), model.rows)) for own in rows]
+        shares = total(own / own.sum(-1, keepdims=True) for own in parts)
         results = smoother.results(engine, jnp.swapaxes(shares, 0, 1)[..., :-1], doubt)
         results = {k: v for k, v in results.items() if k in self.record or k not in OPTIONAL}
         if violated := model.blocks[0].violated:

@@ -108,7 +108,7 @@ class MonitoredPlant(Frozen):
     def blaming(self, index: int, restarts: bool) -> Self:
         """The plant with one of its monitors, which tells violations apart and may restart."""
         monitor = self.monitors[index]
-        blame = monitor and monitor.blame()
+        blame = monitor.blame() if monitor else None
         own = self._with(monitors=(blame and blame.monitor.fixed(),), names=None)
         (block,) = own.blocks
         assert block.fault is not None

@@ -60,7 +60,7 @@ def started_again(
 @partial(jax.jit, static_argnums=1)
 @full_precision
 def _fit_each(
-    plant: Plant, sensor: int, mean: Array | None, std: Array | None, ys: Array, us: Inputs
+    plant: Plant, sensor: int, mean: Array | None, std: Array | None, ys: jax.Array, us: Inputs
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     if mean is None or std is None:
         mean, std = centre(plant.initial), spread(plant.initial)

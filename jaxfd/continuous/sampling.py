@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfd.core.arrays import default_float
+from jaxfd.core.arrays import default_float, namespace
 from jaxfd.core.types import Array, PyTree, Scalar
 
 ISLANDS = 8
@@ -25,7 +25,8 @@ MAX_BYTES = 2**32
 
 def error_of_draws(p: Array, count: Scalar) -> Array:
     """That of the share of so many independent draws. At 0 it allows for a few that were missed."""
-    return DEVIATIONS * ((abs(p * (1 - p)) + 2.25 / count) / count) ** 0.5
+    xp = namespace(p, count)
+    return DEVIATIONS * xp.sqrt((xp.abs(p * (1 - p)) + 2.25 / count) / count)
 
 
 def error_of_islands(values: Array) -> Array:

@@ -17,7 +17,7 @@ class PlantSmoother(Smoother[E]):
     @property
     def subject(self) -> Subject | None:
         """That of a model which tells violations apart."""
-        return self.model.violations and self.model.violations.subject
+        return self.model.violations.subject if self.model.violations else None
 
     def tally(self, rows: jax.Array) -> jax.Array:
         """From (copies, runs, rows) to (runs, copies, columns)."""

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import dijkstra
 
 from jaxfd.continuous.system import Plant
 from jaxfd.core.pytrees import Structure
 from jaxfd.detect.smoother import BROKEN, CAUSES, UNDER_WAY, VIOLATED, Subject
 from jaxfd.logic.causes import Blame
+from jaxfd.logic.tables import distances, reversed_graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +60,8 @@ def violations_of(
     marks = np.zeros((table.shape[1], CAUSES + causes.shape[1] + len(names)), bool)
     marks[rows:, CAUSES:] = np.hstack([causes, mode[:, None] == np.arange(len(names))])
     marks[rows:, [VIOLATED, UNDER_WAY]] = True
-    distances = _distances(table, [rows + np.flatnonzero(own) for own in causes.T])
-    marks[:, UNDER_WAY] |= (distances < distances[:, :1]).any(0)
+    steps = _distances(table, [rows + np.flatnonzero(own) for own in causes.T])
+    marks[:, UNDER_WAY] |= (steps < steps[:, :1]).any(0)
     again = restarts and not lasting
     if broken is not None:
         marks[broken, BROKEN] = True
@@ -71,7 +70,7 @@ def violations_of(
             :, :1
         ]
 
-    recurrence = tuple(np.nan_to_num(distances[:, 0], posinf=1).astype(int).tolist())
+    recurrence = tuple(np.nan_to_num(steps[:, 0], posinf=1).astype(int).tolist())
     faults = tuple(plant.mode_names[i] for i in plant.fault_modes)
     subject = Subject(restarts, (*conjuncts, *faults), names, recurrence, span, lasting)
     return Violations(subject, again, table, marks)
@@ -79,13 +78,6 @@ def violations_of(
 
 def _distances(table: np.ndarray, goals: list[np.ndarray]) -> np.ndarray:
     """The fewest steps from each row to each set of rows."""
-    rows = table.shape[1]
-    sources = np.broadcast_to(np.arange(rows, dtype=table.dtype)[:, None], table.shape)
-    back = sparse.csr_array((np.ones(table.size), (table.ravel(), sources.ravel())), (rows, rows))
-    never = np.full(rows, np.inf)
-    return np.array(
-        [
-            dijkstra(back, indices=own, unweighted=True, min_only=True) if len(own) else never
-            for own in goals
-        ]
-    )
+    back, never = reversed_graph(np.hstack([*table])), np.full(table.shape[1], -1)
+    found = np.array([distances(back, own) if len(own) else never for own in goals])
+    return np.where(found < 0, np.inf, found)

@@ -101,10 +101,17 @@ def check_period(values: object, period: pd.Timedelta, what: str) -> None:
     intervals = index[1:] - index[:-1]
     jitter = (intervals.max() - intervals.min()) / math.sqrt(len(intervals))
     if abs(intervals.mean() - period) > jitter + period / 1000:
-        found, wanted = (
-            duration_text(Fraction(t.value, 10**9)) for t in (intervals.median(), period)
-        )
-        raise ValueError(
-            f"the rows of {what} are {found} apart, and the requirement's period is {wanted}: "
-            "resample them, or make the requirement for their period"
-        )
+        raise other_period(what, intervals.median(), period)
+
+
+def other_period(what: str, interval: pd.Timedelta, period: pd.Timedelta) -> ValueError:
+    """The refusal of rows that are not the steps in which a requirement counts its bounds."""
+    return ValueError(
+        f"the rows of {what} are {in_words(interval)} apart, and the requirement's period is "
+        f"{in_words(period)}: resample them, or make the requirement for their period"
+    )
+
+
+def in_words(interval: pd.Timedelta) -> str:
+    """Such as "5min"."""
+    return duration_text(Fraction(interval.value, 10**9))

@@ -165,7 +165,7 @@ class Explanation:
             text += f", in mode {_listed(own.modes, run, p)}"
         if self._tell is not None:
             events, steps = self._story(run)
-            first, last = np.searchsorted(steps, [onset, onset + 1])
+            first, last = np.searchsorted(steps, [onset, onset + 1]).tolist()
             first, last = max(first - SHOWN_EVENTS, 0), last + SHOWN_EVENTS
             shown = ["..."] * bool(first) + _brief(events[first:last])
             shown += ["..."] * bool(last < len(events))

@@ -149,7 +149,7 @@ class Smoothing(Scan):
         step = Step(self._recorded, self.model.names, batching.vectorise, noting=True)
         block = Block(batching.runs_last, step, _length(chunk * _size(one), batching.steps))
         common = reshape_leading(moments, (1,), ()) if alike else None
-        shared = Shared(*jax.device_put((settings, smoother)), common, Counts(*np.zeros(3)))
+        shared = Shared._make([*jax.device_put((settings, smoother)), common, None])
         fresh = None if spare is None else np.zeros(batch.readings.shape[:2], bool)
         series = Series(batch.readings, batch.active, None if alike else moments, fresh)
 

@@ -89,7 +89,7 @@ class Block(Stowing):
         def on_tape(time: jax.Array, function: Callable[..., T], *rest: PyTree) -> T:
             """A function of the engine, what it prepares, the taped step and the `rest`."""
             (before, _), (after, notes) = (self.fetch(_at(tape, time + i)) for i in (0, 1))
-            now = _at(series, time)
+            now: PyTree = _at(series, time)
             return self.step.over_runs(
                 shared.settings,
                 _at(shared.moments, time),
@@ -136,7 +136,8 @@ class Block(Stowing):
 
         @jax.jit
         def advance(time: jax.Array, state: FilterState) -> tuple[FilterState, PyTree, PyTree]:
-            now, moment = _at((series, shared.moments), time)
+            now: PyTree = _at(series, time)
+            moment = _at(shared.moments, time)
             new, trace = self.step(shared.settings, self.fetch(state), moment, now[:3])
             usable = (new.failure == 0) & (True if now.active is None else now.active)
             outputs = trace.status, trace.log_likelihood, usable

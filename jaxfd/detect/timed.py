@@ -1,7 +1,6 @@
 """Logs that know their times, and results that keep them."""
 
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import NamedTuple
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from jaxfd.core.durations import duration_text
+from jaxfd.core.durations import check_period, other_period
 from jaxfd.core.types import GivenInputs, Inputs, Readings
 
 SAME_PERIOD = 0.01
@@ -65,40 +64,22 @@ def take_apart(
     observations: Readings | Log, us: GivenInputs | None, period: pd.Timedelta | None
 ) -> Timed:
     """Those of a `Log` or of pandas data, unless its steps are not the requirement's `period`."""
-    index = interval = None
+    index = None
     if isinstance(observations, Log):
         if us is not None and observations.inputs is not None:
             raise ValueError("this log has inputs of its own: leave out `us`")
-        us = observations.inputs if us is None else us
-        observations, index, interval = (
-            observations.observations,
-            observations.index,
-            observations.interval,
-        )
+        check_interval(observations.interval, period)
+        us, index = observations.inputs if us is None else us, observations.index
+        observations = observations.observations
     elif isinstance(observations, pd.Series | pd.DataFrame):
-        index, interval = observations.index, _interval(observations.index)
+        index = observations.index
         index = None if index.equals(pd.RangeIndex(len(index))) else index
-    check_period(interval, period)
+    if period is not None:
+        check_period(observations, period, "the readings")
     return Timed(observations, us, None if index is None else Times(index))
 
 
-def check_period(interval: pd.Timedelta | None, period: pd.Timedelta | None) -> None:
-    """Refuse a log whose steps are not those in which a requirement counts its bounds."""
+def check_interval(interval: pd.Timedelta | None, period: pd.Timedelta | None) -> None:
+    """Refuse a log whose steps are not a requirement's period, where both are known."""
     if interval is not None and period is not None and abs(interval / period - 1) > SAME_PERIOD:
-        raise ValueError(
-            f"the log's steps are {in_words(interval)} apart, and the requirement's period is "
-            f"{in_words(period)}. Use a model and a requirement made for the log's period"
-        )
-
-
-def in_words(interval: pd.Timedelta) -> str:
-    """Such as "5min"."""
-    return duration_text(Fraction(interval.value, 10**9))
-
-
-def _interval(index: pd.Index) -> pd.Timedelta | None:
-    """The usual one of an index of times. Uneven ones are refused where the readings are read."""
-    index = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
-    if index.dtype.kind not in "mM" or len(index) < 2:
-        return None
-    return (index[1:] - index[:-1]).median()
+        raise other_period("the log", interval, period)

@@ -93,8 +93,12 @@ class Grouping:
         first = self._first([each for each in windows if self._matters(each)])
         chances = [self._chance(first, each) for each in windows]
         joined = self._joined(windows, chances)
-        if joined != windows:
-            first = self._first([each for each in joined if self._matters(each)])
+        known = {(each.start, each.stop) for each in windows}
+        new = [w for w in joined if (w.start, w.stop) not in known and self._matters(w)]
+        if new:
+            first, before = self._first(new), first
+            for window in (w for w in joined if (w.start, w.stop) in known and self._matters(w)):
+                first[window] = before[window]
         onsets, found = np.zeros(steps), []
         for window in filter(self._matters, joined):
             incident, onsets[window] = self._incident(first[window], window)
@@ -126,20 +130,23 @@ class Grouping:
         high = start + np.flatnonzero(
             self.open[start:stop] >= SHOULDER * self.open[start:stop].max()
         )
-        sides = {int(high[0]): slice(start, high[0]), int(high[-1]) + 1: slice(high[-1] + 1, stop)}
+        first, last = int(high[0]), int(high[-1]) + 1
+        sides: dict[int, slice] = {first: slice(start, first), last: slice(last, stop)}
         long = 4 * self._reach + 8
         return [cut for cut, s in sides.items() if s.stop - s.start > long and self._matters(s)]
 
     def _joined(self, windows: list[slice], chances: list[float]) -> list[slice]:
-        """Join neighbours if the lesser likely runs on into the other, or they are alternatives."""
+        """Join neighbours that are likely one incident, and the doubts of one gap in the log."""
         joins = np.zeros(len(windows), bool)  # whether each is joined to the one before it
         for i, (left, right) in enumerate(pairwise(windows), 1):
             lesser = min(chances[i - 1 : i + 1])
             if left.stop == right.start and lesser >= SLIGHT:
                 bridge = self.open[left.stop - 1 : left.stop + self._reach].min()
                 joins[i] = bridge > lesser / 2
-        for left, right in self._alternatives(windows, chances):
-            joins[left.start + 1 : right.stop] = True
+            if max(chances[i - 1 : i + 1]) <= 0.5:
+                joins[i] |= self._evidence.missing[left.start : right.stop].all()
+        for one, other in self._alternatives(windows, chances):
+            joins[one.start + 1 : other.stop] = True
         firsts = [*np.flatnonzero(~joins).tolist(), len(windows)]
         return [slice(windows[i].start, windows[j - 1].stop) for i, j in pairwise(firsts)]
 

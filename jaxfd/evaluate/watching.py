@@ -131,7 +131,7 @@ def _take_in(
     good = unusable.pop()[0] if state.failure[0] else len(status)
 
     if good:
-        missing = (is_missing(batch.readings[0]) | (status != 0))[:good]
+        missing = np.logical_or(is_missing(batch.readings[0]), status)[:good]
         grouping = Grouping(_evidence(smoother, best, results, missing), threshold)
         incidents, onsets = grouping.incidents()
         incidents += grouping.broken()

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxfd.core.types import Json
-from jaxfd.detect.timed import Log, check_period
+from jaxfd.detect.timed import Log, check_interval
 from jaxfd.io import times
 from jaxfd.io.clock import Clock, roundest
 from jaxfd.io.covered import Covered
@@ -258,7 +258,7 @@ class StepReader(LogReader):
 
     def expect(self, period: pd.Timedelta | None) -> None:
         """Refuse a log with another period than a requirement's, from now on too."""
-        check_period(self.interval, period)
+        check_interval(self.interval, period)
         clock = self.bookmark.clock
         if period is not None and self._unit and self.time and not clock.stated:
             clock.period, clock.stated = period / pd.to_timedelta(self._unit, "s"), True

@@ -4,12 +4,13 @@ import textwrap
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from jaxfd.continuous.filter import Filter
+from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.core.types import GivenInputs, Readings
 from jaxfd.detect.driver import Detector
 from jaxfd.detect.results import Trace
@@ -17,18 +18,14 @@ from jaxfd.detect.timed import Log
 from jaxfd.evaluate.alarms import PerRequirement, unwrap
 from jaxfd.evaluate.incidents import Survey, surveys
 from jaxfd.plot.monitoring import draw_probabilities
-from jaxfd.plot.signals import curves_of, draw_curve
+from jaxfd.plot.signals import curves_of, draw_curve, keys_of
 from jaxfd.plot.style import COLOURS, GREY, RED, panels, plain
 from jaxfd.plot.timeline import Timeline
 
 LISTED = 8
 """Up to this many incidents are numbered, and listed above the picture."""
 
-_SHADES = {
-    "violated": {"facecolor": RED, "alpha": 0.3},
-    "deadline running": {"facecolor": RED, "alpha": 0.12},
-    "unknown": {"facecolor": "#dddddd", "edgecolor": GREY, "alpha": 0.6, "hatch": "//"},
-}
+_SHADES = {"violated": (RED, 0.3), "deadline running": (RED, 0.12), "unknown": (GREY, 0.25)}
 
 
 def incidents(
@@ -68,8 +65,10 @@ def picture(
         state = next(iter(survey.findings.values())).curves
     else:
         state = {k: v for k, v in trace._asdict().items() if v is not None} if trace else {}
-    plain_plant = isinstance(detector, Filter)
-    curves = curves_of(detector.model, survey.batch, state, names) if plain_plant else []  # type: ignore[arg-type]
+    model = detector.model
+    curves = (
+        curves_of(model, survey.batch, state, names) if isinstance(model, MonitoredPlant) else []
+    )
     heights = [2.6 if curve.limits or curve.readings else 1.2 for curve in curves]
     heights += [1.1] * bool(survey.findings) + [1.5] * (trace is not None)
     lines = min(len(survey.rows()), LISTED)
@@ -80,10 +79,15 @@ def picture(
         draw_curve(panel, timeline.x, curve)
     if trace is not None:
         draw_probabilities(axes[-1], trace, unwrap(survey.thresholds), timeline)
+    keys = keys_of(curves)
     if survey.findings:
         _draw_onsets(axes[len(curves)], survey, timeline)
-        _shade(figure, axes[: len(curves) + 1], survey, timeline)
-        axes[0].set_title(_caption(survey, timeline), loc="left", fontsize="medium", pad=14)
+        keys += _shade(axes[: len(curves) + 1], survey, timeline)
+        axes[0].set_title(_caption(survey, timeline), loc="left", fontsize="medium", pad=18)
+    if keys:
+        figure.legend(
+            handles=keys, loc="outside lower center", ncols=7, frameon=False, fontsize="small"
+        )
     figure.align_ylabels()
     return figure
 
@@ -99,7 +103,8 @@ def _draw_onsets(panel: Axes, survey: Survey, timeline: Timeline) -> None:
     panel.set_ylim(0, max(panel.get_ylim()[1], 0.05))
 
 
-def _shade(figure: Figure, axes: list[Axes], survey: Survey, timeline: Timeline) -> None:
+def _shade(axes: list[Axes], survey: Survey, timeline: Timeline) -> list[Artist]:
+    """Mark the incidents on some panels, and give the legend's keys for that."""
     rows = [row for _, row in survey.rows()]
     known = [row for row in rows if not np.isnan(row.probability)]
     stretches = {
@@ -109,23 +114,21 @@ def _shade(figure: Figure, axes: list[Axes], survey: Survey, timeline: Timeline)
         ],
         "unknown": [(row.start, row.end) for row in rows if np.isnan(row.probability)],
     }
-    onsets, handles = timeline.x[[row.start for row in known]], []
+    onsets = timeline.x[[row.start for row in known]]
+    handles: list[Artist] = []
     for name, ends in stretches.items():
         bars = [(low, high - low) for low, high in (timeline.span(*each) for each in ends)]
         for panel in axes:
             up = panel.get_xaxis_transform()
-            panel.broken_barh(bars, (0, 1), transform=up, lw=0, zorder=0, **_SHADES[name])
-        handles += [Patch(label=name, lw=0, **_SHADES[name])] * bool(bars)
+            panel.broken_barh(bars, (0, 1), transform=up, lw=0, zorder=0, color=_SHADES[name])
+        handles += [Patch(label=name, lw=0, color=_SHADES[name])] * bool(bars)
     for panel in axes[:-1]:
         panel.vlines(onsets, 0, 1, transform=panel.get_xaxis_transform(), color=RED, lw=1.2)
     for number, row in enumerate(rows if 1 < len(rows) <= LISTED else (), 1):
         up = axes[0].get_xaxis_transform()
         axes[0].text(timeline.x[row.start], 1.01, str(number), transform=up, ha="center", color=RED)
     handles += [Line2D([], [], color=RED, lw=1.2, label="likeliest onset")] * bool(known)
-    if any(panel.texts and panel.lines for panel in axes):
-        handles.append(Line2D([], [], color=RED, lw=1, ls="--", label="limit"))
-    if handles:
-        figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
+    return handles
 
 
 def _caption(survey: Survey, timeline: Timeline) -> str:

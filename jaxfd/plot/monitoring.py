@@ -95,7 +95,7 @@ def draw_probabilities(
         colour, failed = COLOURS[i % len(COLOURS)], failed | np.isnan(p)
         panel.plot(x, p, color=colour, label=None if name is None else plain(name))
         panel.axhline(level, color=GREY, lw=0.8, ls="--")
-        for step in np.flatnonzero(exceeds(p, level) & ~np.isnan(p))[:1]:
+        for step in np.flatnonzero(exceeds(p, level) & ~np.isnan(p))[:1].tolist():
             mark = RED if name is None else colour
             panel.plot(x[step], p[step], "o", color=mark, label=f"alarm at {timeline.label(step)}")
     if (skipped := np.flatnonzero((status != 0) & ~failed)).size:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.outline import centre
@@ -44,24 +46,28 @@ def curves_of(
     """Those of one log, from the "mean", "std" and "p_mode" at each step."""
     plant, readings = model.plant, np.asarray(batch.readings[0]).T
     numbered = [f"reading {i}" for i in range(len(readings))] if len(readings) > 1 else ["readings"]
-    left, curves = dict(zip(names or numbered, readings, strict=False)), []
+    by_name, curves = dict(zip(names or numbered, readings, strict=False)), []
     if "mean" in state and "std" in state:
-        limits: dict[str, list[float]] = {}
-        for monitor in filter(None, model.monitors):
-            for name, own in monitor.limits().items():
-                limits[name] = sorted({*limits.get(name, ()), *own})
-        signals, read = _signals(model, batch, state)
-        for name in sorted(signals, key=lambda name: name not in limits)[:MOST]:
+        (signals, read), limits = _signals(model, batch, state), _limits(model)
+        shown = [name for name in signals if name in limits or "[" not in name or not limits]
+        for name in sorted(shown, key=lambda name: name not in limits)[:MOST]:
             values, spread = signals[name]
-            if name in limits or "[" not in name or not limits:
-                own = [key for key, row in zip([*left], read, strict=False) if _same(row, values)]
-                curves.append(Curve(name, values, spread, limits.get(name, ()), dict.fromkeys(own)))
-        curves = [c._replace(readings={key: left[key] for key in c.readings}) for c in curves]
-        for i in plant.fault_modes if "p_mode" in state else ():
-            chance = np.asarray(state["p_mode"])[:, i]
-            curves.append(Curve(f"P({plant.mode_names[i]})", chance, None, (), {}))
-    rest = {key: row for key, row in left.items() if not any(key in c.readings for c in curves)}
+            sensors = zip(by_name.items(), read, strict=False)
+            own = dict(sensor for sensor, row in sensors if _same(row, values))
+            curves.append(Curve(name, values, spread, limits.get(name, ()), own))
+    for i in plant.fault_modes if "p_mode" in state else ():
+        chance = np.asarray(state["p_mode"])[:, i]
+        curves.append(Curve(f"P({plant.mode_names[i]})", chance, None, (), {}))
+    rest = {key: row for key, row in by_name.items() if not any(key in c.readings for c in curves)}
     return [Curve("readings", None, None, (), rest)] * bool(rest) + curves
+
+
+def _limits(model: MonitoredPlant) -> dict[str, list[float]]:
+    limits: dict[str, list[float]] = {}
+    for monitor in filter(None, model.monitors):
+        for name, own in monitor.limits().items():
+            limits[name] = sorted({*limits.get(name, ()), *own})
+    return limits
 
 
 def _same(read: np.ndarray, values: np.ndarray) -> bool:
@@ -77,7 +83,8 @@ def _signals(
     with in_floats(np.float64):
         given = in_default_float((np.asarray(state["mean"]), inputs))
         values, slopes, read = on_host(_along(plant, *given))
-    std, found = np.reshape(state["std"], (len(read), 1, -1)), {}
+    std = np.reshape(state["std"], (len(read), 1, -1))
+    found: dict[str, tuple[np.ndarray, np.ndarray | None]] = {}
     for name in named:
         if name in plant.mode_names and "p_mode" in state:
             found[f"P({name})"] = np.asarray(state["p_mode"])[:, plant.mode_names.index(name)], None
@@ -91,7 +98,7 @@ def _signals(
 
 
 @jax.jit
-def _along(plant: Plant, states: Array, inputs: Inputs) -> PyTree:
+def _along(plant: Plant, states: jax.Array, inputs: Inputs) -> PyTree:
     def one(x: jax.Array, u: Inputs) -> PyTree:
         def signals(x: jax.Array) -> dict[str, jax.Array]:
             return {name: jnp.asarray(v, float) for name, v in plant.signals_at(x, u).items()}
@@ -106,20 +113,33 @@ def draw_curve(panel: Axes, x: np.ndarray, curve: Curve) -> None:
     """One panel."""
     colours = (GREY,) if len(curve.readings) == 1 else COLOURS[2:]
     for i, (name, values) in enumerate(curve.readings.items()):
-        style = {"color": colours[i % len(colours)], "rasterized": len(x) > 5000}
-        panel.plot(x, values, ".", ms=3.5, alpha=0.7, mew=0, label=plain(name), **style)
+        (dots,) = panel.plot(x, values, ".", ms=3.5, alpha=0.7, mew=0, label=plain(name))
+        dots.set(color=colours[i % len(colours)], rasterized=len(x) > 5000)
     if curve.values is not None:
-        label = None if not curve.readings else "estimate" + " ± 2 sd" * (curve.spread is not None)
-        panel.plot(x, curve.values, color=BLUE, lw=1, label=label)
+        panel.plot(x, curve.values, color=BLUE, lw=1)
     if curve.values is not None and curve.spread is not None:
         ends = curve.values - 2 * curve.spread, curve.values + 2 * curve.spread
         panel.fill_between(x, *ends, color=BLUE, alpha=0.25, lw=0, rasterized=len(x) > 5000)
     for limit in curve.limits:
         panel.axhline(limit, color=RED, lw=1, ls="--")
-        place = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
-        panel.annotate(f"{limit:g}", (1, limit), (3, 0), color=RED, va="center", **place)
-    panel.set_ylabel(plain(curve.name))
-    if curve.readings:
+        edge = panel.get_yaxis_transform()
+        panel.text(1.005, limit, f"{limit:g}", transform=edge, color=RED, va="center")
+    alone = curve.values is None and len(curve.readings) == 1
+    panel.set_ylabel(plain(next(iter(curve.readings)) if alone else curve.name))
+    if len(curve.readings) > 1:
         low, high = panel.get_ylim()
         panel.set_ylim(low, high + 0.12 * (high - low))  # room for the legend
         panel.legend(fontsize="small", markerscale=2, ncols=4, loc="upper right", frameon=False)
+
+
+def keys_of(curves: list[Curve]) -> list[Artist]:
+    """What a legend must explain of some panels."""
+    banded = any(curve.spread is not None and curve.spread.any() for curve in curves)
+    keys: list[Artist] = []
+    if any(len(curve.readings) == 1 for curve in curves):
+        keys.append(Line2D([], [], ls="", marker=".", color=GREY, label="reading"))
+    if any(curve.values is not None for curve in curves):
+        keys.append(Line2D([], [], color=BLUE, lw=1, label="estimate" + " ± 2 sd" * banded))
+    if any(curve.limits for curve in curves):
+        keys.append(Line2D([], [], color=RED, lw=1, ls="--", label="limit"))
+    return keys

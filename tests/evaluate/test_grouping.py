@@ -94,3 +94,9 @@ def test_one_that_arises_with_no_readings_says_so():
     paths = [(1.0, [100, 500])]
     found = incidents(paths, span=10, missing=[100, *range(400, 600)])
     assert [each.note for each in found] == ["", "no readings"]
+
+
+def test_the_doubts_of_one_gap_are_one_row():
+    paths = independent(*([(0.4, [step]), (0.6, [])] for step in (450, 520)))
+    (found,) = incidents(paths, missing=range(400, 600))
+    assert (found.start, found.probability, found.note) == (450, pytest.approx(0.64), "no readings")

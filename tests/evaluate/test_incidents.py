@@ -152,7 +152,5 @@ def test_the_picture_has_the_limits_the_incident_and_readable_times():
     assert [text.get_text() for text in signal.texts] == ["-1", "1"]
     assert signal.get_title("left") == f"1 Jan 07:15, P = 1.00: {DEADLINE}"
     assert "08:00" in [tick.get_text() for tick in onsets.get_xticklabels()]
-    assert [text.get_text() for text in figure.legends[0].texts][:2] == [
-        "violated",
-        "deadline running",
-    ]
+    keys = {text.get_text() for text in figure.legends[0].texts}
+    assert keys >= {"reading", "limit", "violated", "deadline running", "likeliest onset"}

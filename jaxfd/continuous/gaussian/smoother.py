@@ -88,7 +88,7 @@ class GaussianSmoother(PathSmoother[PyTree]):
         due = (1 - EVEN_SHARE) * jnp.exp(belief.log_weights)
         due += EVEN_SHARE * alive / alive.sum(1, keepdims=True)
         firsts = np.arange(self.islands, dtype=np.int32)[:, None] * alive.shape[1]
-        chosen = firsts + resampled(key, due, self.draws)
+        chosen = resampled(key, due, self.draws) + firsts
         return chosen.ravel(), (belief.log_weights - jnp.log(due)).ravel()
 
     def _cross(

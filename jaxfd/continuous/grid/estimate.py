@@ -126,7 +126,8 @@ def estimate(
         now, FADING * doubt.gap * jnp.where(scale < doubt.scale, scale / doubt.scale, 1)
     )
 
-    unseen, rounded = shared_errors(layout, p, verdict.rounding[:, None], doubt.age)
+    shared = shared_errors(layout, p, verdict.rounding[:, None], doubt.age)
+    unseen, rounded = map(jnp.asarray, shared)
     unjudged = doubt.unjudged + jnp.abs(beyond)
     outside = unjudged + verdict.outside[:, None]
     watched = np.array([block.fault is not None for block in model.blocks])

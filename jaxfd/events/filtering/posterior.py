@@ -121,7 +121,7 @@ def summary(belief: Posterior, weights: jax.Array) -> tuple[dict[str, jax.Array]
     p, mean = jnp.where(faulty > total, total, faulty) / total, first / total
     variance = second / total - mean**2
     spread = jnp.sqrt(jnp.where(variance > 0, variance, 1)) * (variance > 0)
-    return {"p_fault": p, "expected_count": belief.counted + mean, "count_std": spread}, mean
+    return {"p_fault": p, "expected_count": mean + belief.counted, "count_std": spread}, mean
 
 
 def plain_mass(belief: phi.Belief) -> jax.Array:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
+from jaxfd.core.types import Array
 from jaxfd.detect.explanation import Story
 from jaxfd.events.automaton import Automaton
 from jaxfd.events.filtering.model import PlantArrays
@@ -39,7 +40,7 @@ class _Search:
         self._silent = self._moves(model.silence)
         self._reported = {y: self._moves(model.table[:, y]) for y in np.unique(symbols).tolist()}
 
-    def _moves(self, by_kind: np.ndarray) -> _Moves:
+    def _moves(self, by_kind: Array) -> _Moves:
         model = self._model
         chances = np.asarray(model.probability * by_kind[model.kind])
         rows = np.flatnonzero(chances > 0)
