@@ -6,6 +6,8 @@ import sys
 from collections import deque
 from pathlib import Path
 
+import numpy as np
+
 from jaxfd.cli import output
 from jaxfd.cli.log_command import BadStep
 from jaxfd.cli.model_command import ModelCommand, ModelTotals
@@ -118,18 +120,27 @@ class IncidentsCommand(ModelCommand):
         lines = [line, counts + ":" * bool(shown), *(f"  {_line(row)}" for row in shown)]
         if shown and len(self._rows) > SHOWN_ROWS:
             lines.append(f"  and {len(self._rows) - SHOWN_ROWS:,} more, which --out writes")
-        if near := self._near_misses():
+        near, doubtful = self._near_misses(), self._adds_up()
+        if near:
             likeliest = _line(max(near, key=lambda row: row["probability"]))
             lines.append(f"{len(near):,} under the threshold. The likeliest: {likeliest}")
+        if doubtful and not found:
+            lines.append("UNKNOWN: the near misses add up to more than the threshold")
         if self.filter.reason:
             lines.append(f"The filter was {self.filter.reason}")
-        verdict = "alarm" if found else "unknown" if unknown else "no alarm"
+        verdict = "alarm" if found else "unknown" if unknown or doubtful else "no alarm"
         told = {
             "verdict": verdict,
             "threshold": unwrap(self.thresholds),
             "incidents": [*self._rows],
         }
-        return told | self._counts | result, lines
+        return told | self._counts | {"near_misses": near} | result, lines
+
+    def _adds_up(self) -> bool:
+        """Whether all that was found, taken together, could pass a threshold."""
+        findings = self._survey.findings.items() if self._survey else ()
+        sums = {name: np.nansum([i.probability for i in own.incidents]) for name, own in findings}
+        return any(total > self.thresholds[name] for name, total in sums.items())
 
     def _near_misses(self) -> list[Json]:
         findings = self._survey.findings.items() if self._survey else ()
@@ -155,4 +166,5 @@ def _line(row: Json) -> str:
     if math.isnan(row["probability"]):
         return f"{text}, UNKNOWN ({row['note']})"
     note = f" ({row['note']})" if row["note"] else ""
-    return f"{text}, P = {row['probability']:.3g}: {row['cause']}{note}"
+    also = f", and then {row['also']}" if row["also"] else ""
+    return f"{text}, P = {row['probability']:.3g}: {row['cause']}{note}{also}"

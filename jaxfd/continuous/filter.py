@@ -113,6 +113,7 @@ class Filter(Detector):
 
     engine: PlantEngine[PyTree]
     reason: str = eqx.field(static=True, default="", kw_only=True)
+    _first_row: int = eqx.field(static=True, default=0, kw_only=True)  # once it is found again
     _precision: np.dtype = eqx.field(static=True)
 
     def __init__(self, engine: PlantEngine[PyTree], on_error: OnError = "raise") -> None:
@@ -196,16 +197,18 @@ class Filter(Detector):
         self, index: int | None, restarts: bool
     ) -> tuple[Engine[PyTree], Smoother[PyTree]]:
         engine = cast(PlantEngine[PyTree], self._engine())
-        return engine.smoothing(
-            self.model if index is None else self.model.blaming(index, restarts)
-        )
+        if index is None:
+            return engine.smoothing(self.model)
+        model = self.model.blaming(index, restarts)
+        return engine.smoothing(model._with(first_row=np.array([self._first_row], np.int32)))
 
     def found_again(self, known: Results, batch: Batch) -> tuple[int, Self | None]:
         """The first step whose reading some state explains, and the filter that starts there."""
         step, plant = started_again(self.system, self.engine.limits, known, batch)
         if plant is None:
             return step, None
-        return step, self._with(engine=self.engine.rebuilt(self.model._with(plant=plant)))
+        engine = self.engine.rebuilt(self.model._with(plant=plant))
+        return step, self._with(engine=engine, _first_row=int(known.get("row", 0)))
 
     @derived
     def _hopeless(self) -> bool:

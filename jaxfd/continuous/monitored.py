@@ -59,6 +59,7 @@ class MonitoredPlant(Frozen):
         names: those of the requirements, if they were given as a dict.
         watching: false if the monitors are switched off, since only a likelihood is wanted.
         violations: the rows of its only monitor, if they are to tell violations apart.
+        first_row: the row that such a monitor starts in.
     """
 
     plant: Plant
@@ -68,6 +69,7 @@ class MonitoredPlant(Frozen):
     _plant_reads_input: bool = eqx.field(static=True)
     _monitors_read_input: bool = eqx.field(static=True)
     violations: Violations | None = eqx.field(static=True, default=None)
+    first_row: np.ndarray | None = None
 
     def __init__(self, plant: Plant, requirement: Requirement) -> None:
         if not isinstance(plant, Plant):
@@ -108,13 +110,13 @@ class MonitoredPlant(Frozen):
     def blaming(self, index: int, restarts: bool) -> Self:
         """The plant with one of its monitors, which tells violations apart and may restart."""
         monitor = self.monitors[index]
-        blame = monitor.blame() if monitor else None
+        blame = monitor.blame(restarts and not self.plant.after_fault) if monitor else None
         own = self._with(monitors=(blame and blame.monitor.fixed(),), names=None)
         (block,) = own.blocks
         assert block.fault is not None
         span = monitor.span if monitor else 0
         found = violations_of(self.plant, block.table, block[3:5], blame, span, restarts)
-        return own._with(violations=found)
+        return own._with(violations=found, first_row=np.zeros(1, np.int32))
 
     @derived
     def blocks(self) -> list[Block]:
@@ -142,6 +144,8 @@ class MonitoredPlant(Frozen):
     @property
     def initial_rows(self) -> np.ndarray:
         """Each monitor's first row."""
+        if self.first_row is not None and self.watching:
+            return np.asarray(self.first_row)
         return np.array([block.rows.start for block in self.blocks], np.int32)
 
     @property

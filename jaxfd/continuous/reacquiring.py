@@ -87,7 +87,9 @@ def _fit(
         return tries[jnp.nanargmin(jax.vmap(lambda each: (misfit(each) ** 2).sum())(tries))]
 
     x = jax.lax.fori_loop(0, ROUNDS, nearer, mean)
-    width = WIDER * jnp.sqrt(std**2 + (inverse(x) ** 2).sum(1))
+    # What no reading narrows again must not grow from one new start to the next.
+    vague = jnp.minimum(WIDER * std, jnp.maximum(std, jnp.ravel(spread(plant.initial))))
+    width = jnp.sqrt(vague**2 + WIDER**2 * (inverse(x) ** 2).sum(1))
     finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(u)]).all()
     explained = seen.any() & finite & (jnp.abs(misfit(x)) < EXPLAINED).all()
     return x, jnp.maximum(width, 1e-6 * jnp.abs(x) + 1e-12), explained

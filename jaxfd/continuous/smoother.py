@@ -27,7 +27,7 @@ class PlantSmoother(Smoother[E]):
     def results(self, engine: E, rows: jax.Array, doubt: jax.Array) -> Results:
         """Those about the monitors, from each copy's rows and each run's doubt."""
         if self.subject:
-            return {"tally": self.tally(rows), "doubt": doubt}
+            return {"tally": self.tally(rows), "doubt": doubt, "row": rows.sum(0).argmax(-1)}
         blended, _ = self.estimate(engine, rows, doubt[:, None])
         _, error = self.estimate(engine, self.model.faults(rows), doubt[:, None])
         watched = np.array([block.fault is not None for block in self.model.blocks])

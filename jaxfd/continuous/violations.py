@@ -17,7 +17,7 @@ class Violations(Structure):
 
     Attributes:
         subject: the requirement.
-        restarts: whether a violation leads on as the first row does, and not to the fault.
+        restarts: whether a violation leads on, and not to the fault.
         table: as in `Block`, with the new rows last.
         marks: (rows, columns): where each row counts in a tally.
     """
@@ -41,37 +41,39 @@ def violations_of(
     Entering a fault mode is a cause too. Unless it `restarts`, it tells all modes apart.
     """
     (fault, broken), (modes, rows, _) = ends, table.shape
-    lasting = plant.after_fault is not None
-    conjuncts = blame.causes if blame else ()
+    conjuncts, again = blame.causes if blame else (), restarts and plant.after_fault is None
     sets = np.vstack([np.zeros(len(conjuncts), bool), *(blame.broken if blame else ())])
-    outcome = 1 + blame.outcome if blame else np.zeros(table.shape[1:], int)
+    outcome = onward = np.zeros(table.shape[1:], int)
+    if blame is not None:
+        outcome = 1 + blame.outcome
+        onward = again * np.where(outcome, blame.onward, blame.monitor.table)
 
-    # A way is a mode and a set of conjuncts. The modes that need not be told apart come last.
+    # A way is a mode, a set of conjuncts and where it leads. Modes that are not told apart are -1.
     told = np.isin(np.arange(modes), plant.fault_modes) | (not restarts)
-    ways = np.where(told, np.arange(modes), modes)[:, None, None] * len(sets) + outcome
+    parts = np.where(told, np.arange(modes), -1)[:, None, None], outcome, onward
     entering = (table == fault) & (np.arange(rows) != fault)[:, None]
-    found, index = np.unique(ways[entering], return_inverse=True)
-    mode, conjunct_set = np.divmod(found, len(sets))
+    ways = np.stack(np.broadcast_arrays(*parts), -1)[entering]
+    found, index = np.unique(ways, axis=0, return_inverse=True)
+    mode, conjunct_set, leads = found.T
     table = np.pad(table, [(0, 0), (0, len(found)), (0, 0)], constant_values=fault or 0)
-    table[:, :rows][entering] = rows + index
+    table[:, :rows][entering] = rows + index.ravel()
 
     causes = np.hstack([sets[conjunct_set], mode[:, None] == np.array(plant.fault_modes, int)])
     names = () if restarts else plant.mode_names
     marks = np.zeros((table.shape[1], CAUSES + causes.shape[1] + len(names)), bool)
     marks[rows:, CAUSES:] = np.hstack([causes, mode[:, None] == np.arange(len(names))])
     marks[rows:, [VIOLATED, UNDER_WAY]] = True
-    steps = _distances(table, [rows + np.flatnonzero(own) for own in causes.T])
-    marks[:, UNDER_WAY] |= (steps < steps[:, :1]).any(0)
-    again = restarts and not lasting
     if broken is not None:
         marks[broken, BROKEN] = True
+        table[:, broken] = table[:, 0 if again else broken]
     if again:
-        table[:, [*range(rows, table.shape[1]), *([] if broken is None else [broken])]] = table[
-            :, :1
-        ]
+        table[:, rows:] = table[:, leads]
+    steps = _distances(table, [rows + np.flatnonzero(own) for own in causes.T])
+    marks[:, UNDER_WAY] |= (steps < steps[:, :1]).any(0)
 
-    recurrence = tuple(np.nan_to_num(steps[:, 0], posinf=1).astype(int).tolist())
+    apart = np.where(causes.T, steps[:, leads], np.inf).min(1, initial=span + 1)
     faults = tuple(plant.mode_names[i] for i in plant.fault_modes)
+    recurrence, lasting = tuple(apart.astype(int).tolist()), plant.after_fault is not None
     subject = Subject(restarts, (*conjuncts, *faults), names, recurrence, span, lasting)
     return Violations(subject, again, table, marks)
 

@@ -1,6 +1,6 @@
 """When a requirement broke, and why."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxfd.core.types import Array, ByName, PyTree, Shape, T
 from jaxfd.detect.refining import Attempt
-from jaxfd.detect.smoother import CAUSES, VIOLATED, Smoother
+from jaxfd.detect.smoother import BROKEN, CAUSES, VIOLATED, Smoother
 
 INTERVAL = 0.9
 """The probability of the onset's interval, given that there was a violation."""
@@ -36,6 +36,8 @@ class Account(NamedTuple):
     causes: dict[str, np.ndarray]
     modes: dict[str, np.ndarray]
     error: np.ndarray
+    broken: np.ndarray
+    skipped: np.ndarray
 
 
 def account_of(smoother: Smoother[PyTree], attempt: Attempt, active: Array | None) -> Account:
@@ -55,6 +57,8 @@ def account_of(smoother: Smoother[PyTree], attempt: Attempt, active: Array | Non
         dict(zip(subject.causes, causes, strict=True)),
         dict(zip(subject.modes, modes, strict=True)),
         np.hstack([so_far, errors]).max(1),
+        np.asarray(smoother.estimate(attempt.engine, copies[..., BROKEN], doubt)[0]).max(1),
+        np.count_nonzero(attempt.trace.status, 1),
     )
 
 
@@ -93,6 +97,11 @@ class Explanation:
     def modes(self) -> ByName[dict[str, PerRun]]:
         """For each mode of a hybrid plant, the probability of a first violation in it."""
         return self._each(lambda own: {name: self._shaped(p) for name, p in own.modes.items()})
+
+    @property
+    def p_assumption_broken(self) -> ByName[PerRun]:
+        """The probability that the assumption broke first, after which no fault is looked for."""
+        return self._each(lambda own: self._shaped(own.broken))
 
     @property
     def onset(self) -> ByName[PerRun]:
@@ -146,15 +155,15 @@ class Explanation:
             for name, own in self._accounts.items():
                 labels = [f"Run {run}"] * bool(self._shape) + ([] if name is None else [name])
                 label = f"{', '.join(labels)}: " if labels else ""
-                lines.append(label + self._sentences(own, run))
+                lines.append(" ".join([label + self._finding(own, run), *_caveats(own, run)]))
         return "\n".join(lines + [f"and {runs - SHOWN_RUNS:,} more runs"] * (runs > SHOWN_RUNS))
 
-    def _sentences(self, own: Account, run: int) -> str:
+    def _finding(self, own: Account, run: int) -> str:
         p_onset, p = own.p_onset[run], _total(own.p_onset[run])
         if np.isnan(p):
             return "Unknown: a step of the log could not be computed."
-        if p < 1e-9:
-            return "There is no sign of a fault: its probability is under 1e-9."
+        if p <= max(own.error[run], 1e-9):
+            return f"No fault was found: P(fault) is under {max(p + own.error[run], 1e-9):.2g}."
         onset, (low, high) = int(p_onset.argmax()), shortest_interval(p_onset)
         when = f"at {self._when(onset)}"
         if low < high:
@@ -183,6 +192,13 @@ def shortest_interval(chances: np.ndarray) -> tuple[int, int]:
     lengths = np.where(stops < len(sums), stops - np.arange(peak + 1), len(sums))
     low = int(lengths.argmin())
     return low, min(int(stops[low]), len(chances)) - 1
+
+
+def _caveats(own: Account, run: int) -> Iterator[str]:
+    if own.broken[run] > MENTIONED:
+        yield f"But the assumption broke ({own.broken[run]:.3g}), and what followed is unknown."
+    if own.skipped[run] and not np.isnan(own.error[run]):
+        yield f"Unusable readings that were skipped: {own.skipped[run]:,}."
 
 
 def _total(p_onset: np.ndarray) -> np.ndarray:

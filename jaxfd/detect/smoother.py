@@ -19,7 +19,8 @@ assumption is broken, and that its monitor has come nearer to a violation than i
 comes that of a violation by each cause, and of one in each mode."""
 
 Results: TypeAlias = dict[str, PyTree]
-"""Fields of a `Trace` by name or, for a `Subject`, the "tally" of each copy and the "doubt"."""
+"""Fields of a `Trace` by name or, for a `Subject`, the "tally" of each copy, the "doubt" and
+any likeliest "row" of the monitor."""
 
 Follow: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From the steps at which stretches of one log begin, and those that are wanted, as Booleans, to

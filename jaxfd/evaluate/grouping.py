@@ -39,6 +39,7 @@ class Incident(NamedTuple):
     error: float
     since: int
     until: int
+    also: str = ""
 
     @classmethod
     def unknown(cls, start: int, end: int, note: str) -> "Incident":
@@ -72,19 +73,19 @@ class Grouping:
     """The windows of one log.
 
     Attributes:
+        reach: the most steps between two violations of one incident.
         open: at each step, a lower bound on the probability that an incident is going on.
     """
 
     def __init__(self, evidence: Evidence, threshold: float):
         self._evidence, self._threshold = evidence, threshold
-        self._reach, tally = evidence.subject.span + 1, evidence.tally
+        self.reach, tally = evidence.subject.span + 1, evidence.tally
         self._expected = np.concatenate([[0], tally[:, VIOLATED].cumsum(dtype=float)])
-        self.open = _trailing_max(tally[:, VIOLATED], self._reach)
+        self._by_cause = []
         for own, apart in zip(tally[:, CAUSES:].T, evidence.subject.recurrence, strict=True):
-            apart = min(apart, self._reach)  # Violations nearer than that exclude each other.
-            self.open = np.maximum(
-                self.open, _trailing_max(_trailing_sum(own, apart), self._reach - apart + 1)
-            )
+            apart = min(apart, self.reach)  # Violations nearer than that exclude each other.
+            self._by_cause.append(_trailing_max(_trailing_sum(own, apart), self.reach - apart + 1))
+        self.open = np.max([_trailing_max(tally[:, VIOLATED], self.reach), *self._by_cause], 0)
 
     def incidents(self) -> tuple[list[Incident], np.ndarray]:
         """All that are not slight, and each step's probability of being the start of one."""
@@ -108,21 +109,21 @@ class Grouping:
     def broken(self) -> Iterator[Incident]:
         """The stretches in which the assumption was likely broken."""
         own = self._evidence.tally[:, BROKEN]
-        for start, stop in runs_of(_trailing_sum(own, self._reach) > self._threshold):
+        for start, stop in runs_of(_trailing_sum(own, self.reach) > self._threshold):
             end = start if stop < len(own) else stop - 1
-            yield Incident.unknown(start, max(stop - self._reach, end), "the assumption was broken")
+            yield Incident.unknown(start, max(stop - self.reach, end), "the assumption was broken")
 
     def _cut(self) -> Iterator[slice]:
         """Cut where an incident is half as likely as on both sides, and cut off long shoulders."""
         for start, stop in runs_of(self.open > FLOOR):
             cuts = [start, stop]
             if self._matters(slice(start, stop)):
-                depths, widest = -np.log2(self.open[start:stop]), 8 * self._reach + 4001
+                depths, widest = -np.log2(self.open[start:stop]), 8 * self.reach + 4001
                 valleys = find_peaks(depths, height=1, prominence=1, wlen=widest)[0]
                 cuts[1:1] = (start + valleys).tolist()
                 cuts += [cut for ends in pairwise(cuts) for cut in self._shoulders(*ends)]
             # What is open at a step was violated up to a reach before.
-            inner = {cut - (self._reach - 1) // 2 for cut in cuts if start < cut < stop}
+            inner = {cut - (self.reach - 1) // 2 for cut in cuts if start < cut < stop}
             ends = sorted({start, stop, *(cut for cut in inner if cut > start)})
             yield from (slice(*pair) for pair in pairwise(ends))
 
@@ -132,7 +133,7 @@ class Grouping:
         )
         first, last = int(high[0]), int(high[-1]) + 1
         sides: dict[int, slice] = {first: slice(start, first), last: slice(last, stop)}
-        long = 4 * self._reach + 8
+        long = 4 * self.reach + 8
         return [cut for cut, s in sides.items() if s.stop - s.start > long and self._matters(s)]
 
     def _joined(self, windows: list[slice], chances: list[float]) -> list[slice]:
@@ -141,7 +142,7 @@ class Grouping:
         for i, (left, right) in enumerate(pairwise(windows), 1):
             lesser = min(chances[i - 1 : i + 1])
             if left.stop == right.start and lesser >= SLIGHT:
-                bridge = self.open[left.stop - 1 : left.stop + self._reach].min()
+                bridge = self.open[left.stop - 1 : left.stop + self.reach].min()
                 joins[i] = bridge > lesser / 2
             if max(chances[i - 1 : i + 1]) <= 0.5:
                 joins[i] |= self._evidence.missing[left.start : right.stop].all()
@@ -211,7 +212,7 @@ class Grouping:
 
     def _incident(self, first: np.ndarray, window: slice) -> tuple[Incident, np.ndarray]:
         subject, tally, _, estimate, missing = self._evidence
-        copies, reach = np.moveaxis(first, 1, 0), self._reach
+        copies, reach = np.moveaxis(first, 1, 0), self.reach
         so_far, errors = estimate(copies[..., VIOLATED].cumsum(1), window)
         onsets, p = estimate(copies[..., VIOLATED], window)[0], float(so_far[-1])
         cause = subject.causes[int(copies[..., CAUSES:].sum((0, 1)).argmax())]
@@ -236,7 +237,11 @@ class Grouping:
         before = tally[max(start - reach + 1, 0) : start, UNDER_WAY][::-1] > p / 2
         after = tally[end + 1 : end + reach, UNDER_WAY] > p / 2
         since, until = start - int(before.cumprod().sum()), end + int(after.cumprod().sum())
-        return Incident(start, end, p, cause, note, float(errors.max()), since, until), onsets
+        others = zip(subject.causes, self._by_cause, strict=True)
+        also = "; ".join(
+            name for name, own in others if name != cause and own[window].max() > p / 2
+        )
+        return Incident(start, end, p, cause, note, float(errors.max()), since, until, also), onsets
 
 
 def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:

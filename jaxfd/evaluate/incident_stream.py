@@ -76,7 +76,9 @@ class IncidentStream:
             own = [each for each in rows if self._touch(each, old)]
             last = max([old, *own], key=lambda each: each.end)
             rows = [each for each in rows if each not in own]
-            rows.append(old._replace(end=last.end, until=last.until))
+            causes = "; ".join(f"{each.cause}; {each.also}" for each in [old, *own]).split("; ")
+            also = "; ".join(name for name in dict.fromkeys(causes) if name not in ("", old.cause))
+            rows.append(old._replace(end=last.end, until=last.until, also=also))
         return rows
 
     def _untold(self, rows: list[Incident]) -> Iterator[Incident]:

@@ -63,6 +63,7 @@ def incidents(
         - `start`, `end`: when the first violation most likely came, and the last.
         - `probability`, `error`: that at least one came, and how far that may be off.
         - `cause`: the conjunct or the fault that the first most likely came by.
+        - `also`: the others that were likely broken in the course of it.
         - `note`: "no readings" if it arose in a stretch without them.
         - `since`, `until`: the stretch around it in which a deadline or a count was running.
         - `start_step`, `end_step`: the first two as steps, if there are times.

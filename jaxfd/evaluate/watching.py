@@ -41,7 +41,7 @@ class Place(NamedTuple):
     Attributes:
         detector: the one in use, whose plant may have been started anew.
         state, locations: as `Smoothing` takes them.
-        known: what was last known of the state.
+        known: what was last known of the state and the monitor.
         lost: why the plant is lost, if it is.
         wait: the steps to pass over if the next start is short-lived.
     """
@@ -92,11 +92,12 @@ def watch(place: Place, index: int, batch: Batch, threshold: float) -> Findings:
     found, reach = Findings(place, steps), steps
     while at < steps:
         if (place := found.place).lost:
-            skipped, detector = place.detector.found_again(place.known or {}, batch.during(at))
+            known = place.known or {}
+            skipped, detector = place.detector.found_again(known, batch.during(at))
             found.add_unknown(at, at := at + skipped)
             if detector is None:
                 break
-            place = found.place = Place(detector, known=place.known, wait=place.wait)
+            place = found.place = Place(detector, known=known, wait=place.wait)
             reach = FIRST_REACH
         part = batch.during(at, at + reach)
         smoother, best = _smoothed(place, index, part)
@@ -140,8 +141,11 @@ def _take_in(
                 Incident.unknown(a, b - 1, _why("skipped", status[a])) for a, b in unusable
             ]
         curves = {name: results[name][:good] for name in _ABOUT_STATE if name in results}
-        if all(np.isfinite(curve[-1]).all() for curve in curves.values()):
-            place = place._replace(known={name: curve[-1] for name, curve in curves.items()})
+        if place.known is not None and place.state is None:
+            incidents = [_just_found(each, grouping.reach) for each in incidents]
+        known = {name: results[name][good - 1] for name in (*curves, "row") if name in results}
+        if all(np.isfinite(value).all() for value in known.values()):
+            place = place._replace(known=known)
         found.add(at, incidents, curves | {"onset": onsets, "open": grouping.open})
     if not state.failure[0]:
         found.place = place._replace(state=state, locations=best.hindsight.locations, wait=0)
@@ -168,6 +172,13 @@ def _evidence(
 
     tally, _ = estimate(np.moveaxis(results["tally"][:good], 1, 0), slice(good))
     return Evidence(smoother.subject, tally, follow, estimate, missing)
+
+
+def _just_found(incident: Incident, reach: int) -> Incident:
+    """One that rests on steps from before a new start says so."""
+    if incident.note or incident.start >= reach:
+        return incident
+    return incident._replace(note="just after the plant was lost")
 
 
 def _why(what: str, status: int) -> str:

@@ -16,14 +16,14 @@ def watch_causes(plant: Automaton, target: Target, restarts: bool) -> tuple[Watc
 
     Unless it `restarts`, a cause occurs only at the target's first occurrence.
     """
-    blame = target.monitor and target.monitor.blame()
+    blame = target.monitor.blame(restarts) if target.monitor else None
     causes = (*(blame.causes if blame else ()), *target.faults)
     span = target.monitor.span if target.monitor else 0
     subject = Subject(restarts, causes, (), (1,) * len(causes), span)
+    whole = Target(target.faults, blame.monitor, blame.onward) if blame else target
     if len(causes) == 1:
-        return watch(plant, [target]), subject
+        return watch(plant, [whole]), subject
 
-    whole = target._replace(monitor=blame and blame.monitor)
     watched = watch(plant, [whole, *(Target((name,)) for name in target.faults)])
     if blame:
         own = at_their_events(plant, replace(watched, occurrences=_broken(plant, watched, blame)))

@@ -13,7 +13,7 @@ from jaxfd.core.types import Array
 from jaxfd.events.automaton import Automaton, can_happen, check_plant
 from jaxfd.events.composition import MAX_COMPONENTS, MAX_STATES, MAX_TRANSITIONS, check_size
 from jaxfd.events.graphs import Budget, Leaving, explore
-from jaxfd.events.requirements import BROKEN, VIOLATED, broken_assumption, monitor_table
+from jaxfd.events.requirements import BROKEN, VIOLATED, broken_assumption, letters_of, monitor_table
 from jaxfd.logic.monitor import Monitor
 
 Faults = str | Iterable[str] | Mapping[str, str | Iterable[str]] | None
@@ -24,10 +24,14 @@ UNKNOWN = -1
 
 
 class Target(NamedTuple):
-    """It occurs at each of its faults, which are events or labels, and at each violation."""
+    """It occurs at each of its faults, which are events or labels, and at each violation.
+
+    After one, the monitor goes to its start, or `onward` as in `Blame`.
+    """
 
     faults: tuple[str, ...] = ()
     monitor: Monitor | None = None
+    onward: np.ndarray | None = None
 
 
 def read_targets(
@@ -90,7 +94,7 @@ def watch(plant: Automaton, targets: Sequence[Target]) -> Watched:
     watched = Watched(states, states >= 0, plant.source, plant.target, rows, found, 0 * states)
     for index, each in enumerate(targets):
         if each.monitor is not None:
-            watched = _with_monitor(watched, plant, each.monitor, index)
+            watched = _with_monitor(watched, plant, each, index)
     return at_their_events(plant, watched)
 
 
@@ -184,10 +188,13 @@ def _owed(raw: Array, source: np.ndarray, target: np.ndarray, resting: np.ndarra
     return owed
 
 
-def _with_monitor(watched: Watched, plant: Automaton, monitor: Monitor, index: int) -> Watched:
+def _with_monitor(watched: Watched, plant: Automaton, target: Target, index: int) -> Watched:
     """The pairs of a state and a location that can be reached. A violation restarts the monitor."""
-    kinds, letter, after = monitor_table(plant, monitor)
-    letters, size = letter[kinds.of(plant.event, plant.target)][watched.row], len(watched.state)
+    assert target.monitor is not None
+    kinds, letter, after = monitor_table(plant, target.monitor)
+    kind, size = kinds.of(plant.event, plant.target)[watched.row], len(watched.state)
+    letters, read = letter[kind], letters_of(target.monitor, kinds)[kind]
+    onward = 0 * target.monitor.table if target.onward is None else target.onward
     refusal = (
         f"the plant with its requirement would pass the limit of {MAX_STATES:,} states or "
         f"{MAX_TRANSITIONS:,} transitions. Use shorter bounds, and one requirement a filter"
@@ -199,9 +206,10 @@ def _with_monitor(watched: Watched, plant: Automaton, monitor: Monitor, index: i
         location, state = np.divmod(keys, size)
         position, move = leaving(state)
         then = after[location[position], letters[move]].astype(np.int64)
-        for target in watched.target[move[then == BROKEN]][:1]:
-            raise broken_assumption(plant.states[watched.state[target]])
-        key = then.clip(0) * size + watched.target[move]
+        for entered in watched.target[move[then == BROKEN]][:1]:
+            raise broken_assumption(plant.states[watched.state[entered]])
+        goes_on = np.where(then == VIOLATED, onward[location[position], read[move]], then)
+        key = goes_on * size + watched.target[move]
         return position, key, np.array([move, then == VIOLATED])
 
     starts = watched.first & can_happen(plant.initial)[watched.state]
@@ -211,7 +219,7 @@ def _with_monitor(watched: Watched, plant: Automaton, monitor: Monitor, index: i
     occurrences = watched.occurrences[:, move]
     occurrences[index] += violated
     first = np.arange(len(state)) < graph.starts
-    target = graph.target.astype(np.int32)
+    entered = graph.target.astype(np.int32)
     return Watched(
-        watched.state[state], first, graph.source, target, watched.row[move], occurrences, location
+        watched.state[state], first, graph.source, entered, watched.row[move], occurrences, location
     )

@@ -31,7 +31,7 @@ class Causes(NamedTuple):
     table: np.ndarray
     broken: np.ndarray
     outcome: np.ndarray
-    origin: np.ndarray
+    onward: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +47,9 @@ class Machine(Structure):
     locations: tuple[str, ...]
     table: np.ndarray
     parent: "Machine | None" = None  # the one that the source describes, if that is another
-    # Empty until they are worked out or loaded. Copies for other constants share the list.
-    causes: list[Causes] = field(default_factory=list, compare=False)
+    # By whether the monitor goes on after a violation, once they are worked out or loaded. Copies
+    # for other constants share the dict.
+    causes: dict[bool, Causes] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         self.table.flags.writeable = False
@@ -57,14 +58,6 @@ class Machine(Structure):
         """A machine over the same predicates, which is right for the same constants."""
         parent = self.parent or self
         return Machine(self.source, self.constants, alphabet, tuple(locations), table, parent)
-
-    @cached_property
-    def finer(self) -> "Machine":
-        """The machine that tells the causes apart, once those are known. It may be this one."""
-        (causes,) = self.causes
-        if causes.table.shape == self.table.shape:
-            return self
-        return self.rewired(causes.alphabet, causes.locations, causes.table)
 
     @cached_property
     def violations(self) -> np.ndarray:
@@ -104,6 +97,8 @@ def check_names(trees: Sequence[Node], constants: Constants) -> None:
     for name in constants:
         if name not in used:
             meant = hint(name, (other for other in used if other not in constants))
+            if name == "period":
+                meant = '. For the length of a step, give its unit, as in period="60s"'
             raise ValueError(f"the constant '{name}' is not in the requirement{meant}")
     ranks = dict.fromkeys(constants, 0)
     for node in (n for n in walk(*trees) if n.op in ("name", "flag")):

@@ -298,11 +298,15 @@ class Monitor(Frozen):
         """For each signal that is compared, alone, with constants, those in rising order."""
         return measures.limits(self._machine, untraced(self.constants))
 
-    def blame(self) -> Blame:
-        """The conjuncts or edges that can cause a fault, and a monitor that tells them apart."""
-        found = causes_of(self._machine)
-        monitor = self._with(_machine=self._machine.finer)
-        return Blame(found.texts, monitor, found.broken, found.outcome, found.origin)
+    def blame(self, restarts: bool = False) -> Blame:
+        """The conjuncts or edges that can cause a fault, and a monitor that tells them apart.
+
+        If it `restarts`, that monitor also knows how to go on after a violation.
+        """
+        found, machine = causes_of(self._machine, restarts), self._machine
+        if found.alphabet is not machine.alphabet:
+            machine = machine.rewired(found.alphabet, found.locations, found.table)
+        return Blame(found.texts, self._with(_machine=machine), *found[-3:])
 
     @derived
     def fingerprint(self) -> str:
@@ -315,8 +319,7 @@ class Monitor(Frozen):
             raise ValueError("a monitor with traced constants cannot be saved: give it numbers")
         if self._machine.parent:
             raise ValueError("this monitor was derived from another: save that one")
-        machine = self.with_constants()._machine  # changed leaves may need another table
-        write_machine(path, machine, causes_of(machine))
+        write_machine(path, self.with_constants()._machine)  # changed leaves may need another table
 
     def edges(self) -> list[tuple[str, str, str]]:
         """Rows (source, guard, target), as the constructor takes them."""

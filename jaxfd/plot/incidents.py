@@ -1,7 +1,7 @@
 """The picture that explains a log: what broke its limits, when, and how surely."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -15,7 +15,8 @@ from jaxfd.core.types import GivenInputs, Readings
 from jaxfd.detect.driver import Detector
 from jaxfd.detect.results import Trace
 from jaxfd.detect.timed import Log
-from jaxfd.evaluate.alarms import PerRequirement, unwrap
+from jaxfd.evaluate.alarms import Name, PerRequirement, unwrap
+from jaxfd.evaluate.grouping import Incident
 from jaxfd.evaluate.incidents import Survey, surveys
 from jaxfd.plot.monitoring import draw_probabilities
 from jaxfd.plot.signals import curves_of, draw_curve, keys_of
@@ -71,7 +72,7 @@ def picture(
     )
     heights = [2.6 if curve.limits or curve.readings else 1.2 for curve in curves]
     heights += [1.1] * bool(survey.findings) + [1.5] * (trace is not None)
-    lines = min(len(survey.rows()), LISTED)
+    lines = min(len(_rows(survey)), LISTED)
     size = 9, (sum(heights) + 1.1 + 0.17 * lines) / len(heights)
     figure, axes = panels(len(heights), size=size, sharex=True, heights=heights)
     timeline = Timeline(axes[-1], survey.times, survey.batch.readings.shape[1])
@@ -98,14 +99,14 @@ def _draw_onsets(panel: Axes, survey: Survey, timeline: Timeline) -> None:
         label = None if name is None else plain(name)
         panel.plot(timeline.x, onset, color=colour, lw=1, drawstyle="steps-mid", label=label)
     if None not in survey.findings:
-        panel.legend(fontsize="small", ncols=4, loc="upper right")
+        panel.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     panel.set_ylabel("P(onset)")
     panel.set_ylim(0, max(panel.get_ylim()[1], 0.05))
 
 
 def _shade(axes: list[Axes], survey: Survey, timeline: Timeline) -> list[Artist]:
     """Mark the incidents on some panels, and give the legend's keys for that."""
-    rows = [row for _, row in survey.rows()]
+    rows = [row for _, row in _rows(survey)]
     known = [row for row in rows if not np.isnan(row.probability)]
     stretches = {
         "violated": [(row.start, row.end) for row in known],
@@ -124,22 +125,40 @@ def _shade(axes: list[Axes], survey: Survey, timeline: Timeline) -> list[Artist]
         handles += [Patch(label=name, lw=0, color=_SHADES[name])] * bool(bars)
     for panel in axes[:-1]:
         panel.vlines(onsets, 0, 1, transform=panel.get_xaxis_transform(), color=RED, lw=1.2)
-    for number, row in enumerate(rows if 1 < len(rows) <= LISTED else (), 1):
-        up = axes[0].get_xaxis_transform()
-        axes[0].text(timeline.x[row.start], 1.01, str(number), transform=up, ha="center", color=RED)
+    for x, label in _numbers([timeline.x[row.start] for row in rows], np.ptp(timeline.x)):
+        axes[0].text(x, 1.01, label, transform=axes[0].get_xaxis_transform(), ha="center")
     handles += [Line2D([], [], color=RED, lw=1.2, label="likeliest onset")] * bool(known)
     return handles
 
 
+def _rows(survey: Survey) -> list[tuple[Name, Incident]]:
+    """A stretch that is unknown to several requirements is shown once."""
+    rows = {
+        (row.start, row.end) if np.isnan(row.probability) else number: (name, row)
+        for number, (name, row) in enumerate(survey.rows())
+    }
+    return [*rows.values()]
+
+
+def _numbers(places: list[float], width: float) -> Iterator[tuple[float, str]]:
+    """Where to write the numbers of a few incidents. Close ones share a label."""
+    if 1 < len(places) <= LISTED:
+        cuts = 1 + np.flatnonzero(np.diff(places) > width / 30)
+        for own in np.split(np.arange(len(places)), cuts):
+            label = f"{own[0] + 1}" + f"-{own[-1] + 1}" * (len(own) > 1)
+            yield (places[own[0]] + places[own[-1]]) / 2, label
+
+
 def _caption(survey: Survey, timeline: Timeline) -> str:
-    rows, lines = survey.rows(), []
+    rows, lines = _rows(survey), []
     if not rows or len(rows) > LISTED:
         unknown = sum(np.isnan(row.probability) for _, row in rows)
         found = f"{len(rows) - unknown:,} incidents" if rows else "No incident"
         return found + f", and {unknown:,} unknown stretches" * bool(unknown)
     for number, (name, row) in enumerate(rows, 1):
         when = f"{number}. " * (len(rows) > 1) + timeline.label(row.start)
-        what = f"P = {row.probability:.2f}: {'' if name is None else f'{name}: '}{row.cause}"
+        whose = "" if name in (None, row.cause) else f"{name}: "
+        what = f"P = {row.probability:.2f}: {whose}{row.cause}"
         what = row.cause if np.isnan(row.probability) else what
         text = f"{when}, {what}" + f" ({row.note})" * bool(row.note)
         lines.append(plain(textwrap.shorten(text, 105, placeholder=" ...")))

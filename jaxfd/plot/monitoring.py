@@ -102,7 +102,7 @@ def draw_probabilities(
         panel.plot(x[skipped], np.zeros(len(skipped)), "x", color=RED, label="reading skipped")
     if failed.any():
         panel.axvspan(
-            *timeline.span(int(failed.argmax()), -1), color=RED, alpha=0.2, label="unknown"
+            *timeline.span(int(failed.argmax()), -1), color=GREY, alpha=0.25, label="unknown"
         )
     panel.set(ylabel="P(fault)", ylim=(-0.04, 1.04))
     if panel.get_legend_handles_labels()[0]:

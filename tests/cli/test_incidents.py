@@ -50,6 +50,12 @@ def test_a_plant_that_is_lost_at_the_end_is_unknown(jaxfd):
     assert done.status == 3 and "00:25:00 to 2024-01-01 00:40:00, UNKNOWN (lost" in done.out
 
 
+def test_near_misses_that_add_up_are_not_called_safe(jaxfd):
+    write([0.0, 0.6, 1.08, 1.08, 1.08, 0.6, 0.0, 0.0] * 6)
+    told = jaxfd("monitor", "model.py", "log.csv", "--incidents", "--json").json
+    assert (told["verdict"], told["incidents"], len(told["near_misses"])) == ("unknown", [], 6)
+
+
 def test_the_period_is_the_logs_unless_that_does_not_fit(jaxfd):
     write(period="4min")
     assert "8min" in jaxfd("monitor", "model.py", "log.csv").refusal

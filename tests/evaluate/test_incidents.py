@@ -81,6 +81,46 @@ def test_monitoring_starts_again_after_the_plant_is_lost(engine):
     assert found.note[1].startswith("lost") and found.note[3].startswith("skipped")
 
 
+@pytest.mark.parametrize("kind", [fd.GaussianFilter, thorough(fd.GridFilter)])
+def test_neither_a_violation_nor_a_loss_makes_it_forget_the_past(kind):
+    plant = PLANT.replace(signals=lambda x, u: {"x": x, "flame": u > 0, "start": u == 2})
+    parts = "rise(flame) -> start", "x < 1", "count(start) <= 2"
+    detector = kind(plant, fd.ltl(f"G({' & '.join(f'({part})' for part in parts)})"))
+    log, us = np.zeros(70), np.ones(70)
+    log[10], log[30:34], us[[0, 20, 50]], us[60], us[59] = 1.8, np.inf, 2, 1, 0
+    found = fd.incidents(detector, log, us)
+    assert [*found.cause] == [parts[1], "unknown", parts[2], parts[0]]
+    assert [*found.start] == [10, 30, 50, 60] and [*found.end] == [10, 33, 50, 60]
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
+def test_new_starts_do_not_widen_what_no_reading_shows():
+    start = dist.Normal(np.zeros(2), 1.0)
+    plant = fd.LinearSystem(A=np.eye(2), C=[1, 0], Q=[0.01, 1e-6], R=0.01, initial=start)
+    log = np.repeat([0.0, 50, 0, 50, 0], 70)
+    found = fd.incidents(fd.GaussianFilter(plant, fd.ltl("G(-4 < x[1] < 4)")), log, threshold=0.01)
+    assert [*found.cause] == ["unknown"] * 4
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", [fd.GridFilter, fd.GaussianFilter])
+def test_what_else_breaks_during_an_incident_is_named(kind):
+    detector = kind(hindsight.switching(faults="on"), fd.ltl("G(x > 1 -> F[0..4] x <= 1)"))
+    (row,) = fd.incidents(detector, np.repeat([-0.75, 1.7, -0.75], 15)).itertuples()
+    assert (row.cause, row.also) == ("on", "x > 1 -> F[0..4] x <= 1")
+
+
+def test_an_event_plants_requirement_keeps_its_past():
+    rows = [("a", "idle", "a", 0.5), ("a", "heat", "b", 0.5), ("b", "stay", "b", 1.0)]
+    plant = fd.Automaton(rows, labels={"hot": "b"})
+    sensors = [fd.Sensor("all", ["idle", "heat", "stay"])]
+    watcher = fd.EventFilter(plant, sensors, requirement=fd.ltl("G(!rise(hot))"))
+    (row,) = fd.incidents(watcher, ["idle", "heat", *["stay"] * 9]).itertuples()
+    assert (row.start, row.end) == (1, 1)
+
+
 def test_a_stream_gives_the_rows_of_the_whole_log_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(incident_stream, "KEPT", 24)
     log = np.array([*LOG, 0.7, *[1.6] * 130, 0.6, *LOG, 0.7, 1.6, 1.6, 1.6])
@@ -109,6 +149,8 @@ def test_a_broken_assumption_is_listed_and_does_not_end_the_watch():
     found = fd.incidents(fd.GaussianFilter(PLANT, requirement), log)
     assert found[["start", "end"]].to_numpy().tolist() == [[13, 14], [31, 37]]
     assert found.note[0] == "the assumption was broken"
+    why = fd.GaussianFilter(PLANT, requirement).explain(log)
+    assert why.p_assumption_broken > 0.9 and "what followed is unknown" in str(why)
 
 
 @pytest.mark.slow

@@ -86,11 +86,16 @@ def test_causes_agree_with_the_definition():
         assumed = [lambda a, x, t: ~(a[:, t] & a[:, t + 1])] * (number % 2)
         formula = f"G({' & '.join(f'({text})' for text, _ in parts)})"
         monitor = fd.ltl(formula, assume="G(a -> X !a)" if assumed else None)
-        causes, finer, broken, outcome, origin = monitor.blame()
+        causes, finer, broken, outcome, _ = monitor.blame()
         assert causes == tuple(text for text, _ in parts)
         assert finer.predicates == monitor.predicates
         path = reference.follow(finer, LENGTH)
-        assert (origin[path] == reference.follow(monitor, LENGTH)).all()
+        ends = [
+            (steps - each.fault).clip(-1)
+            for each, steps in ((finer, path), (monitor, reference.follow(monitor, LENGTH)))
+        ]
+        np.testing.assert_array_equal(*ends)
+        kinds = (np.arange(len(outcome)) - finer.fault).clip(-1)
 
         before = np.pad(path, [(0, 0), (1, 0)])[:, :-1]
         rows = outcome[before, np.asarray(finer.letter({"a": a, "x": x}))[words]]
@@ -101,8 +106,8 @@ def test_causes_agree_with_the_definition():
         conflicts += joint[entering].any()
         pairs += (broken.sum(axis=1) > 1).any()
 
-        apart = (outcome[:, None] != outcome).any(axis=-1) | (origin[:, None] != origin)
-        for _ in origin:
+        apart = (outcome[:, None] != outcome).any(axis=-1) | (kinds[:, None] != kinds)
+        for _ in kinds:
             apart |= apart[finer.table[:, None], finer.table].any(axis=-1)
         assert (apart | np.eye(len(apart), dtype=bool)).all()
         assert len(np.unique(np.r_[finer.table, outcome], axis=1).T) == outcome.shape[1]
@@ -122,7 +127,7 @@ def test_conjuncts_that_rule_each_other_out_are_blamed_together():
 @with_spot
 def test_locations_that_differ_only_in_their_causes_are_kept_apart():
     monitor = fd.ltl("G(a -> X c) & G(b -> X c)")
-    assert (len(monitor.locations), monitor.blame().origin.tolist()) == (3, [0, 1, 1, 1, 2])
+    assert (len(monitor.locations), len(monitor.blame().monitor.locations)) == (3, 5)
     assert blamed(monitor, a=(0, 0), b=(1, 0), c=(0, 0)) == ["b -> X c"]
 
 
@@ -180,7 +185,7 @@ def test_saved_causes_need_no_spot(example_data, monkeypatch):
 
 @pytest.mark.parametrize(
     "change",
-    [{"origin": [0, 2, 1, 3]}, {"origin": [0, 1, 2, 9]}, {"outcomes": [0]}, {"broken": [[1, 0]]}],
+    [{"onward": [9] * 7}, {"outcomes": [0]}, {"broken": [[1, 0]]}],
 )
 def test_wrong_causes_in_a_file_are_refused(example_data, tmp_path, change):
     fields = json.loads((example_data / "room_monitor.json").read_text())

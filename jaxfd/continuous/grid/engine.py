@@ -110,7 +110,7 @@ class GridEngine(PlantEngine[GridBelief]):
         dtype, layout, groups = default_float(), self.layout, self._moves.groups
         parts = [np.zeros((TWINS, len(group.rows), len(group.held)), dtype) for group in groups]
         for group, part in zip(groups, parts, strict=True):
-            part[:, 0, 0] = group.rows.start in self.model.initial_rows
+            part[:, :, 0] = np.isin(group.rows, self.model.initial_rows)
         parts += [np.zeros((TWINS, 1, layout.size), dtype)] * (not layout.forgets)
         # The first flows are those of staying in each mode.
         modes, flows = self.model.plant.mode_probabilities, self._moves.flows

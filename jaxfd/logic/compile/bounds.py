@@ -93,7 +93,7 @@ def _value(bound: Node, scale: Scale) -> float:
         value = float(steps)
     except (KeyError, ValueError, ArithmeticError):
         raise ValueError(
-            f"'{show(bound)}' is no finite time: join times by + - * /, min and max only"
+            f"'{show(bound)}' is no finite time: join times by + -, min and max, or scale them"
         ) from None
     if steps.denominator > 1 and 0 < steps < MAX_BOUND:
         below, above = (
@@ -111,6 +111,9 @@ def _exact(node: Node, known: dict[str, float], period: Fraction) -> Fraction:
     """An expression with each time in steps. A number counts as its decimal digits say."""
     if node.op == "time":
         return seconds_in(node.name) / period
+    timed = [has_time(arg) for arg in node.args]
+    if (node.op, timed) in [("*", [True, True]), ("/", [False, True])]:
+        raise ValueError
     if node.op in _EXACT or has_time(node):
         return _EXACT[node.op](*(_exact(arg, known, period) for arg in node.args))
     return Fraction(f"{float(evaluate(node, known)):.15g}")

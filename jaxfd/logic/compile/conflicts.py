@@ -37,14 +37,13 @@ def of_conjuncts(machine: Machine, texts: Sequence[str], trees: Sequence[Node]) 
     broken, sets = distinct_rows(_blamed(own, ends[faults, 1:]))
     code = np.full(len(ends), -1)  # for a broken assumption, and from -2 down for the sets
     code[faults] = -2 - sets
-    coded, kept = minimise(with_ends(product.table, code))
+    coded, _ = minimise(with_ends(product.table, code))
     coded, column = Factor(coded, column).merged()
 
     sinks = [name for name in _SINKS if name in machine.locations]
     locations, table = with_sinks(np.where(coded < -1, -len(sinks), coded), sinks)
     outcome = np.full_like(table, -1)
     outcome[: len(coded)] = np.where(coded < -1, -2 - coded, -1)
-    origin = [product.states[i][0] for i in kept] + list(map(machine.locations.index, sinks))
     return Causes(
         tuple(texts),
         alphabet.renamed(column),
@@ -52,7 +51,7 @@ def of_conjuncts(machine: Machine, texts: Sequence[str], trees: Sequence[Node]) 
         table,
         broken,
         outcome,
-        np.array(origin, np.int32),
+        np.zeros_like(table),
     )
 
 

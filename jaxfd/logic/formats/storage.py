@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from types import UnionType
 
@@ -13,6 +14,7 @@ from jaxfd.core.durations import as_period, duration_text
 from jaxfd.core.files import atomic_path
 from jaxfd.core.types import Json, PathLike
 from jaxfd.logic.alphabet import Alphabet
+from jaxfd.logic.causes import causes_of
 from jaxfd.logic.compile.translate import trees_of
 from jaxfd.logic.groups import Constants, group_predicates
 from jaxfd.logic.limits import MAX_CAUSES, MAX_FILE_BYTES, MAX_PREDICATES, check_size
@@ -46,18 +48,25 @@ def _automaton_fields(alphabet: Alphabet, locations: Sequence[str], table: np.nd
     }
 
 
-def write_machine(path: PathLike, machine: Machine, causes: Causes) -> None:
-    """Write one field a line, so that two files can be compared."""
-    source = {key: value for key, value in machine.source.items() if key != "period"}
-    fields = {"format": FORMAT, "version": VERSION, "source": source}
-    fields |= behaviour(machine, machine.constants)
-    fields["blame"] = {
+def _causes_fields(causes: Causes) -> Json:
+    return {
         "causes": list(causes.texts),
         "broken": causes.broken.astype(int).tolist(),
         **_automaton_fields(causes.alphabet, causes.locations, causes.table),
         "outcomes": causes.outcome[causes.outcome >= 0].tolist(),
-        "origin": causes.origin.tolist(),
+        "onward": causes.onward[causes.outcome >= 0].tolist(),
     }
+
+
+def write_machine(path: PathLike, machine: Machine) -> None:
+    """Write one field a line, so that two files can be compared."""
+    source = {key: value for key, value in machine.source.items() if key != "period"}
+    fields = {"format": FORMAT, "version": VERSION, "source": source}
+    fields |= behaviour(machine, machine.constants)
+    fields["blame"] = _causes_fields(first := causes_of(machine))
+    with suppress(ValueError):  # Where this is refused, so are only its incidents.
+        if (later := causes_of(machine, restarts=True)) is not first:
+            fields["restarts"] = _causes_fields(later)
     fields["checksum"] = checksum(fields)
     lines = [f" {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items()]
     with atomic_path(path) as scratch:
@@ -73,7 +82,9 @@ def read_machine(path: PathLike) -> Machine:
         _require(fields["version"] in (1, VERSION), f"this jaxfd reads up to version {VERSION}")
         machine = _machine(fields)
         if fields["version"] > 1:
-            machine.causes.append(_causes(fields["blame"], machine))
+            machine.causes[False] = _causes(fields["blame"], machine)
+        if "restarts" in fields:
+            machine.causes[True] = _causes(fields["restarts"], machine)
         _require(fields.pop("checksum") == checksum(fields), "it was changed after it was saved")
     except (
         ValueError,
@@ -158,12 +169,10 @@ def _causes(fields: Json, machine: Machine) -> Causes:
     texts, problem = tuple(fields["causes"]), "its causes do not fit its table"
     _require(len(texts) <= MAX_CAUSES and all(isinstance(text, str) for text in texts), problem)
     broken = np.array(fields["broken"], bool).reshape(len(fields["broken"]), len(texts))
-    sets, origin = (np.array(fields[name], np.int32) for name in ("outcomes", "origin"))
-    _require(sets.shape == (finer.violations.sum(),), problem)
-    _require(origin.shape == (len(finer.table),) and origin[0] == 0, problem)
-    _require(((sets >= 0) & (sets < len(broken))).all() and origin.min() >= 0, problem)
-    letters = finer.alphabet.letters_in(machine.alphabet)
-    _require(np.array_equal(origin[finer.table], machine.table[origin][:, letters]), problem)
-    outcome = np.full_like(finer.table, -1)
-    outcome[finer.violations] = sets
-    return Causes(texts, finer.alphabet, finer.locations, finer.table, broken, outcome, origin)
+    outcome, onward = np.full_like(finer.table, -1), np.zeros_like(finer.table)
+    for name, table, size in ("outcomes", outcome, len(broken)), ("onward", onward, len(onward)):
+        values = np.array(fields[name], np.int32)
+        _require(values.shape == (finer.violations.sum(),), problem)
+        _require(((values >= 0) & (values < size)).all(), problem)
+        table[finer.violations] = values
+    return Causes(texts, finer.alphabet, finer.locations, finer.table, broken, outcome, onward)
