@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxfd as fd
+from jaxfd.logic.compile import restarts
 
 pytestmark = [pytest.mark.spot, pytest.mark.usefixtures("spot_in_process")]
 LENGTH = 6
@@ -48,8 +49,10 @@ BY_DEFINITION = {
 }
 
 
-@pytest.mark.parametrize("chosen", [(0, 5), (1, 3, 5), (2, 4, 6), (2, 3, 7), (4,)])
-def test_each_conjunct_keeps_its_past_whatever_the_others_do(chosen):
+@pytest.mark.parametrize("chosen", [(0, 5), (1, 3, 5), (2, 4, 6), (2, 4, 7), (4,)])
+@pytest.mark.parametrize("long", [0, restarts.LONG])
+def test_each_conjunct_keeps_its_past_whatever_the_others_do(chosen, long, monkeypatch):
+    monkeypatch.setattr(restarts, "LONG", long)
     parts = [[*BY_DEFINITION][i] for i in chosen]
     found = violations(fd.ltl(" & ".join(parts)), a=A, b=B)
     for part, own in zip(parts, found.values(), strict=True):

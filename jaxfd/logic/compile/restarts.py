@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxfd.logic.compile.bounds import Scale
-from jaxfd.logic.compile.normal import all_of, always, as_bounds, denied, normal, steps
+from jaxfd.logic.compile.normal import all_of, always, as_bounds, denied, horizon, normal, steps
 from jaxfd.logic.compile.prefixes import monitors
 from jaxfd.logic.compile.products import Factor, side_by_side
 from jaxfd.logic.compile.translate import letters_for, trees_of
@@ -21,6 +21,7 @@ from jaxfd.logic.tree import PAST, Node, walk
 
 _ARMED = Node("condition", (Node("flag"),))  # no signal has an empty name
 _DONE = -1  # in place of a state: the conjunct has had its one violation
+LONG = 1000  # steps; a conjunct that looks further is armed step by step, which is quicker to build
 
 
 def is_forgetful(machine: Machine, trees: Sequence[Node]) -> bool:
@@ -28,8 +29,7 @@ def is_forgetful(machine: Machine, trees: Sequence[Node]) -> bool:
     scale = Scale.of(machine.source, machine.constants)
     formulas = [normal(tree, scale) for tree in (*trees, *trees_of(machine.source)[1:])]
     return all(
-        each.op == "R"
-        and each == always(each.args[1])
+        _is_always(each)
         and not _is_unbounded(each.args[1])
         and not any(node.op in PAST for node in walk(each))
         for each in formulas
@@ -59,15 +59,14 @@ def going_on(machine: Machine, texts: Sequence[str], trees: Sequence[Node]) -> C
     flags = [own & (product.table >= 0) for own in flags]
     nothing = np.zeros((1, len(parts)), bool)
     sets, index = distinct_rows(np.vstack([nothing, np.stack(flags, -1).reshape(-1, len(parts))]))
-    marks = -1 - index[1:].reshape(product.table.shape)
-    coded, _ = minimise(np.hstack([product.table.clip(-1), marks]))
-    columns, letter = distinct_rows(np.vstack(np.hsplit(coded, 2)).T)
+    least = _minimised(product.table.clip(-1), index[1:].reshape(product.table.shape))
+    columns, letter = distinct_rows(np.vstack(least).T)
     onward, marks = np.vsplit(columns.T, 2)
 
     sinks = [name for name in (FAULT, BROKEN) if name in machine.locations]
-    locations, table = with_sinks(np.where(marks < -1, -len(sinks), onward), sinks)
+    locations, table = with_sinks(np.where(marks > 0, -len(sinks), onward), sinks)
     below = [(0, len(sinks)), (0, 0)]
-    outcome = np.pad(-2 - marks, below, constant_values=-1)
+    outcome = np.pad(marks - 1, below, constant_values=-1)
     return Causes(
         tuple(texts),
         alphabet.renamed(letter[column]),
@@ -77,6 +76,10 @@ def going_on(machine: Machine, texts: Sequence[str], trees: Sequence[Node]) -> C
         outcome,
         np.pad(onward, below) * (outcome >= 0),
     )
+
+
+def _is_always(formula: Node) -> bool:
+    return formula.op == "R" and formula == always(formula.args[1])
 
 
 def _is_unbounded(formula: Node) -> bool:
@@ -92,6 +95,8 @@ def _from_when_armed(formula: Node) -> Node:
         args = tuple(map(counting, node.args))
         return node._replace(args=(all_of(*args, _ARMED),) if node.op == "count" else args)
 
+    if _is_always(formula) and horizon(formula) > LONG:
+        return always(Node("|", (denied(_ARMED), counting(formula.args[1]))))
     parts = denied(_ARMED), all_of(_ARMED, counting(formula))
     return Node("W", parts, bounds=as_bounds(0, None))
 
@@ -115,4 +120,11 @@ def _recurring(doubled: Factor, again: bool) -> tuple[Factor, np.ndarray]:
 
     table, states, _ = explore([(0, 0)], successors, lambda _: False)
     own = np.array(states)[:, 0]
-    return Factor(table, column), (armed[own] < 0) & (own != _DONE)[:, None]
+    table, marks = _minimised(table, (armed[own] < 0) & (own != _DONE)[:, None])
+    return Factor(table, column), marks > 0
+
+
+def _minimised(table: np.ndarray, marks: np.ndarray) -> list[np.ndarray]:
+    """A table and a number for each of its entries, with no two states that give the same ones."""
+    table, coded = np.hsplit(minimise(np.hstack([table, -1 - marks]))[0], 2)
+    return [table, -1 - coded]

@@ -51,6 +51,8 @@ def test_a_time_is_its_steps(timed, period, steps):
         ("F[0..1h / 0] a", "1s", "no finite time"),
         ("G(x < 4h)", "1h", "only in a bound"),
         ("G a", "5m", "minutes or months"),
+        ("F[0..1h * 1h] a", "1min", "no finite time"),
+        ("G a", 60, "give its unit"),
         *[
             ("G a", period, "positive time")
             for period in ("5", "", "0s", -FIVE, np.timedelta64(1, "M"), np.timedelta64("NaT", "s"))
