@@ -11,7 +11,7 @@ import numpy as np
 from jaxfd.cli.incidents import IncidentsCommand
 from jaxfd.cli.log_command import Columns, Where, configure_log, describe
 from jaxfd.cli.model_command import ModelCommand, ModelTotals
-from jaxfd.cli.output import plural, shortest
+from jaxfd.cli.output import complain, plural, shortest
 from jaxfd.core.types import Array, Json
 from jaxfd.evaluate.alarms import exceeds, named, unwrap
 from jaxfd.evaluate.incidents import Survey, surveys
@@ -193,12 +193,14 @@ class _Monitor(ModelCommand):
     def draw(self, entries: list[LogEntry], path: Path) -> None:
         from jaxfd.plot.incidents import picture
 
-        if self._resumed:  # Incidents cannot be told from a part of a log.
-            batch, times = self.filter.read(self._log, None)
-            survey = Survey({}, self.thresholds, batch, times and times.index)
-        else:
+        batch, times = self.filter.read(self._log, None)
+        survey = Survey({}, self.thresholds, batch, times and times.index)
+        if not self._resumed:  # Incidents cannot be told from a part of a log.
             detector = self.filter._with(on_error=self.on_error)
-            (survey,) = surveys(detector, self._log, None, unwrap(self.thresholds))
+            try:
+                (survey,) = surveys(detector, self._log, None, unwrap(self.thresholds))
+            except ValueError as refusal:
+                complain("warning", f"the picture shows no incidents, since {refusal}")
         picture(self.filter, survey, self.trace, self.reading_names).savefig(path)
 
 

@@ -72,15 +72,17 @@ def _fit(
     plant: Plant, sensor: int, mean: jax.Array, std: jax.Array, y: jax.Array, u: Inputs
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The state nearest the mean that explains one reading, its spread, and whether it does."""
-    seen, scale = ~jnp.isnan(y), jnp.where((std > 0).any(), std, 1.0)
+    seen, scale = ~jnp.isnan(y), jnp.where((std > 0).any(), std, 1e-3 * (1 + jnp.abs(mean)))
 
     def misfit(x: jax.Array) -> jax.Array:
         sensors = parts(plant.observations[sensor](x.reshape(plant.state_shape), u))
         middle, width = (jnp.hstack([jnp.ravel(f(s)) for s in sensors]) for f in (centre, spread))
-        return jnp.where(seen, (middle - y) / jax.lax.stop_gradient(width), 0.0)
+        return jnp.where(seen, (middle - y) / width, 0.0)
 
     def inverse(x: jax.Array) -> jax.Array:
-        return scale[:, None] * jnp.linalg.pinv(jnp.nan_to_num(jax.jacfwd(misfit)(x)) * scale)
+        """By differences, since a sensor need not have a derivative."""
+        slopes = jax.vmap(lambda way: misfit(x + way / 2) - misfit(x - way / 2))(jnp.diag(scale))
+        return scale[:, None] * jnp.linalg.pinv(jnp.nan_to_num(slopes.T))
 
     def nearer(_: int, x: jax.Array) -> jax.Array:
         tries = x - np.append(0.25 ** np.arange(6), 0)[:, None] * (inverse(x) @ misfit(x))

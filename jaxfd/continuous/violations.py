@@ -82,4 +82,4 @@ def _distances(table: np.ndarray, goals: list[np.ndarray]) -> np.ndarray:
     """The fewest steps from each row to each set of rows."""
     back, never = reversed_graph(np.hstack([*table])), np.full(table.shape[1], -1)
     found = np.array([distances(back, own) if len(own) else never for own in goals])
-    return np.where(found < 0, np.inf, found)
+    return np.where(found < 0, np.inf, found).reshape(len(goals), table.shape[1])

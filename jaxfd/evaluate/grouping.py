@@ -211,37 +211,47 @@ class Grouping:
         return float(first[window, :, VIOLATED].mean(1).sum())
 
     def _incident(self, first: np.ndarray, window: slice) -> tuple[Incident, np.ndarray]:
-        subject, tally, _, estimate, missing = self._evidence
-        copies, reach = np.moveaxis(first, 1, 0), self.reach
+        """That of a window, from the tally of its first violation, and where that came."""
+        subject, tally, _, estimate, _ = self._evidence
+        copies = np.moveaxis(first, 1, 0)
         so_far, errors = estimate(copies[..., VIOLATED].cumsum(1), window)
         onsets, p = estimate(copies[..., VIOLATED], window)[0], float(so_far[-1])
+        start = self._start(onsets, window)
+        end = self._end(start, window) if self._violations(window) > 1.5 * p else start
+
         cause = subject.causes[int(copies[..., CAUSES:].sum((0, 1)).argmax())]
-
-        # What only goes on from the window before does not begin here.
-        steps = np.arange(window.start, window.stop)
-        carried = (steps >= reach) & (steps < window.start + reach)
-        start = int(
-            steps[np.argmax(onsets - carried * tally[steps * carried - reach * carried, 0])]
-        )
-        likely = steps[self.open[window] >= self.open[window].max() / 2]
-        last = likely[-1] - reach + 1
-        if likely[-1] == steps[-1]:  # It may be open beyond, so go by the violations themselves.
-            tail = tally[max(last, start) : window.stop, VIOLATED]
-            last = max(last, start) + np.flatnonzero(tail >= tail.max() / 2)[-1]
-        end = max(int(last), start) if self._violations(window) > 1.5 * p else start
-
-        # The verdict at a step rests on the readings of one reach.
-        lead = max(window.start - reach + 1, 0)
-        blind = _trailing_sum(missing[lead : window.stop], reach)[window.start - lead :]
-        note = NO_READINGS if onsets @ (blind / np.minimum(steps + 1, reach)) > p / 2 else ""
-        before = tally[max(start - reach + 1, 0) : start, UNDER_WAY][::-1] > p / 2
-        after = tally[end + 1 : end + reach, UNDER_WAY] > p / 2
+        peaks = zip(subject.causes, (own[window].max() for own in self._by_cause), strict=True)
+        also = "; ".join(name for name, peak in peaks if name != cause and peak > p / 2)
+        note = NO_READINGS if onsets @ self._blindness(window) > p / 2 else ""
+        before = tally[max(start - subject.span, 0) : start, UNDER_WAY][::-1] > p / 2
+        after = tally[end + 1 : end + self.reach, UNDER_WAY] > p / 2
         since, until = start - int(before.cumprod().sum()), end + int(after.cumprod().sum())
-        others = zip(subject.causes, self._by_cause, strict=True)
-        also = "; ".join(
-            name for name, own in others if name != cause and own[window].max() > p / 2
-        )
         return Incident(start, end, p, cause, note, float(errors.max()), since, until, also), onsets
+
+    def _start(self, onsets: np.ndarray, window: slice) -> int:
+        """The likeliest onset. What only goes on from the window before does not begin here."""
+        earlier = np.arange(window.start - self.reach, window.stop - self.reach)
+        (steps,) = np.nonzero((earlier >= 0) & (earlier < window.start))
+        fresh = onsets.copy()
+        fresh[steps] -= self._evidence.tally[earlier[steps], VIOLATED]
+        return int(window.start + fresh.argmax())
+
+    def _end(self, start: int, window: slice) -> int:
+        """The last violation came a reach before the incident is more likely over than not."""
+        own = self.open[window]
+        over = window.start + int(np.flatnonzero(own >= own.max() / 2)[-1]) + 1
+        last = max(over - self.reach, start)
+        if over < window.stop:
+            return last
+        tail = self._evidence.tally[last : window.stop, VIOLATED]  # It may be open beyond.
+        return last + int(np.flatnonzero(tail >= tail.max() / 2)[-1])
+
+    def _blindness(self, window: slice) -> np.ndarray:
+        """The share that is missing of the readings that each step's verdict rests on."""
+        lead = max(window.start - self.reach + 1, 0)
+        missing = _trailing_sum(self._evidence.missing[lead : window.stop], self.reach)
+        steps = np.arange(window.start, window.stop)
+        return missing[window.start - lead :] / np.minimum(steps + 1, self.reach)
 
 
 def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:

@@ -39,7 +39,8 @@ def _broken(plant: Automaton, watched: Watched, blame: Blame) -> np.ndarray:
     violated = after[location[watched.source], columns[kind]] == VIOLATED
     sources = np.flatnonzero(live_locations(blame.monitor))[location[watched.source]]
     outcome = blame.outcome[sources, letters_of(blame.monitor, kinds)[kind]]
-    return (blame.broken[outcome].T & violated).astype(np.int8)
+    sets = np.pad(blame.broken, [(0, 1), (0, 0)])  # The last is for no violation.
+    return (sets[outcome].T & violated).astype(np.int8)
 
 
 def _only_first(watched: Watched) -> Watched:

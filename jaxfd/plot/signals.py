@@ -81,15 +81,14 @@ def _signals(
     plant, inputs = model.plant, jax.tree.map(lambda u: u[0], batch.inputs)
     named = dict.fromkeys(name for m in model.monitors if m for name in m.signals)
     with in_floats(np.float64):
-        given = in_default_float((np.asarray(state["mean"]), inputs))
-        values, slopes, read = on_host(_along(plant, *given))
-    std = np.reshape(state["std"], (len(read), 1, -1))
+        given = in_default_float((*on_host((state["mean"], state["std"])), inputs))
+        values, spreads, read = on_host(_along(plant, *given))
     found: dict[str, tuple[np.ndarray, np.ndarray | None]] = {}
     for name in named:
         if name in plant.mode_names and "p_mode" in state:
             found[f"P({name})"] = np.asarray(state["p_mode"])[:, plant.mode_names.index(name)], None
             continue
-        terms = np.abs(slopes[name].reshape(len(read), -1, plant.dimensions) * std)
+        terms = spreads[name].reshape(len(read), plant.dimensions, -1).swapaxes(1, 2)
         for i, index in enumerate(np.ndindex(values[name].shape[1:])):
             alone = np.count_nonzero(np.nan_to_num(terms[:, i]).any(0)) == 1
             own = values[name].reshape(len(read), -1)[:, i], terms[:, i].sum(1) if alone else None
@@ -98,15 +97,23 @@ def _signals(
 
 
 @jax.jit
-def _along(plant: Plant, states: jax.Array, inputs: Inputs) -> PyTree:
-    def one(x: jax.Array, u: Inputs) -> PyTree:
-        def signals(x: jax.Array) -> dict[str, jax.Array]:
-            return {name: jnp.asarray(v, float) for name, v in plant.signals_at(x, u).items()}
+def _along(plant: Plant, means: jax.Array, stds: jax.Array, inputs: Inputs) -> PyTree:
+    """The signals, how far each state variable's doubt moves them, and what the sensors read."""
 
+    def one(step: PyTree) -> PyTree:
+        x, std, u = step
+
+        def moved(way: jax.Array) -> dict[str, jax.Array]:
+            high, low = (plant.signals_at(x + side * way, u) for side in (1, -1))
+            gaps = {name: jnp.abs(1.0 * high[name] - low[name]) / 2 for name in high}
+            return {k: gap * (jnp.result_type(high[k]).kind != "b") for k, gap in gaps.items()}
+
+        ways = jnp.diag(jnp.ravel(std)).reshape(-1, *plant.state_shape)
+        values = {name: jnp.asarray(v, float) for name, v in plant.signals_at(x, u).items()}
         read = [jnp.ravel(centre(sensor)) for sensor in parts(plant.observations[0](x, u))]
-        return signals(x), jax.jacfwd(signals)(x), jnp.hstack(read)
+        return values, jax.vmap(moved)(ways), jnp.hstack(read)
 
-    return jax.vmap(one)(states, inputs)
+    return jax.lax.map(one, (means, stds, inputs), batch_size=4096)
 
 
 def draw_curve(panel: Axes, x: np.ndarray, curve: Curve) -> None:

@@ -26,6 +26,7 @@ def write(levels=LEVELS, period="5min", model=MODEL):
     return Path("log.csv").read_text()
 
 
+@pytest.mark.slow
 def test_a_file_and_a_stream_list_the_same_incidents(jaxfd):
     text = write()
     done = jaxfd("monitor", "model.py", "log.csv", "--incidents", "--json", "--out", "rows.csv")
@@ -44,12 +45,14 @@ def test_a_file_and_a_stream_list_the_same_incidents(jaxfd):
     assert live.err.startswith("under way: 2024-01-01 00:40:00") and "2 incidents" in live.err
 
 
+@pytest.mark.slow
 def test_a_plant_that_is_lost_at_the_end_is_unknown(jaxfd):
     write([0.0] * 5 + [1e3] * 4)
     done = jaxfd("monitor", "model.py", "log.csv", "--incidents")
     assert done.status == 3 and "00:25:00 to 2024-01-01 00:40:00, UNKNOWN (lost" in done.out
 
 
+@pytest.mark.slow
 def test_near_misses_that_add_up_are_not_called_safe(jaxfd):
     write([0.0, 0.6, 1.08, 1.08, 1.08, 0.6, 0.0, 0.0] * 6)
     told = jaxfd("monitor", "model.py", "log.csv", "--incidents", "--json").json

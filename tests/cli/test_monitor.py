@@ -46,6 +46,7 @@ def test_the_real_building_raises_the_alarm_at_step_180(jaxfd, shared_data, case
     np.testing.assert_allclose(pd.read_csv("a.csv").p_fault, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_building_simulates_its_log_and_monitors_it_without_spot(jaxfd, monkeypatch):
     monkeypatch.setitem(sys.modules, "spot", None)
     model = runpy.run_path(str(EXAMPLES / "building.py"))
@@ -85,6 +86,7 @@ def test_a_model_of_the_first_row_resumes_across_a_gap_with_its_episodes(monitor
     assert [each["end"]["time"] for each in outcome.json["episodes"]] == ["40", "80"]
 
 
+@pytest.mark.slow
 def test_several_requirements_each_with_its_threshold_one_saved_and_assuming(monitor, monkeypatch):
     built = {}
 

@@ -71,6 +71,7 @@ def test_what_the_filters_take_from_a_family(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sample(CONTINUOUS, "HurdleGamma", "Pareto"))
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_increments(name):
     family, law = CONTINUOUS[name]
     plant = fd.System(
@@ -82,6 +83,7 @@ def test_increments(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sample(CONTINUOUS, "Levy"))
+@pytest.mark.thorough
 def test_a_start_and_a_sensor(name):
     family, law = CONTINUOUS[name]
     sensor, error = CONTINUOUS["Normal" if name.startswith("Hurdle") else name]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.continuous import hard_cases, random_plants
+from tests.marks import thorough
 
 CASES = {
     name: case
@@ -19,7 +20,7 @@ QUICK = ("column", "key", "mains", "masked", "series", "state_of", "watchdog")
         pytest.param(
             name,
             marks=[pytest.mark.slow] * (not name.startswith(QUICK))
-            + [pytest.mark.thorough] * name.startswith("rare_trip")
+            + [pytest.mark.thorough] * name.startswith(("rare_trip", "map_coordinates"))
             + [pytest.mark.spot] * name.startswith(("long", "limit", "watchdog")),
         )
         for name in CASES
@@ -31,7 +32,7 @@ def test_an_ordinary_model_gets_its_right_value(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [8, 26, 31])
+@pytest.mark.parametrize("seed", [thorough(8), thorough(26), 31])
 def test_a_random_plant(seed):
     result = random_plants.judge(seed)
     assert not result.refused and not result.wrong and result.covered == result.steps

@@ -58,6 +58,7 @@ def test_against_enumeration_of_the_mode_sequences(run):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_guards_on_the_state_a_reset_and_a_fault_mode(run):
     system = fd.HybridSystem(
         0.0,

@@ -102,6 +102,7 @@ def test_a_root_of_a_singular_covariance_of_mixed_scales(seed, precision):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_it_runs_on_a_grid_as_the_same_system_does():
     signals = room().signals
     linear = fd.LinearSystem(A=0.9, B=3, b=7, C=1, Q=0.4, R=0.4, initial=80.0, signals=signals)

@@ -11,6 +11,7 @@ import jaxfd as fd
 from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.rounding import MOST_ROUNDING, rounding
 from tests.continuous.models import always
+from tests.marks import thorough
 
 KEY, NOW = jax.random.key(0), 1_700_000_000.0
 FILTERS = {
@@ -73,7 +74,7 @@ LOSSES = {
     [
         ("grid", "an input"),
         pytest.param("grid", "a time", marks=pytest.mark.slow),
-        pytest.param("particles", "a reading", marks=pytest.mark.slow),
+        thorough("particles", "a reading"),
     ],
 )
 def test_a_filter_goes_over_to_float64(kind, name):

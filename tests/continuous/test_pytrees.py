@@ -91,6 +91,7 @@ def test_other_parameters_are_right_and_compile_nothing(build, error):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_parameters_that_need_more_nodes_get_them_or_if_traced_a_status():
     detector = grid(tank())
     sharp = detector.with_params(noise=0.1)

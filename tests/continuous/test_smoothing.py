@@ -9,6 +9,7 @@ import jaxfd as fd
 from jaxfd.detect import smoothing
 from tests.continuous import hindsight, linear_plants
 from tests.continuous.hindsight import DEADLINE, FLOOR, FORMULA, Cells, normal_sensor
+from tests.marks import thorough
 
 pytestmark = pytest.mark.spot
 KEY = jax.random.key(0)
@@ -18,10 +19,6 @@ ENGINES = {
     "gaussian": fd.GaussianFilter,
     "particles": lambda *model: fd.ParticleFilter(*model, key=KEY),
 }
-
-
-def thorough(*values):
-    return pytest.param(*values, marks=[pytest.mark.slow, pytest.mark.thorough])
 
 
 def heated(x, u):
@@ -45,7 +42,7 @@ def assert_explains(why, first, slack):
     np.testing.assert_allclose([*why.causes.values()], first.sum(0), atol=within)
 
 
-@pytest.mark.parametrize("engine", ["grid", "gaussian", thorough("particles")])
+@pytest.mark.parametrize("engine", ["grid", thorough("gaussian"), thorough("particles")])
 def test_a_hybrid_plant_agrees_with_every_sequence_of_modes(engine):
     first, when_on, _, _ = hindsight.switching_enumerated()
     why = ENGINES[engine](hindsight.switching(), fd.ltl(FORMULA)).explain(hindsight.SWITCHING_LOG)
@@ -94,6 +91,7 @@ def test_a_linear_plant_with_singular_noise_agrees_with_exact_draws(engine):
         assert_explains(detector.explain(YS), broken.mean(1).T, 0.003)
 
 
+@pytest.mark.slow
 def test_a_batch_in_many_blocks_with_short_and_failing_logs(monkeypatch):
     monkeypatch.setattr(smoothing, "_length", lambda *_: 4)
     monkeypatch.setattr(smoothing, "MARK_BYTES", 1)

@@ -84,6 +84,7 @@ def test_an_even_index_or_one_of_labels_is_taken(grid, index):
     assert grid.run(series).p_fault[-1] == pytest.approx(EXACT, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_column_is_not_taken_for_runs_of_one_step(grid):
     column = np.array([[0.0], [2.5]])
     for call in grid.run, grid.likelihood, fd.Observations(grid).log_prob:

@@ -13,6 +13,7 @@ import jaxfd as fd
 from tests.compilations import count_compilations
 from tests.continuous.models import always, room, room_case, room_monitor
 from tests.continuous.references import Linear
+from tests.marks import thorough
 
 YS, US, EXACT = room_case()
 
@@ -143,7 +144,7 @@ def test_a_small_p_fault_survives_resampling():
     assert 0.5e-9 < trace.p_fault.min() <= trace.p_fault.max() < 2e-9
 
 
-@pytest.mark.parametrize("kind", ["grid", pytest.param("particles", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ["grid", thorough("particles")])
 def test_each_named_requirement_has_its_own_p_fault(kind):
     detector = build(kind, {"paper": room_monitor(), "cool": always("temp < 82.5")})
     trace, accuracy = detector.run(YS[0, :6], US[:6]), max(tolerance(detector), 3e-4)

@@ -11,6 +11,7 @@ import jaxfd as fd
 from jaxfd.evaluate import incident_stream
 from tests.continuous import hindsight
 from tests.continuous.hindsight import DEADLINE, FLOOR, FORMULA, Cells
+from tests.marks import thorough
 
 pytestmark = pytest.mark.spot
 PLANT = fd.System(
@@ -19,10 +20,6 @@ PLANT = fd.System(
 CALM = [0.0] * 12
 LONG, NEAR_MISS, DIP = [0.7, *[1.6] * 10, 0.6], [0.6, 1.0, 1.0, 1.0, 0.5], [-0.6, -1.12, -0.5]
 LOG = np.array([*CALM, *LONG, *CALM, *NEAR_MISS, *CALM, *DIP, *CALM])
-
-
-def thorough(*values):
-    return pytest.param(*values, marks=[pytest.mark.slow, pytest.mark.thorough])
 
 
 @cache
@@ -82,6 +79,7 @@ def test_monitoring_starts_again_after_the_plant_is_lost(engine):
 
 
 @pytest.mark.parametrize("kind", [fd.GaussianFilter, thorough(fd.GridFilter)])
+@pytest.mark.slow
 def test_neither_a_violation_nor_a_loss_makes_it_forget_the_past(kind):
     plant = PLANT.replace(signals=lambda x, u: {"x": x, "flame": u > 0, "start": u == 2})
     parts = "rise(flame) -> start", "x < 1", "count(start) <= 2"
@@ -121,6 +119,13 @@ def test_an_event_plants_requirement_keeps_its_past():
     assert (row.start, row.end) == (1, 1)
 
 
+def test_a_requirement_that_cannot_be_violated_has_none():
+    plant, always = fd.Automaton([("a", "hum", "a", 1.0)]), fd.Monitor([("ok", "true", "ok")])
+    watcher = fd.EventFilter(plant, [fd.Sensor("ear", "hum")], requirement=always)
+    assert fd.incidents(watcher, ["hum"]).empty
+
+
+@pytest.mark.slow
 def test_a_stream_gives_the_rows_of_the_whole_log_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(incident_stream, "KEPT", 24)
     log = np.array([*LOG, 0.7, *[1.6] * 130, 0.6, *LOG, 0.7, 1.6, 1.6, 1.6])

@@ -50,6 +50,8 @@ def test_particles_and_drawn_inputs_do_not_depend_on_the_chunk_and_modes_need_no
     assert first.faulty / 200 == pytest.approx(1 - 0.9**5, abs=0.1)
 
 
+@pytest.mark.slow
+@pytest.mark.thorough
 def test_memory_does_not_grow_with_the_runs(detector):
     def peak(runs):
         tracemalloc.start()
@@ -108,6 +110,7 @@ def test_a_verdict_needs_evidence(monkeypatch, p_fault, fault, diagnosable):
     assert fd.diagnosability(KEY, None).diagnosable is diagnosable
 
 
+@pytest.mark.slow
 def test_a_design_holds_on_other_runs_and_a_shorter_delay_would_not(detector):
     wanted = dict(false_alarm_rate=0.05, miss_rate=0.12)
     ramp = np.linspace(0, 2, 20)

@@ -7,6 +7,7 @@ import numpyro.distributions as dist
 import pytest
 
 import jaxfd as fd
+from tests.marks import thorough
 
 READINGS = [0.1, 1.2, np.nan, 2.5, 1.9, 0.3]
 SYMBOLS = ["hum", "drip", "hum", "hum", "drip", "hum"]
@@ -50,7 +51,7 @@ def follow(detector, state, log):
 
 
 @pytest.mark.parametrize(
-    ("build", "log"), [(counter, SYMBOLS), (grid, READINGS), (particles, READINGS)]
+    ("build", "log"), [(counter, SYMBOLS), (grid, READINGS), thorough(particles, READINGS)]
 )
 @pytest.mark.slow
 def test_stopped_and_restored_gives_the_same_as_running_through(build, log, tmp_path):

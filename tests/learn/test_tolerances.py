@@ -79,6 +79,7 @@ def test_soft_totals_and_gradients_match_every_sequence_of_decisions(precision):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_tuned_tolerances_are_within_two_percent_of_a_sweep(counter, runs):
     """With 19 iterations, the path and the first sweep have one shape and compile once."""
     prices = np.array([[3], [0.5]])

@@ -40,6 +40,7 @@ def test_thinning_leaves_the_mean_exact_and_hides_no_failure(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_named_requirements_get_a_band_and_a_site_each():
     both = {"two": BELOW_TWO, "one": fd.Monitor([("ok", "x < 1", "ok")])}
     log = np.array([0.5, 1.5, np.nan]), np.zeros(3)

@@ -127,7 +127,7 @@ def estimate(
     )
 
     shared = shared_errors(layout, p, verdict.rounding[:, None], doubt.age)
-    unseen, rounded = map(jnp.asarray, shared)
+    unseen, rounded = jnp.asarray(shared[0]), jnp.asarray(shared[1])
     unjudged = doubt.unjudged + jnp.abs(beyond)
     outside = unjudged + verdict.outside[:, None]
     watched = np.array([block.fault is not None for block in model.blocks])

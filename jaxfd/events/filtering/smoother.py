@@ -112,7 +112,7 @@ class EventSmoother(Smoother[PosteriorEngine]):
 
     def _tally(self, by_target: jax.Array) -> jax.Array:
         assert self.subject is not None
-        causes = by_target[-len(self.subject.causes) :]
+        causes = by_target[len(by_target) - len(self.subject.causes) :]
         return jnp.pad(causes, (CAUSES, 0)).at[VIOLATED].set(by_target[0])[None]
 
     def estimate(self, engine: PosteriorEngine, copies: Array, doubt: Array) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from scipy import stats
 import jaxfd as fd
 from tests.continuous.linear_plants import deadline, rod, too_long, tracker, wear
 from tests.continuous.models import always
+from tests.marks import thorough
 
 
 def log_of(plant, steps, seed=1):
@@ -43,7 +44,7 @@ def test_a_vague_start_and_a_far_origin_lose_no_digits():
         (wear(), 1, 0, 300),
         pytest.param(wear(0.0), 0, 3, 250, marks=pytest.mark.slow),
         (rod(8, 0.1, 2), 3, 5, 90),
-        pytest.param(rod(30, 0.001, 3), 15, 10, 160, marks=pytest.mark.slow),
+        thorough(rod(30, 0.001, 3), 15, 10, 160),
     ],
     ids=["a constant", "no noise", "singular noise", "a slow mode"],
 )

@@ -131,6 +131,7 @@ def test_a_live_run_goes_over_to_a_finer_grid_and_is_saved_on_it(calming, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_tail_that_a_tiles_window_would_cut():
     def move(x, u):
         return dist.Normal(x, jnp.where(u == 7, 1.5, 0.05))

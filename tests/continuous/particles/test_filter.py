@@ -35,6 +35,7 @@ def both(walk, ys, process, sensor, runs=RUNS):
 
 @pytest.mark.optimised
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_reading_four_standard_deviations_out(walk):
     ys = np.array([0, 0, 4 * 2.5**0.5])
     trace, kalman = both(walk, ys, 1.0, 1.0)
@@ -85,6 +86,8 @@ def test_a_sensor_a_thousand_times_finer_than_the_process_noise(walk):
 
 @pytest.mark.optimised
 @pytest.mark.parametrize(("level", "followed"), [(1.5, True), (6.0, False)])
+@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_slow_plant_is_followed_into_its_tail_or_reported(walk, level, followed):
     """The weights stay even throughout, since no single reading says much."""
     ys = np.append(np.zeros(40), np.full(15, level))
@@ -107,6 +110,7 @@ def test_a_long_run_that_follows_its_model_does_not_collapse(walk):
 
 @pytest.mark.slow
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_the_error_covers_the_difference_from_the_grid_with_a_deadline_and_after_fault():
     system = fd.System(
         0.0,
