@@ -1,14 +1,18 @@
 """`jaxfd count`."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 import jaxfd as fd
-from jaxfd.cli.log_command import Columns, LogCommand, Totals, Where, configure_log, describe
+from jaxfd.cli import fleet
+from jaxfd.cli.log_command import Columns, LogCommand, Totals, Where, describe
+from jaxfd.cli.log_options import configure_log
 from jaxfd.cli.output import plural, shortest
 from jaxfd.cli.plants import (
     configure_counting,
@@ -23,11 +27,13 @@ from jaxfd.cli.plants import (
 from jaxfd.core.names import suggest
 from jaxfd.core.status import Status
 from jaxfd.detect.results import FilterState, Trace
+from jaxfd.detect.timed import check_padding
 from jaxfd.events.platform import Platform
 from jaxfd.events.sensor import Sensor
 from jaxfd.io.checkpoint import read_beside
 from jaxfd.io.form import LogFormat
-from jaxfd.io.logs import LogEntry, SymbolReader
+from jaxfd.io.logs import SymbolReader
+from jaxfd.io.steps import Steps
 
 HELP = "count the special events of an event plant, from a log of its sensors' symbols"
 
@@ -51,7 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--column", default="symbol", metavar="NAME", help="of the symbols (default: symbol)"
     )
     configure_log(parser)
-    parser.set_defaults(run=lambda args: _Count(args).run())
+    parser.set_defaults(run=lambda args: fleet.run(_Count(args)))
 
 
 @dataclass(kw_only=True)
@@ -96,6 +102,7 @@ class _Count(LogCommand):
     reader_type = SymbolReader
     totals: _CountTotals
     trace: Trace
+    _ready: tuple[Trace, Trace] | None = None  # a unit's part of its fleet's traces
 
     def __init__(self, args: argparse.Namespace):
         tolerances = for_each(args.tolerance, args.special, "--tolerance")
@@ -112,7 +119,7 @@ class _Count(LogCommand):
         chosen = [sensor.name for sensor in sensors]
         self.totals = _CountTotals(sensors=chosen, silent=chosen)
 
-    def build(self, first_batch: list[LogEntry]) -> fd.WindowDiagnoser:
+    def build(self, first_batch: Steps | None) -> fd.WindowDiagnoser:
         return self.counter
 
     def beside(self) -> dict[str, np.ndarray]:
@@ -130,16 +137,30 @@ class _Count(LogCommand):
             self.totals.expected_from = self.totals.steps
         self.filter_state = self.filter.restore_state(arrays)
 
-    def advance(self, entries: list[LogEntry]) -> Columns:
-        totals, symbols = self.totals, [entry.symbol for entry in entries]
+    def run_together(self, commands: Sequence[Self], steps: Steps) -> None:
+        parts = fleet.split_steps(steps)
+        check_padding([part["unit"][0] for part in parts], np.array([*map(len, parts)]))
+        logs = [[self.heard(symbol)[0] for symbol in part["symbol"]] for part in parts]
+        counted = self.counter.run(logs, on_error=self.policy)
+        exact = fleet.split_trace(self.filter.run(logs, on_error=self.policy), steps)
+        p_fault, count, status = map(np.asarray, (counted.p_fault, counted.count, counted.status))
+        for run, (command, part) in enumerate(zip(commands, parts, strict=True)):
+            own = np.s_[..., run, : len(part)]
+            trace = Trace(p_fault[own], counted.log_likelihood, status[own], count=count[own])
+            command._ready = trace, exact[run]
+
+    def advance(self, entries: Steps) -> Columns:
+        totals, symbols = self.totals, entries["symbol"].tolist()
         log = [self.heard(symbol)[0] for symbol in symbols]
-        self.trace = self.counter.run(log, on_error=self.policy, state=self.state)
+        self.trace, exact = self._ready or (
+            self.counter.run(log, on_error=self.policy, state=self.state),
+            self.filter.run(log, on_error=self.policy, state=self.filter_state),
+        )
         p_fault, count = np.asarray(self.trace.p_fault), np.asarray(self.trace.count)
         self.check(entries, failed=np.isnan(p_fault).any(0))
         totals.ignored += log.count(None)
         heard = {name for symbol in set(symbols) for name in self.heard(symbol)[1]}
         totals.silent = [name for name in totals.silent if name not in heard]
-        exact = self.filter.run(log, on_error=self.policy, state=self.filter_state)
         self.filter_state = exact.state
         self.trace = self.trace._replace(
             expected_count=exact.expected_count, count_std=exact.count_std
@@ -160,18 +181,35 @@ class _Count(LogCommand):
             columns[f"count{suffix}"] = (int(n) if n == n else n for n in counts.tolist())
         return columns
 
-    def explain(self, entry: LogEntry, status: Status) -> str:
-        model, symbol = self.counter.model, self.heard(entry.symbol)[0] or ""
+    def explain(self, entry: np.void, status: Status) -> str:
+        model, symbol = self.counter.model, self.heard(entry["symbol"])[0] or ""
         if model.find(symbol) in (None, len(model.symbols)) and status != Status.LOST:
             if model.is_part(symbol):
                 return model.why_unknown(symbol)
             hint = suggest(symbol, model.symbols).removesuffix("?")
-            return f"no sensor reports {entry.symbol!r}. {hint}, or pass --on-error skip"
-        return f"at {entry.symbol!r}, {super().explain(entry, status)}"
+            return f"no sensor reports {entry['symbol']!r}. {hint}, or pass --on-error skip"
+        return f"at {entry['symbol']!r}, {super().explain(entry, status)}"
+
+    def about_log(self) -> tuple[dict[str, object], str]:
+        steps, sensors = self.totals.steps, self.totals.sensors
+        line = f"{plural(steps, 'symbol')}, with sensors {', '.join(sensors)}"
+        return {"symbols": steps, "sensors": sensors}, line
+
+    def brief(self) -> tuple[str, str]:
+        totals, parts = self.totals, []
+        for name, count in totals.counts.items():
+            expected = f"{totals.expected_count[name]:.2f} +- {totals.count_std[name]:.2f}"
+            parts += [
+                f"{name}: count "
+                + ("UNKNOWN" if count is None else f"{count}, expected {expected}")
+            ]
+        parts += [f"nothing from {', '.join(totals.silent)}"] * bool(totals.silent)
+        quiet = "unknown" if totals.failure else "no alarm"
+        return "alarm" if any(totals.latest.values()) else quiet, "; ".join(parts)
 
     def summary(self) -> tuple[dict[str, object], list[str]]:
-        totals = self.totals
-        lines = [f"{plural(totals.steps, 'symbol')}, with sensors {', '.join(totals.sensors)}"]
+        totals, (about, line) = self.totals, self.about_log()
+        lines = [line]
         if totals.ignored:
             lines.append(f"left out {plural(totals.ignored, 'symbol')} of sensors not in use")
         if totals.silent:
@@ -189,10 +227,10 @@ class _Count(LogCommand):
                 mean, spread = totals.expected_count[name], totals.count_std[name]
                 since = f" from step {totals.expected_from} on" * (totals.expected_from > 0)
                 lines.append(f"{name}: expected number {mean:.2f} +- {spread:.2f}{since}")
-        keys = "counts", "p_fault", "latest", "sensors", "expected_count", "count_std"
+        keys = "counts", "p_fault", "latest", "expected_count", "count_std"
         result = {key: getattr(totals, key) for key in (*keys, "expected_from")}
-        result |= {"tolerance": self.tolerance, "symbols": totals.steps}
+        result |= {"tolerance": self.tolerance} | about
         return result | {"ignored": totals.ignored, "silent": totals.silent}, lines
 
-    def draw(self, entries: list[LogEntry], path: Path) -> None:
+    def draw(self, entries: Steps, path: Path) -> None:
         fd.plot.counts(self.trace, labels=self.args.special).savefig(path)

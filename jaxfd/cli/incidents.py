@@ -5,20 +5,21 @@ import math
 import sys
 from collections import deque
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from jaxfd.cli import output
 from jaxfd.cli.log_command import BadStep
-from jaxfd.cli.model_command import ModelCommand, ModelTotals
+from jaxfd.cli.model_command import Model, ModelCommand, ModelTotals
 from jaxfd.continuous.filter import Filter
 from jaxfd.core.types import Json
 from jaxfd.evaluate.alarms import Name, unwrap
 from jaxfd.evaluate.grouping import Incident
 from jaxfd.evaluate.incident_stream import IncidentStream
 from jaxfd.evaluate.incidents import TIMES, Survey, surveys
-from jaxfd.io.logs import LogEntry
-from jaxfd.io.table import Verbatim, format_row
+from jaxfd.io.steps import Steps
+from jaxfd.io.table import Verbatim
 
 LIVE_ROWS, SHOWN_ROWS = 1000, 50
 """The latest rows that a stream's summary keeps, and the most that a summary prints as text."""
@@ -27,34 +28,46 @@ LIVE_ROWS, SHOWN_ROWS = 1000, 50
 class IncidentsCommand(ModelCommand):
     """Lists a file's incidents at its end, and a stream's as each is over."""
 
-    def __init__(self, args: argparse.Namespace):
+    def __init__(self, args: argparse.Namespace, model: Model | None = None):
         if args.state or args.rearm is not None or args.on_error not in (None, "skip"):
             raise ValueError(
                 "--incidents looks back over the log, and restarts by itself. It takes no --state "
                 "or --rearm, and no --on-error but skip"
             )
-        super().__init__(args)
-        self.totals, self._counts = ModelTotals(), {"incident_count": 0, "unknown_count": 0}
+        super().__init__(args, model)
+        self.totals = ModelTotals()
+        self._begin()
+
+    def for_unit(self, unit: str) -> Self:
+        """With incidents of its own."""
+        own = super().for_unit(unit)
+        own._begin()
+        return own
+
+    def _begin(self) -> None:
+        self._counts = {"incident_count": 0, "unknown_count": 0}
         self._rows: deque[Json] = deque(maxlen=LIVE_ROWS if self.live else None)
-        self._entries: dict[int, LogEntry] = {}
+        self._entries: dict[int, np.void] = {}
         self._streams: dict[Name, IncidentStream] = {}
         self._announced: dict[Name, bool] = {}
         self._survey: Survey | None = None
         self._oldest = 0
 
-    def build(self, first_batch: list[LogEntry]) -> Filter:
+    def build(self, first_batch: Steps | None) -> Filter:
         """With `--on-error skip`, readings that are skipped go unlisted."""
-        self.filter = super().build(first_batch)._with(on_error=self.on_error)
+        if super().build(first_batch).on_error != self.on_error:
+            self.filter = self.filter._with(on_error=self.on_error)
         for index, (name, level) in enumerate(self.thresholds.items() if self.live else ()):
             self._streams[name] = IncidentStream(self.filter, index, level)
         return self.filter
 
-    def take(self, entries: list[LogEntry]) -> None:
+    def take(self, entries: Steps) -> None:
         """Look for incidents, and write those that are over."""
         log, first = self.count(entries), self.totals.steps
         self._entries |= enumerate(entries, first)
         if not first:
-            self._write([*self._record(next(iter(self.thresholds)), Incident.unknown(0, 0, ""))])
+            self.write_header(self._record(next(iter(self.thresholds)), Incident.unknown(0, 0, "")))
+            sys.stdout.flush()
         if not self.live:
             (self._survey,) = surveys(self.filter, log, None, unwrap(self.thresholds))
             for row in self._survey.rows():
@@ -77,8 +90,8 @@ class IncidentsCommand(ModelCommand):
                 self._tell(name, incident)
         for row in self._rows:
             if row["note"].startswith("lost") and row["end_step"] == self.totals.steps - 1:
-                time = row["start"] if self.reader.time else None
-                line = self._entries[row["start_step"]].line or None
+                time = row["start"] if self.reader.table.time else None
+                line = int(self._entries[row["start_step"]]["line"]) or None
                 self.totals.failure = BadStep(
                     step=row["start_step"], time=time, line=line, status="lost", message=row["note"]
                 )
@@ -93,22 +106,24 @@ class IncidentsCommand(ModelCommand):
 
     def _record(self, name: Name, incident: Incident) -> Json:
         record = ({} if name is None else {"requirement": name}) | incident._asdict()
-        if self.reader.time:
-            record |= {key: Verbatim(self._entries[record[key]].time) for key in TIMES}
+        if self.reader.table.time:
+            record |= {key: Verbatim(self._entries[record[key]]["time"]) for key in TIMES}
         record |= {key: float(f"{record[key]:.6g}") for key in ("probability", "error")}
         return record | {"start_step": incident.start, "end_step": incident.end}
 
     def _tell(self, name: Name, incident: Incident) -> None:
         self._counts["unknown_count" if math.isnan(incident.probability) else "incident_count"] += 1
         self._rows.append(record := self._record(name, incident))
-        self._write([*record.values()])
+        self.write_row(record.values())
         if self.live and self.args.json:
-            print(output.to_json(record), flush=True)
-
-    def _write(self, cells: list[object]) -> None:
-        for file in self.tables:
-            file.write(format_row(cells))
+            print(output.to_json(record))
         sys.stdout.flush()
+
+    def brief(self) -> tuple[str, str]:
+        """The number of incidents, with a line for each."""
+        result, lines = self.summary()
+        told = [line for line in lines[1:] if not line.startswith("The filter was")]
+        return str(result["verdict"]), "\n    ".join(line.strip() for line in told)
 
     def summary(self) -> tuple[dict[str, object], list[str]]:
         """The rows, and the likeliest of what stayed under the threshold."""
@@ -151,7 +166,7 @@ class IncidentsCommand(ModelCommand):
             if 0.05 < each.probability <= self.thresholds[name]
         ]
 
-    def draw(self, entries: list[LogEntry], path: Path) -> None:
+    def draw(self, entries: Steps, path: Path) -> None:
         """Save the picture of the incidents."""
         from jaxfd.plot.incidents import picture
 

@@ -1,12 +1,13 @@
 """Running a detector over a log, from a file or a stream: what `monitor` and `count` share."""
 
 import argparse
+import copy
 import io
 import sys
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import SupportsIndex, TextIO, TypeAlias, TypedDict, get_args
+from typing import Self, SupportsIndex, TextIO, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -19,8 +20,9 @@ from jaxfd.detect.results import FilterState, Trace
 from jaxfd.io.checkpoint import load_state, read_notes, write_checkpoint
 from jaxfd.io.covered import Covered
 from jaxfd.io.form import LogFormat
-from jaxfd.io.logs import Bookmark, LogEntry, LogReader
+from jaxfd.io.logs import Bookmark, LogReader
 from jaxfd.io.model import NoPeriod
+from jaxfd.io.steps import Steps
 from jaxfd.io.table import Lines, Verbatim, format_row, open_lines
 
 _LONG_GAP = 100  # steps; a longer one is answered at once, so that gaps cannot pile up in memory
@@ -62,30 +64,6 @@ class _FailedStep(ValueError):
     pass
 
 
-def configure_log(parser: argparse.ArgumentParser) -> None:
-    """Add the log and the options for reading it."""
-    parser.add_argument("log", metavar="LOG.csv", help="the log, or - to follow standard input")
-    parser.add_argument(
-        "--on-error",
-        choices=get_args(OnError),
-        help="at a step that cannot be computed: stop (raise, the default), give no result from "
-        "there on (nan), or count the reading as missing (skip)",
-    )
-    parser.add_argument(
-        "--state", metavar="FILE", help="go on from this saved state if it exists, and save to it"
-    )
-    group = parser.add_argument_group("where the log leaves room for doubt")
-    group.add_argument("--time-column", metavar="NAME", help="the column of times")
-    group.add_argument(
-        "--no-time-column", dest="time_column", action="store_const", const=False, help="use none"
-    )
-    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the mark: . or ,")
-    group.add_argument(
-        "--dayfirst", action=argparse.BooleanOptionalAction, help="01/02/2024 is in February"
-    )
-    group.add_argument("--timezone", metavar="ZONE", help="of local times, such as Europe/Paris")
-
-
 class LogCommand:
     """One run of a command over a log.
 
@@ -100,13 +78,15 @@ class LogCommand:
     reader_type: type[LogReader]
     totals: Totals
     trace: Trace  # of the latest batch
+    unit: str | None = None  # in a fleet, the one that this copy of the command follows
+    writes_header = True
 
     def __init__(
         self, args: argparse.Namespace, form: LogFormat, settings: Json, files: Collection[str]
     ):
         self.args, self.settings, self.files = args, settings, files
         self.live, self.on_error = args.log == "-", args.on_error or "raise"
-        options = ("time_column", "decimal", "dayfirst", "timezone", "period", "hold")
+        options = {each.name for each in fields(form)} - {"readings", "inputs"}
         given = {name: getattr(args, name, None) for name in options}
         self.form = replace(form, **{name: v for name, v in given.items() if v is not None})
         self.bookmark: Json = None
@@ -118,11 +98,16 @@ class LogCommand:
         """The detector's `on_error`. Raising is left to `check`, which knows the line."""
         return "skip" if self.on_error == "skip" else "nan"
 
-    def build(self, first_batch: list[LogEntry]) -> Detector:
-        """Make the detector. The batch is empty if the totals come from a saved state."""
+    @property
+    def source(self) -> str:
+        """The log, and in a fleet the unit, as an error names them."""
+        return self.reader.table.lines.name + ("" if self.unit is None else f", unit {self.unit!r}")
+
+    def build(self, first_batch: Steps | None) -> Detector:
+        """Make the detector. There is no batch if the totals come from a saved state."""
         raise NotImplementedError
 
-    def advance(self, entries: list[LogEntry]) -> Columns:
+    def advance(self, entries: Steps) -> Columns:
         """Set `trace`, from `state`, add it to `totals`, and give the columns for these entries."""
         raise NotImplementedError
 
@@ -133,8 +118,25 @@ class LogCommand:
         """The result, for JSON and as lines of text."""
         raise NotImplementedError
 
-    def draw(self, entries: list[LogEntry], path: Path) -> None:
+    def draw(self, entries: Steps, path: Path) -> None:
         """Save a picture of `trace`."""
+        raise NotImplementedError
+
+    def for_unit(self, unit: str) -> Self:
+        """A copy that follows one unit of a fleet from its start, and shares all that is built."""
+        own = copy.copy(self)
+        own.unit, own.totals, own.writes_header = unit, copy.deepcopy(self.totals), False
+        return own
+
+    def run_together(self, commands: Sequence[Self], steps: Steps) -> None:
+        """Work out the traces of a fleet as one batch, for each unit's command to take."""
+
+    def about_log(self) -> tuple[dict[str, object], str]:
+        """What was read, for JSON and as a line of text."""
+        raise NotImplementedError
+
+    def brief(self) -> tuple[str, str]:
+        """The verdict, and the gist of the summary in one line."""
         raise NotImplementedError
 
     def beside(self) -> dict[str, np.ndarray]:
@@ -144,13 +146,14 @@ class LogCommand:
     def run(self) -> int:
         """Do it all, and give the exit status."""
         args = self.args
+        assert self.form.by is None, "`fleet.run` takes a log of several units"
         if self.live and args.plot:
             raise ValueError("--plot needs the whole log. Give it as a file")
-        self._protect()
+        self.protect()
         if args.state and Path(args.state).exists():
             self._restore()
         self._first_step = self.totals.steps
-        with output.staged(args.out, args.plot) as (self._table, picture):
+        with output.staged(args.out, args.plot) as (self.out, picture):
             stopped = self.live and self._follow()
             if not self.live:
                 self._read_file(picture)
@@ -162,17 +165,17 @@ class LogCommand:
                     raise ValueError(f"{self.reader.table.lines.name} has a header but no {rows}")
             self.finish()
         self._save()
-        self._report()
+        self.report(*self.result())
         if self.totals.failure:
             return output.UNKNOWN
         return output.INTERRUPTED if stopped else output.DONE
 
-    def locate(self, entries: list[LogEntry], index: SupportsIndex) -> Where:
+    def locate(self, entries: Steps, index: SupportsIndex) -> Where:
         """Where an entry of the current batch stands."""
-        entry, step = entries[index], self.totals.steps + int(index)
-        return Where(step=step, time=entry.time or None, line=entry.line or None)
+        entry, step = entries[int(index)], self.totals.steps + int(index)
+        return Where(step=step, time=entry["time"] or None, line=int(entry["line"]) or None)
 
-    def check(self, entries: list[LogEntry], failed: Array) -> None:
+    def check(self, entries: Steps, failed: Array) -> None:
         """Stop at the first step of `trace` that went wrong, or note it, by `on_error`."""
         totals, status = self.totals, np.asarray(self.trace.status)
         skipped = (status != 0) & ~failed
@@ -184,18 +187,19 @@ class LogCommand:
             where = self.locate(entries, index)
             cause = self.explain(entries[index], Status(status[index] or Status.INVALID_MODEL))
             if self.on_error == "raise":
-                raise _FailedStep(f"{self.reader.table.lines.name}, {describe(where)}: {cause}")
+                raise _FailedStep(f"{self.source}, {describe(where)}: {cause}")
             return BadStep(**where, status=_STATUS[status[index]], message=cause)
 
         totals.first_skipped = totals.first_skipped or first(skipped)
         totals.failure = totals.failure or first(failed)
         totals.skipped += int(skipped.sum())
 
-    def explain(self, entry: LogEntry, status: Status) -> str:
+    def explain(self, entry: np.void, status: Status) -> str:
         """Why an entry could not be used."""
         return status.message.replace('on_error="skip"', "--on-error skip")
 
-    def _protect(self) -> None:
+    def protect(self) -> None:
+        """Refuse outputs that would replace an input."""
         args = self.args
         output.protect(
             [*sorted(self.files), args.log], out=args.out, plot=args.plot, state=args.state
@@ -209,7 +213,7 @@ class LogCommand:
                 f"{notes.get('settings', 'none')}. Use those, or another file"
             )
         self.totals, self.bookmark = replace(self.totals, **notes["tally"]), notes["place"]
-        self.detector = self.build([])
+        self.detector = self.build(None)
         self.state = load_state(self.args.state, self.detector)
 
     def _save(self) -> None:
@@ -217,32 +221,33 @@ class LogCommand:
             notes = {"settings": self.settings, "tally": vars(self.totals), "place": self.bookmark}
             write_checkpoint(self.args.state, self.detector, self.state, notes, self.beside())
 
-    def _open(self, lines: Lines) -> LogReader:
+    def open(self, lines: Lines) -> LogReader:
+        """Set `reader`, which reads down to the header."""
         fresh = Bookmark(covered=Covered() if self.args.state else None)
         bookmark = Bookmark.restore(self.bookmark) if self.bookmark else fresh
         self.reader = self.reader_type(lines, self.form, bookmark)
         return self.reader
 
     def _read_file(self, picture: Path | None) -> None:
-        with open_lines(self.args.log) as lines:
-            entries = [entry for row in self._open(lines) for entry in row]
-        if entries:
+        with open_lines(self.args.log, self.form.encoding) as lines:
+            blocks = list(self.open(lines))
+        for entries in blocks:
             self._answer(entries, asdict(self.reader.bookmark))
             if picture:
                 self.draw(entries, picture)
 
     def _follow(self) -> bool:
         """Answer the rows as they come, and say whether a signal ended them."""
-        pending: list[tuple[list[LogEntry], Json]] = []
+        pending: list[tuple[Steps, Json]] = []
 
         def catch_up(last: bool = False) -> None:
             rows, pending[:] = pending[:], []
             if not rows:
                 return
             try:
-                self._answer([entry for entries, _ in rows for entry in entries], rows[-1][1])
+                self._answer(np.concatenate([entries for entries, _ in rows]), rows[-1][1])
             except NoPeriod:
-                if last or len(rows) > 1 or not self.reader.time:
+                if last or len(rows) > 1 or not self.reader.table.time:
                     raise
                 pending[:] = rows  # The second row will show it.
             except _FailedStep:  # The rows above it still get their answers.
@@ -251,11 +256,11 @@ class LogCommand:
             self._save()  # No more rows may come for hours. Those that wait meanwhile share a save.
 
         stream = StandardInput(catch_up)
-        text = io.TextIOWrapper(stream, encoding="utf-8", newline="")  # type: ignore[type-var]
+        text = io.TextIOWrapper(stream, self.form.encoding, newline="")  # type: ignore[type-var]
         try:
             with stream.until_signal():
                 try:
-                    for entries in self._open(Lines(text, stream.name, live=True)):
+                    for entries in self.open(Lines(text, stream.name, live=True)):
                         pending.append((entries, asdict(self.reader.bookmark)))
                         if len(entries) > _LONG_GAP:
                             catch_up()
@@ -266,61 +271,79 @@ class LogCommand:
             raise
         return stream.stopped
 
-    def _answer(self, entries: list[LogEntry], bookmark: Json) -> None:
+    def _answer(self, entries: Steps, bookmark: Json) -> None:
         start = self.totals.steps
         if self.detector is None:
             self.detector = self.build(entries)
         if start == self._first_step:
-            self._protect()  # Building the detector may have read more files.
+            self.protect()  # Building the detector may have read more files.
         self.take(entries)
         self.totals.steps, self.bookmark = start + len(entries), bookmark
 
-    def take(self, entries: list[LogEntry]) -> None:
+    def take(self, entries: Steps) -> None:
         """Answer a batch of entries, with a row for each."""
         start, results = self.totals.steps, self.advance(entries)
         self.state = self.trace.state
         columns: Columns = {"step": range(start, start + len(entries))}
-        if self.reader.time:
-            columns["time"] = (Verbatim(entry.time) for entry in entries)
+        if self.reader.table.time:
+            columns["time"] = map(Verbatim, entries["time"])
         last = {name: results.pop(name) for name in [*results] if name.startswith(_AFTER_STATUS)}
         statuses = (_STATUS[code] for code in np.asarray(self.trace.status))
         columns |= results | {"status": statuses} | last
-        if self._table or self.live:
-            self._write_steps(columns, header=start == self._first_step)
+        if self.out or self.live:
+            self._write_steps(columns)
 
     @property
     def tables(self) -> list[TextIO]:
         """Where the rows of results go as CSV."""
-        files = [self._table] if self._table else []
+        files = [self.out] if self.out else []
         return [*files, sys.stdout] if self.live and not self.args.json else files
 
-    def _write_steps(self, columns: Columns, *, header: bool) -> None:
-        files = self.tables
-        for file in files if header else ():
-            file.write(format_row(columns))
+    def write_header(self, names: Iterable[str]) -> None:
+        """Begin the table of results, unless that has been done."""
+        for file in self.tables if self.writes_header else ():
+            file.write(format_row(["unit"] * (self.unit is not None) + [*names]))
+        self.writes_header = False
+
+    def write_row(self, cells: Iterable[object]) -> None:
+        """Add to the table of results."""
+        for file in self.tables:
+            file.write(format_row(cells if self.unit is None else [self.unit, *cells]))
+
+    def _write_steps(self, columns: Columns) -> None:
+        self.write_header(columns)
         for row in zip(*map(_cells, columns.values()), strict=True):
-            for file in files:
-                file.write(format_row(row))
+            self.write_row(row)
             if self.live and self.args.json:
                 print(output.to_json(dict(zip(columns, row, strict=True))))
         sys.stdout.flush()
 
-    def _report(self) -> None:
+    def result(self) -> tuple[dict[str, object], list[str]]:
+        """The summary, with what was skipped and any failure."""
         result, lines = self.summary()
         skipped, failure = self.totals.first_skipped, self.totals.failure
-        if self.args.json:
-            shared = {"skipped": self.totals.skipped, "first_skipped": skipped, "failure": failure}
-            print(output.to_json({**result, **shared, "version": output.VERSION}), flush=True)
-            return
-        if skipped:
+        shared = {"skipped": self.totals.skipped, "first_skipped": skipped, "failure": failure}
+        return {**result, **shared}, lines + self.troubles()
+
+    def troubles(self) -> list[str]:
+        """What was skipped and any failure, as lines of text."""
+        totals, lines = self.totals, []
+        if skipped := totals.first_skipped:
             lines.append(
-                f"skipped {output.plural(self.totals.skipped, 'unusable reading')} "
+                f"skipped {output.plural(totals.skipped, 'unusable reading')} "
                 f"({skipped['status']}), the first at {describe(skipped)}"
             )
-        if failure:
-            lines.append(f"FAILED at {describe(failure)}: {failure['message']}")
-        file = sys.stderr if self.live else sys.stdout
-        print(output.printable("\n".join(lines)), file=file, flush=True)
+        if totals.failure:
+            lines.append(f"FAILED at {describe(totals.failure)}: {totals.failure['message']}")
+        return lines
+
+    def report(self, result: dict[str, object], lines: list[str]) -> None:
+        """Print a result, as JSON or as text."""
+        if self.args.json:
+            print(output.to_json(result | {"version": output.VERSION}), flush=True)
+        else:
+            file = sys.stderr if self.live else sys.stdout
+            print(output.printable("\n".join(lines)), file=file, flush=True)
 
 
 def describe(where: Where) -> str:

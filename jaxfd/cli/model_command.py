@@ -2,7 +2,9 @@
 
 import argparse
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -12,9 +14,27 @@ from jaxfd.continuous.filter import Filter
 from jaxfd.core.durations import in_words
 from jaxfd.core.names import as_names
 from jaxfd.detect.timed import Log
-from jaxfd.evaluate.alarms import as_thresholds, for_requirement, named, unwrap
-from jaxfd.io.logs import LogEntry, StepReader
+from jaxfd.evaluate.alarms import PerRequirement, as_thresholds, for_requirement, named, unwrap
+from jaxfd.io.form import LogFormat
+from jaxfd.io.logs import StepReader
 from jaxfd.io.model import ModelFile
+from jaxfd.io.steps import Steps
+
+
+class Model(Protocol):
+    """What a command needs of a `ModelFile`, or of what stands in for one."""
+
+    form: LogFormat
+    threshold: PerRequirement[float]
+    rearm: bool
+    uses_first_row: bool
+
+    @property
+    def files(self) -> Collection[str]:
+        """Those that it has read, which no output may replace."""
+
+    def detector(self, first: Mapping[str, float], period: str | None = None) -> Filter:
+        """The filter, for a log whose first row has these values, and its period."""
 
 
 @dataclass
@@ -28,44 +48,45 @@ class ModelTotals(Totals):
 
 
 class ModelCommand(LogCommand):
-    """It reads steps, and builds the model's filter."""
+    """It reads steps, and builds the filter of a model: by default, the file in `args.model`."""
 
     reader_type = StepReader
     reader: StepReader
     totals: ModelTotals
 
-    def __init__(self, args: argparse.Namespace):
-        self.model = model = ModelFile(args.model)
+    def __init__(self, args: argparse.Namespace, model: Model | None = None):
+        self.model = model = model or ModelFile(args.model)
         given = model.threshold if args.threshold is None else args.threshold
         self.threshold = unwrap({name: _threshold(p) for name, p in named(given).items()})
         self.rearm = model.rearm if args.rearm is None else args.rearm
         settings = {"threshold": self.threshold, "rearm": self.rearm}
         super().__init__(args, model.form, settings, model.files)
 
-    def build(self, first_batch: list[LogEntry]) -> Filter:
+    def build(self, first_batch: Steps | None) -> Filter:
         """The model's filter, for the log's first row and its period."""
         totals = self.totals
-        if first_batch:
-            readings, _ = self.form.arrange([entry.values for entry in first_batch])
+        if first_batch is not None:
+            readings, _ = self.form.arrange(first_batch["values"])
             if not self.live and np.isnan(readings).all():
-                raise ValueError(f"{self.args.log} has no value at all for {self.form.readings!r}")
-            values = zip(self.form.columns, first_batch[0].values, strict=True)
+                raise ValueError(f"{self.source} has no value at all for {self.form.readings!r}")
+            values = zip(self.form.columns, first_batch["values"][0].tolist(), strict=True)
             totals.first_row = {name: x for name, x in values if not math.isnan(x)}
             totals.interval = self.reader.interval and in_words(self.reader.interval)
-        self.filter = self.model.detector(totals.first_row, totals.interval)
+        if self.detector is None or self.model.uses_first_row:
+            self.filter = self.model.detector(totals.first_row, totals.interval)
         self.on_error = self.args.on_error or self.filter.on_error
         self.monitors = named(self.filter.requirement)
         self.thresholds = {name: for_requirement(self.threshold, name) for name in self.monitors}
         return self.filter
 
-    def count(self, entries: list[LogEntry]) -> Log:
+    def count(self, entries: Steps) -> Log:
         """Add some entries to the totals, and give them as a log."""
         self.reader.expect(self.filter.model.period)
         log = self.reader.log(entries)
         self.totals.missing += int(
             np.isnan(log.observations).reshape(len(entries), -1).any(1).sum()
         )
-        self.totals.filled += sum(not entry.line for entry in entries)
+        self.totals.filled += int((entries["line"] == 0).sum())
         return log
 
     @property
@@ -85,11 +106,14 @@ class ModelCommand(LogCommand):
             unit = " s" if self.reader.bookmark.timeline.dated else ""
             column = f"column {time_name!r}" if time_name else "the unnamed column"
             line += f", {period:.6g}{unit} apart by {column}"
+        if self.form.resample:
+            line += ", resampled to the mean of the rows nearest to each"
         if totals.missing:
             line += f"; {totals.missing:,} with a reading missing"
         if totals.filled:
             line += f", {totals.filled:,} of them in gaps"
         result = {key: getattr(totals, key) for key in ("steps", "missing", "filled")}
+        result["resampled"] = self.form.resample
         return result | {"time_column": time_name if names else None, "period": period}, line
 
 

@@ -1,21 +1,25 @@
 """`jaxfd monitor`."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypedDict
+from typing import Self, TypedDict
 
 import numpy as np
 
+from jaxfd.cli import fleet
 from jaxfd.cli.incidents import IncidentsCommand
-from jaxfd.cli.log_command import Columns, Where, configure_log, describe
+from jaxfd.cli.log_command import Columns, Where, describe
+from jaxfd.cli.log_options import configure_log, configure_steps
 from jaxfd.cli.model_command import ModelCommand, ModelTotals
 from jaxfd.cli.output import complain, plural, shortest
 from jaxfd.core.types import Array, Json
+from jaxfd.detect.results import Trace
+from jaxfd.detect.timed import Log
 from jaxfd.evaluate.alarms import exceeds, named, unwrap
 from jaxfd.evaluate.incidents import Survey, surveys
-from jaxfd.io.logs import LogEntry
+from jaxfd.io.steps import Steps
 
 HELP = "follow a requirement on a continuous plant through a log, and say when the alarm rose"
 
@@ -40,15 +44,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="restart the monitor after each alarm, and list the episodes",
     )
-    add("--period", metavar="TIME", help="the model's step, such as 60 or 15min")
-    add(
-        "--hold",
-        action=argparse.BooleanOptionalAction,
-        help="inputs keep their last value over a gap or an empty cell",
-    )
+    configure_steps(parser)
     configure_log(parser)
     parser.set_defaults(
-        run=lambda args: (IncidentsCommand if args.incidents else _Monitor)(args).run()
+        run=lambda args: fleet.run((IncidentsCommand if args.incidents else _Monitor)(args))
     )
 
 
@@ -77,21 +76,32 @@ class _MonitorTotals(ModelTotals):
 
 class _Monitor(ModelCommand):
     totals: _MonitorTotals
+    _ready: Trace | None = None  # a unit's part of its fleet's trace
 
     def __init__(self, args: argparse.Namespace):
         super().__init__(args)
         self.totals = _MonitorTotals()
 
-    def advance(self, entries: list[LogEntry]) -> Columns:
-        self._log, self._resumed = self.count(entries), self.state is not None
-        self.trace = trace = self.filter.run(
-            self._log.observations,
-            self._log.inputs,
+    def _run(self, log: Log) -> Trace:
+        return self.filter.run(
+            log.observations,
+            log.inputs,
+            lengths=log.lengths,
             state=self.state,
             on_error=self.policy,
             rearm=unwrap(self.thresholds) if self.rearm else None,
             record=("mean", "std", "p_mode"),
         )
+
+    def run_together(self, commands: Sequence[Self], steps: Steps) -> None:
+        if all(each.filter is self.filter for each in commands):
+            traces = fleet.split_trace(self._run(self.reader.fleet(steps)), steps)
+            for command, trace in zip(commands, traces, strict=True):
+                command._ready = trace
+
+    def advance(self, entries: Steps) -> Columns:
+        self._log, self._resumed = self.count(entries), self.state is not None
+        self.trace = trace = self._ready or self._run(self._log)
         p_fault = {name: np.asarray(p) for name, p in named(trace.p_fault).items()}
         self.check(entries, failed=np.isnan(np.sum([*p_fault.values()], axis=0)))
         self.totals.log_likelihood += float(trace.log_likelihood)
@@ -121,7 +131,7 @@ class _Monitor(ModelCommand):
         fresh = _Watch(alarm=None, broken=None, peak=0.0, episodes=[], episode_count=0, p_fault=0.0)
         return self.totals.watches.setdefault(name or "", fresh)
 
-    def _note(self, watch: _Watch, entries: list[LogEntry], p: Array, above: Array) -> None:
+    def _note(self, watch: _Watch, entries: Steps, p: Array, above: Array) -> None:
         """Add a batch to what is known of one requirement."""
         watch["p_fault"] = shortest(p[-1])
         watch["peak"] = max(watch["peak"], shortest(np.nan_to_num(p).max()))
@@ -146,6 +156,13 @@ class _Monitor(ModelCommand):
         results = {name: self._result(name) for name in self.monitors}
         result = results.get(None) or _overall(results) | {"requirements": results}
         return result | about | {"log_likelihood": self.totals.log_likelihood}, lines
+
+    def brief(self) -> tuple[str, str]:
+        verdict = fleet.gravest(self._verdict(self._watch(name)) for name in self.monitors)
+        lines = [line for name in self.monitors for line in self._lines(name) if line[0] != " "]
+        return verdict, "; ".join(
+            line.removesuffix(":").removesuffix(", the latest") for line in lines
+        )
 
     def _result(self, name: str | None) -> Json:
         watch = self._watch(name)
@@ -190,7 +207,7 @@ class _Monitor(ModelCommand):
                 end = f" to {describe(each['end'])}" if each["end"] != each["start"] else ""
                 yield f"  {describe(each['start'])}{end}, peak {each['peak']:.3g}"
 
-    def draw(self, entries: list[LogEntry], path: Path) -> None:
+    def draw(self, entries: Steps, path: Path) -> None:
         from jaxfd.plot.incidents import picture
 
         batch, times = self.filter.read(self._log, None)
@@ -208,7 +225,7 @@ def _overall(results: dict[str | None, Json]) -> Json:
     """The verdict on several requirements: the earliest alarm, or else the gravest doubt."""
 
     def gravity(result: Json) -> tuple[int, int]:
-        return ["alarm", "unknown", "no alarm"].index(result["verdict"]), result["alarm_step"] or 0
+        return fleet.VERDICTS.index(result["verdict"]), result["alarm_step"] or 0
 
     gravest = min(results.values(), key=gravity)
     return {key: value for key, value in gravest.items() if key.startswith(("verdict", "alarm"))}

@@ -27,7 +27,7 @@ from jaxfd.detect.scanning import Scan
 from jaxfd.detect.smoother import Results, Smoother
 from jaxfd.detect.smoothing import Smoothing
 from jaxfd.detect.step import Settings
-from jaxfd.detect.timed import Log, Times, take_apart
+from jaxfd.detect.timed import Log, Times, lengths_of, take_apart
 
 Thresholds = Scalar | Mapping[str, Scalar]
 
@@ -64,7 +64,7 @@ class Detector(LiveDetector):
 
         Args:
             observations: the readings, with axes ([runs,] time, one reading). NaN is missing.
-                Or what `read_log` gave, with its inputs.
+                Or what `read_log` gave, with its inputs and any lengths.
             us: one input for each step, shared by the runs or given for each.
             lengths: the number of steps in each log, if they are padded to one length. Past its
                 end, a log's results stay as they were.
@@ -129,7 +129,7 @@ class Detector(LiveDetector):
             smoother, best = self._smoothed(batch, policy, (), index)
             accounts[name] = account_of(smoother, best, batch.active)
         tell = self._storyteller(batch, best.trace.status)
-        return Explanation(accounts, batch.shape, times and times.index, tell)
+        return Explanation(accounts, batch.shape, times, tell)
 
     def read(
         self,
@@ -140,11 +140,13 @@ class Detector(LiveDetector):
         doubtful: bool = True,
     ) -> tuple[Batch, Times | None]:
         """Logs as engines take them, and their times. If `doubtful`, a column is refused."""
+        lengths = lengths_of(observations, lengths)
         observations, us, times = take_apart(observations, us, self.model.period)
         batch = read_batch(self.model, observations, us, lengths, self._policy(policy) == "raise")
         if lengths is None and doubtful:
             refuse_column(self.model, batch, us)
-        return batch, times if times and len(times.index) == batch.readings.shape[1] else None
+        fits = times and (times.units or np.size(times.index) == batch.readings.shape[1])
+        return batch, times if fits else None
 
     def smoothing(
         self, index: int | None = None, restarts: bool = False
@@ -225,6 +227,7 @@ class Detector(LiveDetector):
         No monitor is run unless the dynamics depend on it. Nothing is raised for a failed step:
         its run's log-likelihood is NaN, unless the detector skips such readings.
         """
+        lengths = lengths_of(observations, lengths)
         observations, us, _ = take_apart(observations, us, self.model.period)
         return on_device(self._likelihood(observations, us, lengths, self.on_error == "skip"))
 

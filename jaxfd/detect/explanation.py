@@ -11,6 +11,7 @@ import pandas as pd
 from jaxfd.core.types import Array, ByName, PyTree, Shape, T
 from jaxfd.detect.refining import Attempt
 from jaxfd.detect.smoother import BROKEN, CAUSES, VIOLATED, Smoother
+from jaxfd.detect.timed import Times
 
 INTERVAL = 0.9
 """The probability of the onset's interval, given that there was a violation."""
@@ -68,15 +69,17 @@ class Explanation:
 
     With named requirements or classes of faults, each field is a dict by name. For a batch, each
     number is an array with one for each run.
-
-    Attributes:
-        times: those of the log's steps, if it has any.
     """
 
     _accounts: Mapping[str | None, Account]
     _shape: Shape
-    times: pd.Index | None = None
+    _times: Times | None = None
     _tell: Callable[[int], Story] | None = field(default=None)
+
+    @property
+    def times(self) -> pd.Index | None:
+        """Those of the log's steps, if it has any."""
+        return self._times and self._times.index
 
     @property
     def p_onset(self) -> ByName[np.ndarray]:
@@ -151,9 +154,12 @@ class Explanation:
 
     def __repr__(self) -> str:
         runs, lines = int(np.prod(self._shape)), []
+        units = self._times.units if self._times else ()
         for run in range(min(runs, SHOWN_RUNS)):
             for name, own in self._accounts.items():
-                labels = [f"Run {run}"] * bool(self._shape) + ([] if name is None else [name])
+                labels = [f"Unit {units[run]}" if units else f"Run {run}"] * bool(self._shape) + (
+                    [] if name is None else [name]
+                )
                 label = f"{', '.join(labels)}: " if labels else ""
                 lines.append(" ".join([label + self._finding(own, run), *_caveats(own, run)]))
         return "\n".join(lines + [f"and {runs - SHOWN_RUNS:,} more runs"] * (runs > SHOWN_RUNS))
@@ -165,9 +171,9 @@ class Explanation:
         if p <= max(own.error[run], 1e-9):
             return f"No fault was found: P(fault) is under {max(p + own.error[run], 1e-9):.2g}."
         onset, (low, high) = int(p_onset.argmax()), shortest_interval(p_onset)
-        when = f"at {self._when(onset)}"
+        when = f"at {self._when(run, onset)}"
         if low < high:
-            when += f" ({INTERVAL:.0%} interval: {self._when(low)} to {self._when(high)})"
+            when += f" ({INTERVAL:.0%} interval: {self._when(run, low)} to {self._when(run, high)})"
         text = f"P(fault) is {p:.3g}. {'It' if p > 0.5 else 'If there was one, it'} "
         text += f"most likely came {when}, through {_listed(own.causes, run, p)}"
         if own.modes:
@@ -181,8 +187,9 @@ class Explanation:
             text += f". The likeliest events there: {' '.join(shown)}"
         return text if text.endswith("...") else f"{text}."
 
-    def _when(self, step: int) -> str:
-        return f"step {step}" if self.times is None else str(self.times[step])
+    def _when(self, run: int, step: int) -> str:
+        times = self._times and self._times.of(run)
+        return f"step {step}" if times is None else str(times[step])
 
 
 def shortest_interval(chances: np.ndarray) -> tuple[int, int]:

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from jaxfd.core.types import Array, ByName, Shape
+from jaxfd.detect.timed import Times
 
 
 def as_frame(
-    fields: Mapping[str, ByName[Array] | None], shape: Shape, times: pd.Index | None
+    fields: Mapping[str, ByName[Array] | None], shape: Shape, times: Times | None
 ) -> pd.DataFrame:
     """A row for each step of each run, from results whose axes begin with `shape`."""
     columns = {
@@ -19,7 +20,12 @@ def as_frame(
         if value is not None
         for name, column in _columns(field, value, shape)
     }
-    steps = pd.RangeIndex(shape[-1] if shape else 1, name="step") if times is None else times
+    if times and times.units:
+        runs, steps = np.nonzero(np.arange(shape[-1]) < np.reshape(times.lengths, (-1, 1)))
+        own = pd.Index(steps, name="step") if times.index is None else times.index
+        index = pd.MultiIndex.from_arrays([pd.Index(times.units, name="unit")[runs], own])
+        return pd.DataFrame({k: v[runs * shape[-1] + steps] for k, v in columns.items()}, index)
+    steps = times.index if times else pd.RangeIndex(shape[-1] if shape else 1, name="step")
     if len(shape) < 2:
         return pd.DataFrame(columns, steps)
     runs = pd.RangeIndex(math.prod(shape[:-1]), name="run")

@@ -89,12 +89,13 @@ class Trace(NamedTuple):
     def to_frame(self) -> pd.DataFrame:
         """A row for each step, indexed by the log's times if it had any, and in a batch by run.
 
+        A log of several units gives each unit's name and own times, and no rows for the padding.
         A named requirement adds its name to a column, and a vector the number of each component.
         """
         fields = self._asdict()
         for name in "log_likelihood", "state", "times":
             del fields[name]
-        return as_frame(fields, np.shape(self.status), self.times and self.times.index)
+        return as_frame(fields, np.shape(self.status), self.times)
 
     def time_to_fault(self, quantiles: Numbers = (0.05, 0.5, 0.95)) -> ByName[Array]:
         """For a forecast, the steps from now by which P(fault) reaches each quantile.

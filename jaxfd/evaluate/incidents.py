@@ -10,7 +10,7 @@ from jaxfd.core.arrays import transforming
 from jaxfd.core.types import GivenInputs, Numbers, Readings
 from jaxfd.detect.driver import Detector
 from jaxfd.detect.logs import Batch
-from jaxfd.detect.timed import Log
+from jaxfd.detect.timed import Log, lengths_of
 from jaxfd.evaluate.alarms import Name, PerRequirement, as_thresholds, for_requirement
 from jaxfd.evaluate.grouping import Incident
 from jaxfd.evaluate.watching import Findings, Place, watch
@@ -69,7 +69,7 @@ def incidents(
         - `start_step`, `end_step`: the first two as steps, if there are times.
 
         An unknown stretch has the cause "unknown", no probability, and the reason as its note.
-        Named requirements add `requirement`, and a batch adds `run`.
+        Named requirements add `requirement`, a batch adds `run`, and a log of units `unit`.
 
     >>> tank = fd.System(5.0, lambda x, u: dist.Normal(x), lambda x, u: dist.Normal(x, 0.1))
     >>> detector = fd.GridFilter(tank, fd.Monitor([("ok", "x < 7", "ok")]), bounds=(0, 14))
@@ -83,7 +83,9 @@ def incidents(
     frames = [as_frame(own.rows(), own.times, None not in own.findings) for own in each]
     if not each[0].batch.shape:
         return frames[0]
-    return pd.concat(dict(enumerate(frames)), names=["run"]).reset_index(0).reset_index(drop=True)
+    units = observations.units if isinstance(observations, Log) else None
+    table = pd.concat(frames, keys=units or range(len(frames)), names=["unit" if units else "run"])
+    return table.reset_index(0).reset_index(drop=True)
 
 
 def surveys(
@@ -96,6 +98,7 @@ def surveys(
     """That of each run."""
     thresholds = thresholds_for(detector, threshold)
     batch, times = detector.read(observations, us, lengths)
+    lengths = lengths_of(observations, lengths)
     ends = np.full(len(batch.readings), batch.readings.shape[1]) if lengths is None else lengths
     for run, end in enumerate(np.ravel(ends).astype(int).tolist()):
         own = batch.of(np.array([run]))._replace(shape=batch.shape, active=None).during(0, end)
@@ -103,7 +106,7 @@ def surveys(
             name: watch(Place(detector), index, own, level)
             for index, (name, level) in enumerate(thresholds.items())
         }
-        yield Survey(findings, thresholds, own, times and times.index)
+        yield Survey(findings, thresholds, own, times and times.of(run))
 
 
 def thresholds_for(detector: Detector, threshold: PerRequirement[float]) -> dict[Name, float]:

@@ -1,18 +1,19 @@
 """How many steps of the model lie between two rows of a log."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from jaxfd.core.steps import JITTER
+from jaxfd.io.steps import Column, Floats, first
 
 MAX_GAP = 100_000
 """The most steps that one gap may leave out."""
 
 _WINDOW = 100  # intervals over which jitter may not add up to a drift
 _TRIAL = 5  # one of the first so many intervals must be a single period
+_UNEVEN = "State the right period, or set resample=True (the option --resample)"
 
 
 @dataclass
@@ -35,54 +36,63 @@ class Clock:
     regular: bool = False
     drift: float = 0.0
 
-    def learn(self, intervals: Sequence[float]) -> None:
-        """Take the period from the usual interval of a whole log, unless there is one already."""
-        forward = np.array([interval for interval in intervals if 0 < interval < math.inf])
-        if self.period is None and forward.size:
+    def learn(self, intervals: Floats) -> None:
+        """Take the period from the usual interval, unless there is one already."""
+        if self.period is None and (forward := intervals[intervals > 0]).size:
             ratios = forward / (usual := np.quantile(forward, 0.5, method="lower"))
             single = ratios[abs(ratios - 1) < 0.5]
             self.period, self.measured = float(usual * single.mean()), len(single)
 
-    def advance(self, interval: float) -> int:
-        """The number of steps in a positive interval."""
-        period = self.period or interval
-        ratio = interval / period
-        if not ratio < MAX_GAP + 1.5:
-            raise ValueError(
-                f"the time jumps by {ratio:,.0f} periods of {period:g}, and a gap may leave out "
-                f"{MAX_GAP:,} at most. Correct the time or the period, or split the log here"
+    def advance(self, times: Column, intervals: Floats) -> np.ndarray:
+        """The steps from the row above to each row. That is 1 where the interval is NaN."""
+        self.learn(intervals)
+        counts, rows = np.ones(len(intervals), int), np.flatnonzero(intervals > 0)
+        if not (rows.size and (period := self.period)):
+            return counts
+        ratios = intervals[rows] / period
+        for i in first(~(ratios < MAX_GAP + 1.5)):
+            raise times.error(
+                rows[i],
+                f"the time jumps by {ratios[i]:,.0f} periods of {period:g}, and a gap may leave out "
+                f"{MAX_GAP:,} at most. Correct the time or the period, or split the log here",
             )
-        steps = max(round(ratio), 1)
-        if abs(ratio - steps) > JITTER:
-            raise ValueError(
-                f"{interval:g} has passed since the row above, which is not a whole number of "
-                f"periods of {period:g}. State the right period, or resample the log evenly"
+        counts[rows] = steps = np.maximum(ratios.round(), 1)
+        jitter = ratios - steps
+        for i in first(abs(jitter) > JITTER):
+            raise times.error(
+                rows[i],
+                f"{intervals[rows[i]]:g} has passed since the row above, which is not a whole "
+                f"number of periods of {period:g}. {_UNEVEN}",
             )
         # The mean of n steps is off by about jitter / n, which a longer gap would multiply.
-        if not self.stated and steps > self.measured + 3 and abs(ratio - steps) > 1e-6:
-            raise ValueError("the period is not known well enough to span this gap. State it")
-        seen = self.intervals % _WINDOW
-        self.drift = ratio - steps + (self.drift if seen else 0.0)
-        if abs(self.drift) > JITTER * math.sqrt(seen + 1):
-            raise ValueError(
-                f"the rows here are about {period * (1 + self.drift / (seen + 1)):.3g} apart, and "
-                f"the period is {period:g}. State the right period, or resample the log evenly"
+        for i in first((steps > self.measured + 3) & (abs(jitter) > 1e-6) & (not self.stated)):
+            message = "the period is not known well enough to span this gap. State it"
+            raise times.error(rows[i], message)
+        seen = (self.intervals + np.arange(len(rows))) % _WINDOW + 1
+        sums = np.append(-self.drift, np.append(0, jitter.cumsum()))
+        drift = sums[2:] - sums[np.maximum(np.arange(len(rows)) + 2 - seen, 0)]
+        for i in first(abs(drift) > JITTER * np.sqrt(seen)):
+            raise times.error(
+                rows[i],
+                f"the rows here are about {period * (1 + drift[i] / seen[i]):.3g} apart, and the "
+                f"period is {period:g}. {_UNEVEN}",
             )
-        self.steps, self.intervals = self.steps + steps, self.intervals + 1
-        self.regular |= steps == 1
+        self.regular |= bool((steps[: max(_TRIAL - self.intervals, 0)] == 1).any())
+        self.steps, self.intervals = self.steps + int(steps.sum()), self.intervals + len(rows)
+        self.drift = float(drift[-1])
         if not self.stated and self.steps > self.measured:
-            self.period = period + (interval - steps * period) / self.steps
-            self.measured = self.steps
-        if self.intervals == _TRIAL:
-            self.check_period()
-        return steps
+            self.period, self.measured = period * float(1 + jitter.sum() / self.steps), self.steps
+        if self.intervals >= _TRIAL:
+            self.check_period(times)
+        return counts
 
-    def check_period(self) -> None:
+    def check_period(self, times: Column) -> None:
         """Refuse a log that is all gaps, since its period is a multiple of the model's."""
         if self.period and self.intervals and not self.regular:
-            raise ValueError(
+            raise times.error(
+                min(_TRIAL, len(times.cells) - 1),
                 f"the rows are about {self.period * self.steps / self.intervals:g} apart, and the "
-                f"period is {self.period:g}. Use a model made for the log's period"
+                f"period is {self.period:g}. Use a model made for the log's period",
             )
 
 

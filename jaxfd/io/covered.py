@@ -19,6 +19,13 @@ _WIDTH = 8  # characters in the mark of one row
 Cells = Callable[[Row], Sequence[str]]
 
 
+class End(NamedTuple):
+    """Of the last row that is covered: whether another has its time, and why one cannot follow."""
+
+    has_time: Callable[[Row], bool]
+    lateness: Callable[[Row], ValueError | None]
+
+
 class _Start(NamedTuple):
     """A place from which covered rows might come again, and the marks of the first of them."""
 
@@ -63,7 +70,32 @@ class Covered:
         """Whether this may be the latest row. A state of version 1 does not know."""
         return not self.last or self.last.endswith(mark(cells))
 
-    def pass_over(
+    def new_rows(
+        self, rows: Iterator[Row], cells: Cells, end: End | None, symbols: bool
+    ) -> Iterator[Row]:
+        """The rows of a log that have yet to be covered. A log with no times has no `end`."""
+        rows, again = self._pass_over(rows, cells, end is not None, symbols)
+        if not again:
+            self.begin_part()
+        if again or end is None or not (first := next(rows, None)):
+            return rows
+        if not (error := end.lateness(first)):
+            return chain([first], rows)
+        self.parts.pop()
+        repeats = 0
+        for row in chain([first], rows) if self.repeats or not symbols else ():
+            if end.has_time(row):
+                repeats += 1
+                if repeats >= self.repeats and self.ends_with(cells(row)):
+                    return rows
+            elif not end.lateness(row):
+                break
+        raise ValueError(
+            f"{error}. A log may go back before the end of the saved state only if it holds the "
+            "state's last row again"
+        )
+
+    def _pass_over(
         self, rows: Iterator[Row], cells: Cells, timed: bool, symbols: bool
     ) -> tuple[Iterator[Row], bool]:
         """The rows that follow any which repeat a part or the end, and whether there were such.

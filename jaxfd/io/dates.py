@@ -1,152 +1,154 @@
-"""Dates as people write them, with no guess at what 01/02/2024 means."""
+"""Dates as people write them: one cell shows the format, and pandas converts the column."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cache
-from itertools import cycle
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
-from dateutil import parser
+import numpy as np
+import pandas as pd
 
-from jaxfd.io.table import quote
+from jaxfd.io.steps import Floats
 
-DAY_AND_MONTH = re.compile(r"(?<![\d/.:-])(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
-COMPACT = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)((?:[01]\d|2[0-4])(?:\d\d){0,2})?")
-_DURATION = re.compile(r"(?:(\d{1,5}) days?,? )?(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?")
-_DATED = re.compile(r"\d:\d\d|\d{4}[-/.]\d\d?|[^\W\d]{3}\W+(\d\d?\W+)?\d{4}|\d-[^\W\d]{3}-\d\d")
-_MINUTES = re.compile(r"\d\d?:[0-5]\d[.,]\d+")  # how a spreadsheet shows fractions of a second
-_END_OF_DAY = re.compile(r"(?<=[ T])24(?=:00)|(?<=T)24")
-_NEARLY_A_YEAR = 360 * 86400
-EPOCH = datetime(1970, 1, 1)
+SECOND, DAY = 1e6, 86400e6
+"""Dates are microseconds since 1970, which floats hold exactly."""
+
+MAX_FORMATS = 30
+"""The most ways in which one column may write its dates. Each UTC offset counts as one."""
+
+COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(([01]\d|2[0-4])(\d\d){0,2})?")
+_DURATION = re.compile(
+    r"(?=.*:)(?:(\d{1,5}) days?,? )?(?:(\d{1,6}):(?=\d\d(?:$|:)))?([0-5]?\d)(?::([0-5]\d[.,]?\d*))?"
+)
+_ZONE = re.compile(r"(.*[:.T]\d\d+ ?(?:[AP]M ?)?)(Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?)")
+_MONTH = "(?i)(?<![a-z%])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_FIELDS = {  # Each is replaced in turn. %J and %K are the day and the month, and %Q is hour 24.
+    r"^(19|20)\d{6}": "%Y%m%d",
+    r"\d{4}([-/.])\d\d?\1\d\d?": r"%Y\1%m\1%d",
+    r"^\d{4}([-/])\d\d?$": r"%Y\1%m",
+    r"\d\d?([-/.])\d\d?\1\d{4}": r"%J\1%K\1%Y",
+    r"^([^%]*?)\d\d?([-/.])\d\d?\2\d\d": r"\1%J\2%K\2%y",
+    r"^\d\d/\d\d$|^\d\d?/\d\d?(?= +\d)": "%J/%K",
+    r"(?<![\d:.])24(?=[:.]00)|(?<=%d)(T?)24": r"\1%Q",
+    r"(?i)^([^Q]*?)(\d\d?(?=[:.]\d\d| ?[ap]m)|(?:(?<=%d)|(?<=%d[T _]))\d\d)": r"\1%H",
+    r"(?<=%[HQ])([:.]?)\d\d": r"\1%M",
+    r"(?<=%M)([:.]?)\d\d": r"\1%S",
+    r"(?<=%S)([.,])\d+": r"\1%f",
+    r"(?i)%H(.*)[ap]m\b": r"%I\1%p",
+    r"(?i)^(mon|tue|wed|thu|fri|sat|sun)\b": "%a",
+    r"(?i)^[a-z]+day\b": "%A",
+    _MONTH + "[a-z]+": "%B",
+    _MONTH: "%b",
+    r"\d{4}": "%Y",
+    r"\d\d?": "%d",
+    r"\d\d": "%y",
+}
+_FORMAT = re.compile(
+    r"(?=.*(%[HIQ][:.]|%I|%[mJ]|%[bB].*%|%.*%[bB]))(%\w|[\sT,./:_-])+([A-Z]{2,5})?"
+)
+_LEAP_YEAR = "1972"  # stands in for a year that is not written
+
+
+class Format(NamedTuple):
+    """How a date is written: its `strptime` codes, and the zone after them with its offset."""
+
+    codes: str
+    zone: str = ""
+    offset: float = np.nan
+
+    @property
+    def has_year(self) -> bool:
+        """Whether it tells the year."""
+        return "%y" in self.codes.lower()
+
+
+def format_of(text: str) -> Format | None:
+    """That of a date or a time of day, if the text looks like one. A duration has no codes."""
+    if len(text) > 64 or "%" in text or (text.isdigit() and not COMPACT.fullmatch(text)):
+        return None
+    if _DURATION.fullmatch(text):
+        return Format("")
+    zone, offset = "", np.nan
+    if match := _ZONE.fullmatch(text):
+        text, zone, sign, hours, minutes = match.groups("0")
+        offset = (-60 if sign == "-" else 60) * (60 * int(hours) + int(minutes)) * SECOND
+    for field, code in _FIELDS.items():
+        text = re.sub(field, code, text, count=1)
+    twice = len(codes := re.findall("%.", text)) > len(set(codes))
+    fits = _FORMAT.fullmatch(text) and not twice and not abs(offset) >= DAY
+    return Format(text, zone, offset) if fits else None
 
 
 def is_date(text: str) -> bool:
-    """Whether the text is a date or a time of day."""
-    return any(_parse(text, dayfirst) for dayfirst in (True, False))
+    """Whether the text is a date or a time of day, and no plain number such as 12.30."""
+    if not format_of(text) or re.fullmatch(r"\d*\.\d*", text):
+        return False
+    return any(parse(np.array([text], object), order).valid[0] for order in (True, False))
 
 
-@dataclass
-class Calendar:
-    """Turns dates into the seconds between them.
+class Dates(NamedTuple):
+    """What a column's cells say: the local time, its offset or NaN, and whether it was 24:00."""
 
-    01/02/2024 is followed both as day first and as month first, until a date rules one out. Only
-    intervals matter, so the doubt is an error only once the two disagree on an interval.
-
-    Attributes:
-        orders: the values of "day first" that fit every date so far.
-        timezone: the zone of times that carry no UTC offset.
-        latest: the previous time under each order, in ISO form.
-    """
-
-    orders: list[bool] = field(default_factory=lambda: [True, False])
-    timezone: str | None = None
-    latest: dict[str, str] = field(default_factory=dict)
+    local: Floats
+    offsets: Floats
+    late: np.ndarray
 
     @property
-    def in_doubt(self) -> bool:
-        """Whether the last date could be another, by the order of its day and month."""
-        return len(set(self.latest.values())) > 1
+    def valid(self) -> np.ndarray:
+        """Whether each is a date."""
+        return ~np.isnan(self.local)
 
-    def state(self, dayfirst: bool | None, timezone: str | None) -> None:
-        """Take the user's word, if any."""
-        if timezone is not None and timezone not in _zones():
-            raise ValueError(f'unknown timezone {timezone!r}. Use a name such as "Europe/Paris"')
-        self.orders = self.orders if dayfirst is None else [bool(dayfirst)]
-        self.timezone = timezone
+    def across_years(self) -> Floats:
+        """For dates with no year: January follows December, and February 29 must be written."""
+        day = (self.local - self.late * DAY) // DAY - 730  # from 0, in the leap year
+        new_year, no_leap_day = (day[:-1] >= 335) & (day[1:] < 31), (day[:-1] < 59) & (day[1:] > 59)
+        return self.local + DAY * np.append(0, np.cumsum(366 * new_year - no_leap_day))
 
-    def learn(self, texts: Iterable[str]) -> None:
-        """Rule out an order of day and month by dates such as 13/02/2024."""
-        for text in texts:
-            if len(self.orders) == 1:
-                return
-            if match := DAY_AND_MONTH.search(text):
-                fits = {True: int(match[3]) <= 12, False: int(match[1]) <= 12 and match[2] != "."}
-                self.orders = [order for order in self.orders if fits[order]] or self.orders
 
-    def advance(self, text: str, strict: bool) -> tuple[datetime, float | None]:
-        """The time, and the seconds since any previous one: the most, unless `strict`."""
-        match = DAY_AND_MONTH.search(text)
-        orders = self.orders if match else self.orders[:1]
-        moments, intervals = [], set[float]()
-        for order in orders:
-            if (now := _parse(text, order)) is None:
-                raise ValueError(
-                    f"{quote(text)} is not a time. Correct it, or delete a row of totals or notes"
-                )
-            latest = self.latest.get(str(order))
-            before = datetime.fromisoformat(latest) if latest else None
-            now = self._localise(now, before)
-            if before and (now.tzinfo is None) != (before.tzinfo is None):
-                raise ValueError(
-                    "some times have a UTC offset and others have none. State the zone of the "
-                    "others, with timezone (the option --timezone)"
-                )
-            moments.append(now)
-            if before:
-                intervals.add((now - before).total_seconds())
-        if match and len(match[4]) == 2 and min(map(abs, intervals), default=0) > _NEARLY_A_YEAR:
-            raise ValueError(f"in {quote(text)} the year may come first. Write it with four digits")
-        if strict and len(intervals) > 1:
-            raise ValueError(
-                f"in {quote(text)} the day may come first, or the month. State which, with "
-                "dayfirst=True or False (the options --dayfirst and --no-dayfirst)"
-            )
-        self.latest = {
-            str(order): now.isoformat() for order, now in zip(self.orders, cycle(moments))
-        }
-        return moments[0], max(intervals, default=None)
+def parse(texts: np.ndarray, dayfirst: bool) -> Dates:
+    """Convert all that is written like the first cell, and so on until a cell is no date."""
+    local, offsets = np.full((2, len(texts)), np.nan)
+    late, left = np.zeros(len(texts), bool), np.arange(len(texts))
+    for _ in range(MAX_FORMATS):
+        if not (left.size and (form := format_of(texts[left[0]]))):
+            break
+        local[left] = values = _convert(texts[left], form, dayfirst)
+        offsets[left], late[left] = form.offset, "%Q" in form.codes
+        if np.isnan(values[0]):
+            break
+        left = left[np.isnan(values)]
+    return Dates(local + late * DAY, offsets, late)
 
-    def _localise(self, now: datetime, before: datetime | None) -> datetime:
-        if now.tzinfo or self.timezone is None:
-            return now
-        first, second = (now.replace(tzinfo=ZoneInfo(self.timezone), fold=fold) for fold in (0, 1))
-        # The hour that is lived twice is in its second round once the first lies behind.
-        return second if before and first.timestamp() <= before.timestamp() else first
+
+def _convert(texts: np.ndarray, form: Format, dayfirst: bool) -> Floats:
+    if not form.codes:
+        matches = (_DURATION.fullmatch(text.replace(",", ".")) for text in texts)
+        parts = np.array([match.groups("0") if match else ["nan"] * 4 for match in matches], float)
+        return (parts @ [86400, 3600, 60, 1] * SECOND).round()
+    one, other = ("%d", "%m") if dayfirst else ("%m", "%d")
+    codes = form.codes.replace("%J", one).replace("%K", other).replace("%Q", "24") + form.zone
+    if not form.has_year:
+        texts, codes = f"{_LEAP_YEAR} " + texts, f"%Y {codes}"
+    return microseconds(pd.to_datetime(texts, format=codes, errors="coerce", cache=False))
+
+
+def microseconds(dates: pd.DatetimeIndex) -> Floats:
+    """Dates as this module holds them."""
+    return dates.values.astype("datetime64[us]").view("timedelta64[us]") / np.timedelta64(1, "us")
+
+
+def as_index(moments: Floats) -> pd.DatetimeIndex:
+    """The inverse of `microseconds`."""
+    return pd.DatetimeIndex(moments.round().astype("datetime64[us]"))
 
 
 def clocks_may_change(start: datetime, end: datetime) -> bool:
     """Whether any country changed its clocks between two local times."""
-    return any(zone.utcoffset(start) != zone.utcoffset(end) for zone in _zones().values())
+    return any(zone.utcoffset(start) != zone.utcoffset(end) for zone in zones().values())
 
 
 @cache
-def _zones() -> dict[str, ZoneInfo]:
+def zones() -> dict[str, ZoneInfo]:
+    """All time zones, by name."""
     return {name: ZoneInfo(name) for name in available_timezones()}
-
-
-def _parse(text: str, dayfirst: bool) -> datetime | None:
-    """A time, if the text is one. A duration or a time of day is counted from 1970."""
-    if len(text) > 64:
-        return None
-    if match := _DURATION.fullmatch(
-        "0:" + "0" * (text[1] == ":") + text if _MINUTES.fullmatch(text) else text
-    ):
-        days, hours, minutes, seconds = (
-            float(part.replace(",", ".")) for part in match.groups("0")
-        )
-        return EPOCH + timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
-    if match := COMPACT.fullmatch(text):
-        text = f"{match[1]}T{match[2] or '00'}"
-    elif text.isdigit():
-        return None
-    elif match := DAY_AND_MONTH.search(text):
-        day, month = (match[1], match[3]) if dayfirst else (match[3], match[1])
-        if int(month) > 12:
-            return None
-        year = match[4] if len(match[4]) == 4 else datetime.strptime(match[4], "%y").year
-        text = text.replace(match[0], f"{year}-{month:0>2}-{day:0>2}")
-    text, late = _END_OF_DAY.subn("00", text, count=1)
-    with suppress(ValueError, ArithmeticError):
-        return datetime.fromisoformat(text) + timedelta(days=late)
-    if _DATED.search(text):
-        # dateutil would take UTC+1 for an hour west, and names such as CET by this machine's zone.
-        text = re.sub(r"(UTC|GMT)(?=[+-])", "", text)
-        with suppress(ValueError, ArithmeticError):
-            moment = parser.parse(text, default=EPOCH, tzinfos=lambda name, offset: offset)
-            if moment.tzinfo:
-                moment.astimezone(UTC)  # refuses an offset of a day or more
-            return moment + timedelta(days=late)
-    return None

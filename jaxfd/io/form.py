@@ -10,11 +10,13 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from jaxfd.core.durations import as_period
 from jaxfd.core.types import Inputs
+from jaxfd.io.dates import zones
 from jaxfd.io.numbers import meanings
+from jaxfd.io.steps import Floats
 
 ColumnNames: TypeAlias = str | Sequence[str]
 """One column for a scalar, or several for a vector."""
@@ -32,6 +34,10 @@ class LogFormat:
     decimal: str | None = None
     dayfirst: bool | None = None
     timezone: str | None = None
+    missing: float | str | Sequence[float | str] | None = None
+    encoding: str = "utf-8"
+    resample: bool = False
+    by: str | None = None
 
     def __post_init__(self) -> None:
         groups = self.inputs.values() if isinstance(self.inputs, Mapping) else [self.inputs]
@@ -41,8 +47,19 @@ class LogFormat:
                 raise ValueError(f"name a column or give a list of names, not {group!r}")
         if not (self.time_column in (None, False) or isinstance(self.time_column, str)):
             raise ValueError(f"time_column must be a name or False, not {self.time_column!r}")
-        if self.hold not in (True, False) or self.dayfirst not in (True, False, None):
-            raise ValueError("hold and dayfirst must each be True or False")
+        if not (self.by is None or isinstance(self.by, str)):
+            raise ValueError(f"by must be the name of one column, not {self.by!r}")
+        if any(
+            flag not in (True, False) for flag in (self.hold, self.resample, self.dayfirst or 0)
+        ):
+            raise ValueError("hold, resample and dayfirst must each be True or False")
+        if self.timezone is not None and self.timezone not in zones():
+            raise ValueError(f'unknown timezone {self.timezone!r}. Use a name like "Europe/Paris"')
+
+    @cached_property
+    def codes(self) -> list[str]:
+        """What stands for a missing value, as text."""
+        return [] if self.missing is None else [str(code) for code in np.ravel(self.missing)]
 
     @cached_property
     def input_columns(self) -> list[str]:
@@ -67,22 +84,25 @@ class LogFormat:
             return None
         try:
             if self.period_has_unit:
-                period = float(as_period(_in_minutes(self.period)) / Fraction(repr(seconds)))
+                given = self.period
+                if isinstance(given, str):  # It is checked against the times, so `m` is safe.
+                    given = re.sub(r"(?<![a-zA-Z])m(?![a-zA-Z])", "min", given)
+                period = float(as_period(given) / Fraction(repr(seconds)))
             else:
                 period = float(self.period)  # type: ignore[arg-type]
             if 0 < period < math.inf:
-                return float(period)
+                return period
         except (TypeError, ValueError):
             pass
         raise ValueError(
             f'period must be a positive number or a time such as "1h", not {self.period!r}'
         )
 
-    def arrange(self, rows: Sequence[Sequence[float]]) -> tuple[NDArray[np.float64], Inputs | None]:
+    def arrange(self, rows: ArrayLike) -> tuple[Floats, Inputs | None]:
         """The readings and the inputs, time first, from rows of the `columns`."""
         by_name = dict(zip(self.columns, np.array(rows, float).T, strict=True))
 
-        def gather(names: ColumnNames) -> NDArray[np.float64]:
+        def gather(names: ColumnNames) -> Floats:
             if isinstance(names, str):
                 return by_name[names]
             return np.stack([by_name[name] for name in names], axis=-1)
@@ -91,13 +111,6 @@ class LogFormat:
         if isinstance(self.inputs, Mapping):
             return readings, {key: gather(names) for key, names in self.inputs.items()}
         return readings, None if self.inputs is None else gather(self.inputs)
-
-
-def _in_minutes(period: object) -> object:
-    """A log's period is checked against its times, so there a bare `m` can be minutes."""
-    return (
-        re.sub(r"(?<![a-zA-Z])m(?![a-zA-Z])", "min", period) if isinstance(period, str) else period
-    )
 
 
 def _names(columns: ColumnNames | Mapping[str, ColumnNames] | None) -> list[str]:

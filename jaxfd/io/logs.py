@@ -1,31 +1,29 @@
 """Logs of readings and of symbols: whole, or a row at a time from a stream."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from itertools import chain
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from jaxfd.core.types import Json
-from jaxfd.detect.timed import Log, check_interval
-from jaxfd.io import times
+from jaxfd.detect.timed import Log, as_fleet, check_interval
+from jaxfd.io import roles
 from jaxfd.io.clock import Clock, roundest
-from jaxfd.io.covered import Covered
-from jaxfd.io.dates import Calendar, is_date
+from jaxfd.io.covered import Covered, End
+from jaxfd.io.dates import DAY, SECOND
 from jaxfd.io.form import ColumnNames, LogFormat
-from jaxfd.io.numbers import NumberFormat, is_text, meanings
-from jaxfd.io.table import CsvTable, Lines, Row, Source, open_lines, quote, unescape
-from jaxfd.io.times import RowTime, Timeline
+from jaxfd.io.log_table import LogTable
+from jaxfd.io.numbers import NumberFormat, refuse_codes
+from jaxfd.io.steps import Column, Floats, Steps, first, unit_starts
+from jaxfd.io.table import Lines, Row, Source, open_lines, quote, unescape
+from jaxfd.io.times import Timeline
 
 MAX_FILLED = 1_000_000
 """The most steps that the gaps of one file may leave out together."""
-
-_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean):?", re.IGNORECASE)
 
 
 def read_log(
@@ -39,6 +37,10 @@ def read_log(
     decimal: str | None = None,
     dayfirst: bool | None = None,
     timezone: str | None = None,
+    missing: float | str | Sequence[float | str] | None = None,
+    encoding: str = "utf-8",
+    resample: bool = False,
+    by: str | None = None,
 ) -> Log:
     r"""Read a log of readings and inputs, and check that its rows are evenly spaced steps.
 
@@ -48,7 +50,7 @@ def read_log(
     there are no inputs, or if they `hold`.
 
     Args:
-        source: a path, an open text file, or a pandas frame or column.
+        source: the path of a text, Excel or Parquet file, an open text file, or a pandas object.
         readings: a column for a scalar reading, or a list of columns for a vector.
         inputs: a column, a list of columns, or a dict of either, shaped like one input.
         time_column: the column of times. By default it is found by its name or its dates. False
@@ -60,6 +62,12 @@ def read_log(
         decimal: the decimal mark, `"."` or `","`, where a number such as 1,234 is in doubt.
         dayfirst: whether 01/02/2024 is in February, where no other date settles it.
         timezone: the zone of local times, such as `"Europe/Paris"`, for changes of the clocks.
+        missing: a code for no value, such as -9999, or a list of them. By default, what looks like
+            one is refused. `[]` takes every number as it stands.
+        encoding: that of a text file.
+        resample: put uneven or repeated times on the period. Each step then has the mean of the
+            readings that are nearest to it, and the last of their inputs.
+        by: a column that names units, such as engines or patients. Each is one run of a batch.
 
     >>> import io
     >>> text = "Time;Temp;Heater\n0;20,5;1\n60;20,75;0\n180;20,25;1"
@@ -68,12 +76,12 @@ def read_log(
     (['0', '60', '120', '180'], [20.5, 20.75, nan, 20.25], [1.0, 0.0, 0.0, 1.0])
     """
     form = LogFormat(readings, inputs, time_column, period, hold, decimal, dayfirst, timezone)
-    with open_lines(source) as lines:
-        reader = StepReader(lines, form)
-        entries = [entry for row in reader for entry in row]
-    if not entries:
+    form = replace(form, missing=missing, encoding=encoding, resample=resample, by=by)
+    with open_lines(source, encoding) as lines:
+        blocks = list(reader := StepReader(lines, form))
+    if not blocks:
         raise ValueError(f"{lines.name} has a header but no rows")
-    return reader.log(entries)
+    return reader.log(blocks[0]) if by is None else reader.fleet(blocks[0])
 
 
 @dataclass
@@ -85,165 +93,190 @@ class Bookmark:
     clock: Clock = field(default_factory=Clock)
     held: dict[str, float] = field(default_factory=dict)
     time_names: list[str] = field(default_factory=list)
+    extremes: dict[str, list[float]] = field(default_factory=dict)
     covered: Covered | None = None  # kept only for a state that is saved
 
     @classmethod
     def restore(cls, saved: Json) -> "Bookmark":
-        """The inverse of `dataclasses.asdict`."""
-        timeline = saved["timeline"] | {"calendar": Calendar(**saved["timeline"]["calendar"])}
-        numbers, clock = NumberFormat(**saved["numbers"]), Clock(**saved["clock"])
-        names, covered = saved.get("time_names", []), Covered(**saved.get("covered", {}))
-        return cls(numbers, Timeline(**timeline), clock, saved["held"], names, covered)
+        """The inverse of `dataclasses.asdict`. Older states hold their dates in a `calendar`."""
+        times = dict(saved["timeline"])
+        if calendar := times.pop("calendar", None):
+            times |= {"orders": calendar["orders"], "moment": times.pop("number")}
+            for latest in calendar["latest"].values() if calendar["timezone"] else ():
+                times["moment"] = round(datetime.fromisoformat(latest).timestamp() * SECOND)
+        parts = NumberFormat(**saved["numbers"]), Timeline(**times), Clock(**saved["clock"])
+        names, extremes = saved.get("time_names", []), saved.get("extremes", {})
+        return cls(*parts, saved["held"], names, extremes, Covered(**saved.get("covered", {})))
 
 
-class LogEntry(NamedTuple):
-    """One step of a log.
+class LogReader(Iterable[Steps]):
+    """What logs of every kind share: the table, and its times, which may never run backwards.
 
-    Attributes:
-        line: its line in the file, or 0 if a gap left it out.
-        time: as written, or empty if the log has none.
-        values, symbol: the numbers in the format's `columns`, or in a log of symbols the symbol.
-        moment: the time as a value.
-    """
-
-    line: int
-    time: str
-    values: Sequence[float] = ()
-    symbol: str = ""
-    moment: datetime | float | None = None
-
-
-class LogReader(Iterable[list[LogEntry]]):
-    """What logs of every kind share: the table, its time column, and what stands above the data.
-
-    Iterating gives a list of entries for each row: its own, after any for the gap above it.
-    Live lines are answered one by one, in constant memory. Otherwise the whole log is read first,
-    and later rows can settle what earlier ones leave in doubt.
+    Iterating gives blocks of steps. A file is one block, in which later rows can settle what
+    earlier ones leave in doubt. A stream has a block for each row, and so needs constant memory.
 
     Attributes:
         bookmark: where it has got to. It may be given that of an earlier part of the log.
-        used, time: the indices of the format's `columns`, and of the columns of the time.
     """
 
+    symbols: bool
+    _note = ""  # how the time column's numbers were taken, for an error to say
+
     def __init__(self, lines: Lines, form: LogFormat, bookmark: Bookmark | None = None):
-        self.form, self.live, self.bookmark = form, lines.live, bookmark or Bookmark()
-        stated = [form.time_column] if isinstance(form.time_column, str) else []
-        self.table = CsvTable(lines, form.columns + stated)
-        self.used = [self.table.columns[name] for name in form.columns]
-        if len(set(self.used)) < len(self.used):
-            raise ValueError(f"two of {form.columns} are one column of {lines.name}. Check both")
-        self.time = [self.table.columns[name] for name in stated]
+        self.form, self.bookmark = form, bookmark or Bookmark()
+        for option in "by", "resample":
+            if getattr(form, option) and (lines.live or self.bookmark.covered):
+                raise ValueError(f"--{option} needs the whole log: give a file, and no --state")
+        self.table = LogTable(lines, form)
         if form.decimal is not None:
             self.bookmark.numbers = NumberFormat.stated(form.decimal)
-        self.bookmark.timeline.calendar.state(form.dayfirst, form.timezone)
+        if form.dayfirst is not None:
+            self.bookmark.timeline.orders = [bool(form.dayfirst)]
+        self.bookmark.timeline.timezone = form.timezone
 
-    def _find_time(self, first: Row) -> None:
-        if self.form.time_column is None:
-            self.time = times.find_time(first, self.used)
-        self.bookmark.time_names = [self.table.header[index] for index in self.time]
+    def _blocks(self, rows: Iterator[Row] | None) -> Iterator[tuple[dict[int, Column], Floats]]:
+        """The columns of each block, and the interval above each of its rows."""
+        if rows is None:
+            return
+        table, bookmark = self.table, self.bookmark
+        bookmark.time_names = [table.header[index] for index in table.time]
+        if table.time and bookmark.timeline.dated is None:
+            bookmark.timeline.dated = roles.holds_dates(table.first, table.time)
+        if covered := bookmark.covered:
+            end = End(self._has_last_time, self._lateness) if table.time else None
+            rows = covered.new_rows(rows, self._cells, end, self.symbols)
+        numeric = ([] if self.symbols else table.used) + (
+            [] if bookmark.timeline.dated else table.time
+        )
+        for part in ([row] for row in rows) if table.lines.live else [rows]:
+            columns = table.block(part)
+            if not len(steps := columns[table.used[0]].steps):
+                return
+            for index in numeric:
+                bookmark.numbers.learn(columns[index].cells)
+            intervals = np.full(len(steps), np.nan)
+            if table.time:
+                intervals = self._intervals(columns, bookmark.timeline)
+            if not table.time or roles.counts_rows(table.first, table.time[0]):
+                self._refuse_units(columns)
+            if covered:
+                cells = zip(
+                    *(columns[index].cells for index in table.used + table.time), strict=True
+                )
+                for row, interval in zip(cells, intervals.tolist(), strict=True):
+                    covered.add(row, same_time=interval == 0)
+            yield columns, intervals
 
-    def _needed(self, row: Row) -> Row:
-        """A row less the cells that are not read, which in a wide log would fill the memory."""
-        cells = [""] * (max(indices := self.used + self.time) + 1)
-        for index in indices:
-            cells[index] = row.cells[index]
-        return Row(row.table, row.line, cells)
+    def _times(self, steps: Steps) -> Column:
+        return Column(self.table, self.table.time[0], steps, steps["time"], self._note)
 
-    def _timed(
-        self, rows: Iterator[Row], numeric: list[int], *, strict: bool
-    ) -> Iterator[tuple[Row, RowTime | None]]:
-        """The rows with their times. `numeric` are the columns that show the decimal mark."""
-        numbers, timeline = self.bookmark.numbers, self.bookmark.timeline
-        if covered := self.bookmark.covered:
-            rows = self._new(rows, covered, strict)
-        for part in ([row] for row in rows) if self.live else [list(map(self._needed, rows))]:
-            dated = part and self.time and not meanings(times.time_label(part[0], self.time))
-            columns = numeric if dated else numeric + self.time
-            numbers.learn(row.cells[index] for row in part for index in columns)
-            if dated:
-                timeline.calendar.learn(times.time_label(row, self.time) for row in part)
-            for row in part:
-                time = timeline.advance(row, self.time, numbers, strict) if self.time else None
-                if covered:
-                    covered.add(self._cells(row), same_time=time is not None and time.interval == 0)
-                yield row, time
+    def _intervals(self, columns: dict[int, Column], timeline: Timeline) -> Floats:
+        times, label = (
+            self._times(columns[self.table.time[0]].steps)._replace(note=""),
+            timeline.label,
+        )
+        intervals = timeline.advance(times, self.bookmark.numbers, exact=not self.symbols)
+        wrong = intervals < 0 if self.symbols else intervals <= 0
+        for row in first(wrong):
+            self._refuse_units(columns, row)
+        if self.form.resample:  # It cannot sort times that start again for want of a date.
+            wrong = (intervals < -DAY / SECOND / 2) & timeline.vague
+        for row in first(wrong):
+            hint = "If this is no time, set time_column (--time-column, --no-time-column)"
+            if timeline.dated and timeline.vague:
+                hint = "If they start again, add the dates, or set time_column=False (--no-time-column)"
+            elif timeline.dated:
+                hint = "If the clocks went back, state the timezone (--timezone)"
+            fix = (
+                "" if self.symbols or self.form.resample else ", or set resample=True (--resample)"
+            )
+            refusal = times.error(
+                row,
+                f"the time {'runs backwards' if intervals[row] else 'repeats'}, from "
+                f"{quote(times.cells[row - 1] if row else label)} to {quote(times.cells[row])}. "
+                f"Sort the rows and keep each once{fix}. {hint}",
+            )
+            raise _OutOfOrder(*refusal.args)
+        return intervals
+
+    def _refuse_units(self, columns: dict[int, Column], row: int | None = None) -> None:
+        """Refuse a log of several units: by a column that changes where the time goes back, or
+        with no such `row` by its name alone."""
+        for column in (columns[index] for index in self.table.suspects):
+            cells, named = column.cells, roles.UNIT_NAME.fullmatch(self.table.keys[column.place])
+            if row is None:
+                several = (
+                    named and self.form.time_column is None and 1 < len(set(cells)) < len(cells)
+                )
+            elif row == 0:  # A stream has only this row to go by.
+                several = named and self.table.lines.live and not self.bookmark.covered
+            else:
+                several = cells[row] != cells[row - 1] and (named or _part_runs(column))
+            if several:
+                name = self.table.header[column.place]
+                raise column.error(
+                    np.argmax(cells != cells[0]) if row is None else row,
+                    f"the log seems to hold several units. State by={name!r} (the option --by) to "
+                    "take each as a run of its own, or time_column=False (--no-time-column) for one",
+                )
 
     def _cells(self, row: Row) -> list[str]:
-        return [row.cells[index] for index in self.used + self.time]
+        return [row.cells[index] for index in self.table.used + self.table.time]
 
-    def _new(self, rows: Iterator[Row], covered: Covered, strict: bool) -> Iterator[Row]:
-        """The rows after those that an earlier part of the log has covered."""
-        rows, again = covered.pass_over(rows, self._cells, bool(self.time), symbols=not strict)
-        if not again:
-            covered.begin_part()
-        if again or not self.time or not (first := next(rows, None)):
-            return rows
-        if not (error := self._lateness(first, strict)):
-            return chain([first], rows)
-        covered.parts.pop()
-        label, repeats = self.bookmark.timeline.label, 0
-        for row in chain([first], rows) if strict or covered.repeats else ():
-            if times.time_label(row, self.time) == label:
-                repeats += 1
-                if repeats >= covered.repeats and covered.ends_with(self._cells(row)):
-                    return rows
-            elif not self._lateness(row, strict):
-                break
-        raise ValueError(
-            f"{error}. A log may go back before the end of the saved state only if it holds the "
-            "state's last row again"
-        )
+    def _has_last_time(self, row: Row) -> bool:
+        label = roles.time_label(*(row.cells[index] for index in self.table.time))
+        return label == self.bookmark.timeline.label
 
-    def _lateness(self, row: Row, strict: bool) -> ValueError | None:
-        """Why a row cannot follow the last one, if it cannot."""
-        timeline = self.bookmark.timeline
-        trial = replace(timeline, calendar=replace(timeline.calendar))
+    def _lateness(self, row: Row) -> ValueError | None:
         try:
-            trial.advance(row, self.time, self.bookmark.numbers, strict)
+            self._intervals(self.table.block([row]), replace(self.bookmark.timeline))
         except ValueError as error:
-            return error if isinstance(error, times.OutOfOrder) else None
+            return error if isinstance(error, _OutOfOrder) else None
         return None
+
+
+class _OutOfOrder(ValueError):
+    pass
+
+
+def _part_runs(column: Column) -> bool:
+    """Whether a column parts the rows into a few runs, in each of which the time goes on."""
+    runs = pd.Series(column.steps["moment"]).groupby(column.cells)
+    return 2 * runs.ngroups <= len(column.cells) and not (runs.diff() <= 0).any()
 
 
 class SymbolReader(LogReader):
     """A log of symbols, which come when they will. A row with no symbol reports nothing."""
 
-    def __iter__(self) -> Iterator[list[LogEntry]]:
-        (column,) = self.used
-        rows = (row for row in self.table.rows() if row.cells[column])
-        if first := next(rows, None):
-            self._find_time(first)
-            for row, time in self._timed(chain([first], rows), [], strict=False):
-                symbol = unescape(row.cells[column])
-                yield [LogEntry(row.line, time.label if time else "", symbol=symbol)]
+    symbols = True
+
+    def __iter__(self) -> Iterator[Steps]:
+        for columns, _ in self._blocks(self.table.symbol_rows()):
+            column = columns[self.table.used[0]]
+            column.steps["symbol"] = [unescape(cell) for cell in column.cells]
+            yield column.steps
 
 
 class StepReader(LogReader):
     """A log of readings and inputs, one row for each step of the model."""
 
-    _unit_note = ""  # how the time column's numbers were taken, for an error to say
-    _unit: float | None = 1.0  # the seconds in one of those, unless they count steps
+    symbols = False
+    _seconds: float | None = 1.0  # in the time column's unit, unless it counts steps
 
-    def __iter__(self) -> Iterator[list[LogEntry]]:
-        if (rows := self._data_rows()) is None:
-            return
-        clock, filled = self.bookmark.clock, 0
-        timed: Iterable[tuple[Row, RowTime | None]] = self._timed(rows, self.used, strict=True)
-        if not self.live:
-            timed = list(timed)
-            clock.learn([time.interval for _, time in timed if time and time.interval])
-        for row, time in timed:
-            gap = self._gap(row, time, time.interval) if time and time.interval else []
-            filled += len(gap)
-            if filled > MAX_FILLED and not self.live:
-                message = f"the gaps leave out over {MAX_FILLED:,} steps. Split the log"
-                raise row.cell_error(self.time[0], message)
-            label, moment = time[:2] if time else ("", None)
-            yield [*gap, LogEntry(row.line, label, self._values(row), moment=moment)]
-        try:
-            clock.check_period()
-        except ValueError as error:
-            raise ValueError(f"{self.table.lines.name}: {error}{self._unit_note}") from None
+    def __iter__(self) -> Iterator[Steps]:
+        clock, steps = self.bookmark.clock, None
+        if (rows := self.table.step_rows()) and (period := self._period()):
+            clock.period, clock.stated = period, True
+        for columns, intervals in self._blocks(rows):
+            steps = self._with_values(columns)
+            if self.form.resample:
+                steps, intervals = self._resampled(steps)
+            counts = clock.advance(self._times(steps), intervals) if self.table.time else intervals
+            yield self._held(
+                self._filled(steps, intervals, counts) if (counts > 1).any() else steps
+            )
+        if self.table.time and steps is not None:
+            clock.check_period(self._times(steps))
 
     @property
     def interval(self) -> pd.Timedelta | None:
@@ -251,127 +284,116 @@ class StepReader(LogReader):
         clock = self.bookmark.clock
         if self.form.period_has_unit:
             return pd.to_timedelta(self.form.period_in(1.0), "s")
-        if not (clock.period and self._unit and self.time):
+        if not (clock.period and self._seconds and self.table.time):
             return None
-        seconds = clock.period * self._unit
+        seconds = clock.period * self._seconds
         return pd.to_timedelta(seconds if clock.stated else roundest(seconds), "s")
 
     def expect(self, period: pd.Timedelta | None) -> None:
         """Refuse a log with another period than a requirement's, from now on too."""
         check_interval(self.interval, period)
         clock = self.bookmark.clock
-        if period is not None and self._unit and self.time and not clock.stated:
-            clock.period, clock.stated = period / pd.to_timedelta(self._unit, "s"), True
+        if period is not None and self._seconds and self.table.time and not clock.stated:
+            clock.period, clock.stated = period / pd.to_timedelta(self._seconds, "s"), True
 
-    def log(self, entries: list[LogEntry]) -> Log:
-        """Some of its entries as one."""
+    def log(self, steps: Steps) -> Log:
+        """Some of its steps as one run."""
         labels = index = None
-        if self.time:
-            labels = [entry.time for entry in entries]
-            index = self.bookmark.timeline.index(labels, [entry.moment for entry in entries])
-            index = index.rename(" ".join(self.bookmark.time_names) or "time")
-        lines, period = np.array([entry.line for entry in entries]), self.bookmark.clock.period
-        values = self.form.arrange([entry.values for entry in entries])
-        return Log(*values, labels, lines, period, index, self.interval)
+        if self.table.time:
+            name = " ".join(self.bookmark.time_names) or "time"
+            labels, index = steps["time"].tolist(), self.bookmark.timeline.index(steps).rename(name)
+        values, period = self.form.arrange(steps["values"]), self.bookmark.clock.period
+        return Log(*values, labels, steps["line"].copy(), period, index, self.interval)
 
-    def _data_rows(self) -> Iterator[Row] | None:
-        """Find the time column and the period, and give the rows below any that hold units."""
-        rows = self.table.rows(keep_empty=True)
-        above: dict[str, Row] = {}
-        for first in rows:
-            if not first.cells:
-                above.setdefault("empty", first)
-            elif not any(is_text(first.cells[index]) for index in self.used) or any(
-                meanings(cell) or is_date(cell) for cell in first.cells
-            ):
-                break
-            elif not self.table.absent(first.cells):
-                raise first.error(
-                    f"this line and line {self.table.header_line} could each be the header. "
-                    "Delete the other"
-                )
-            else:
-                above.setdefault("units", first)
-        else:
-            if "units" in above:
-                self._values(above["units"])
-            return None
-        self._find_time(first)
-        if period := self._period(first, above.get("units")):
-            self.bookmark.clock.period, self.bookmark.clock.stated = period, True
-        if self.time:
-            return (row for row in chain([first], rows) if row.cells)
-        # With no time to show it, a row of text may as well be a step with a bad reading.
-        return self._untimed(chain(above.values(), [first], rows), first)
+    def fleet(self, steps: Steps) -> Log:
+        """The steps of several units as a batch."""
+        starts = np.flatnonzero(unit_starts(steps))
+        lengths = np.diff(starts, append=len(steps))
+        return as_fleet(self.log(steps), steps["unit"][starts].tolist(), lengths)
 
-    def _period(self, first: Row, units: Row | None) -> float | None:
+    def _period(self) -> float | None:
         """The stated period, in the unit of the time column."""
-        period = self.form.period_in(1.0)
-        if not self.time or times.holds_dates(first, self.time):
+        table, period = self.table, self.form.period_in(1.0)
+        if self.form.resample and not table.time:
+            raise ValueError(f"{table.lines.name} has no times to resample. Name its time_column")
+        if not table.time or roles.holds_dates(table.first, table.time):
             return period
-        (index,) = self.time
-        if self.form.time_column is None and times.counts_rows(first, index):
-            self._unit_note = ". The column is taken to count steps: if it is a time, call it so"
-            self._unit = None
+        (index,) = table.time
+        if self.form.time_column is None and roles.counts_rows(table.first, index):
+            self._note = ". The column is taken to count steps: if it is a time, call it so"
+            self._seconds = None
             return 1.0
-        unit = times.unit_of(self.table.header[index])
-        if units and not unit:
-            unit = times.unit_of(units.cells[index])
+        unit = roles.unit_of(table.header[index])
+        unit = unit or (roles.unit_of(table.units.cells[index]) if table.units else None)
         if not unit and self.form.period_has_unit:
-            self._unit_note = ". The times are taken as seconds: name another unit as in 'time (h)'"
-        self._unit = unit or 1.0
-        return self.form.period_in(self._unit)
+            self._note = ". The times are taken as seconds: name another unit as in 'time (h)'"
+        self._seconds = unit or 1.0
+        return self.form.period_in(self._seconds)
 
-    def _untimed(self, rows: Iterator[Row], first: Row) -> Iterator[Row]:
-        """Refuse the stray rows that times would have given away, and leave out empty ones."""
-        empty, may_be_gap = None, self.form.hold or not self.form.inputs
-        labels = [index for index, cell in enumerate(first.cells) if not _SUMMARY.fullmatch(cell)]
-        for row in rows:
-            if not row.cells:
-                empty = empty or row
-                continue
-            others = (cell for index, cell in enumerate(row.cells) if index not in self.used)
-            if empty and may_be_gap and not any(others):
-                raise empty.error(
-                    "the row is empty, which in a log with no times may be a missing reading or "
-                    "nothing at all. Write NaN in it, or delete it"
-                )
-            for cell in filter(_SUMMARY.fullmatch, (row.cells[index] for index in labels)):
-                raise row.error(f"{quote(cell)} marks a row of totals, not a step. Delete it")
-            if row.line == first.line + 1 and self.form.time_column is None:
-                for index in times.find_time(row, self.used):
-                    raise first.cell_error(index, "the first row has no time. Fill it in")
-            empty = None
-            yield row
+    def _with_values(self, columns: dict[int, Column]) -> Steps:
+        extremes = self.bookmark.extremes
+        for i, name in enumerate(self.form.columns):
+            column = columns[self.table.used[i]]
+            column.steps["values"][:, i] = values = self.bookmark.numbers.convert(
+                column, self.form.codes
+            )
+            if self.form.missing is None:
+                extremes[name] = refuse_codes(column, values, extremes.get(name, []))
+        return column.steps
 
-    def _gap(self, row: Row, time: RowTime, interval: float) -> list[LogEntry]:
-        """The steps left out above a row, as missing readings under the inputs that held."""
-        try:
-            steps = self.bookmark.clock.advance(interval)
-            if steps == 1:
-                return []
-            time.check_gap(interval / steps)
-            if self.form.inputs and not self.form.hold:
-                raise ValueError(
-                    f"{steps - 1:,} step(s) of {self.bookmark.clock.period:g} are missing before "
-                    f"{quote(time.label)}, and their inputs are unknown. Add the rows, or set "
-                    "hold=True if inputs keep their last value. If no step is missing, the log "
-                    "has another period than the model"
-                )
-        except ValueError as error:
-            raise row.cell_error(self.time[0], f"{error}{self._unit_note}") from None
-        values = [self.bookmark.held.get(name, math.nan) for name in self.form.columns]
-        before = (time.before(back / steps) for back in range(steps - 1, 0, -1))
-        return [LogEntry(0, label, values, moment=moment) for label, moment in before]
+    def _resampled(self, steps: Steps) -> tuple[Steps, Floats]:
+        """The steps that have any row nearest to them, and the interval above each."""
+        clock, timeline = self.bookmark.clock, self.bookmark.timeline
+        starts = unit_starts(steps)
+        units = starts.cumsum() - 1
+        steps = steps[np.lexsort((steps["moment"], units))]
+        elapsed = (steps["moment"] - steps["moment"][starts][units]) / timeline.scale
+        clock.learn(np.diff(elapsed))
+        clock.period = period = clock.period if clock.stated else roundest(clock.period or 1)
+        clock.stated = clock.regular = True
+        nearest = np.floor(elapsed / (period or 1) + 0.5) * period
+        new = starts | (np.diff(nearest, prepend=0) > 0)
+        groups = pd.DataFrame(steps["values"]).groupby(new.cumsum())
+        is_input = np.isin(self.form.columns, self.form.input_columns)
+        steps, shifts = steps[new], (nearest - elapsed)[new]
+        steps["values"] = np.where(is_input, groups.last(), groups.mean())
+        timeline.move(steps, np.where(abs(shifts) < 1e-9 * period, 0, shifts))
+        return steps, np.where(starts[new], np.nan, np.diff(nearest[new], prepend=0))
 
-    def _values(self, row: Row) -> list[float]:
-        held, values = self.bookmark.held, []
-        for name, index in zip(self.form.columns, self.used, strict=True):
-            value = self.bookmark.numbers.read(row, index)
-            if name in self.form.input_columns:
-                if math.isnan(value) and not (self.form.hold and name in held):
-                    hint = ", or set hold=True to keep its last value" if name in held else ""
-                    raise row.cell_error(index, f"an input is missing. Fill it in{hint}")
-                value = held[name] = held[name] if math.isnan(value) else value
-            values.append(value)
-        return values
+    def _filled(self, steps: Steps, intervals: Floats, counts: np.ndarray) -> Steps:
+        """With the steps that gaps leave out, which have no values."""
+        times = self._times(steps)
+        for row in first(np.cumsum(counts - 1) > MAX_FILLED):
+            raise times.error(row, f"the gaps leave out over {MAX_FILLED:,} steps. Split the log")
+        self.bookmark.timeline.check_gaps(times, intervals, counts)
+        for row in first(counts > 1) if self.form.inputs and not self.form.hold else ():
+            raise times.error(
+                row,
+                f"{counts[row] - 1:,} step(s) of {self.bookmark.clock.period:g} are missing before "
+                f"{quote(times.cells[row])}, and their inputs are unknown. Add the rows, or set "
+                "hold=True (--hold) if inputs keep their last value. If no step is missing, the "
+                "log has another period than the model",
+            )
+        below = np.repeat(np.arange(len(steps)), counts)
+        filled, back = steps[below], counts.cumsum()[below] - 1 - np.arange(len(below))
+        filled["line"][back > 0], filled["values"][back > 0] = 0, np.nan
+        self.bookmark.timeline.move(filled, -back * np.nan_to_num(intervals / counts)[below])
+        return filled
+
+    def _held(self, steps: Steps) -> Steps:
+        """With each missing input as it last was, if inputs hold."""
+        held = self.bookmark.held
+        for name in self.form.input_columns:
+            i = self.form.columns.index(name)
+            values = np.append(held.get(name, math.nan), steps["values"][:, i])
+            if (absent := np.isnan(values[1:])).any():
+                unknown = unit_starts(steps) & (name not in held)
+                for row in first(absent & (unknown | (not self.form.hold))):
+                    hint = (
+                        "" if unknown[row] else ", or set hold=True (--hold) to keep its last value"
+                    )
+                    column = Column(self.table, self.table.used[i], steps, values)
+                    raise column.error(row, f"an input is missing. Fill it in{hint}")
+                steps["values"][:, i] = pd.Series(values).ffill()[1:]
+            held[name] = float(steps["values"][-1, i])
+        return steps

@@ -37,6 +37,7 @@ class ModelFile:
     Attributes:
         form: how to read its logs.
         threshold, rearm: its settings for the alarm.
+        uses_first_row: whether its filter depends on the log's first row.
         files: every file that its code has read, itself included.
     """
 
@@ -60,6 +61,8 @@ class ModelFile:
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
         self.threshold, self.rearm = names.get("threshold", 0.5), bool(names.get("rearm", False))
+        built = "detector", "system", "requirement", "bounds", "points"
+        self.uses_first_row = any(callable(names.get(name)) for name in built)
 
     def detector(self, first: Mapping[str, float], period: str | None = None) -> Filter:
         """The filter, for a log whose first row has these readings and inputs, and its period."""

@@ -2,15 +2,21 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
+import numpy as np
+import pandas as pd
+
+from jaxfd.io.steps import Column, Floats, first
 from jaxfd.io.table import Row, quote
 
-_MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"}
-_SWITCH = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
-_PLAIN = re.compile(r"-?\d{1,30}(\.\d*)?")
+_WORDS = dict.fromkeys(["", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"], math.nan)
+_WORDS |= {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
+_NINES = [sign * (10**n - end) for sign in (1, -1) for n in range(3, 8) for end in (1, 0.1, 0.01)]
+_CODES = np.round([*_NINES, -99, -99.9, -99.99, -888.88, -6999, -7999, -32768, 32767, 65535], 2)
 _OTHER = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(
@@ -22,14 +28,9 @@ _NUMBER = {
 _GROUPING = {mark: re.compile(rf"[{other}'’\s]") for mark, other in _OTHER.items()}
 
 
-def is_missing(cell: str) -> bool:
-    """Whether a cell says that there is no value."""
-    return cell.lower() in _MISSING
-
-
 def is_text(cell: str) -> bool:
     """Whether a cell is neither a value nor a missing one."""
-    return not (is_missing(cell) or cell.lower() in _SWITCH or meanings(cell))
+    return not (cell.lower() in _WORDS or meanings(cell))
 
 
 def meanings(cell: str) -> dict[str, float]:
@@ -63,40 +64,63 @@ class NumberFormat:
 
     def learn(self, cells: Iterable[str]) -> None:
         """Take note of cells that can be read in only one way, such as 0,25 and 1.234,5."""
-        for cell in (cell.rstrip("% \N{NO-BREAK SPACE}") for cell in cells):
+        for cell in cells:
             if self.decimal and (self.grouped or _OTHER[self.decimal] not in cell):
                 continue
-            if ("." in cell or "," in cell) and len(values := meanings(cell)) == 1:
+            if ("." in cell or "," in cell) and len(values := meanings(cell.rstrip("% \xa0"))) == 1:
                 self.decimal = self.decimal or next(iter(values))
                 self.grouped |= self.decimal in values and _OTHER[self.decimal] in cell
 
     def probability(self, row: Row, column: str) -> float:
         """The number in a named column, which may be written as a percentage."""
-        index = row.table.columns[column]
-        if not row.cells[index].endswith("%"):
-            return self.read(row, index, required=True)
+        if not row.get(column).endswith("%"):
+            return self.read(row, column)
         bare = row._replace(cells=[cell.removesuffix("%").rstrip() for cell in row.cells])
-        return float(Decimal(repr(self.read(bare, index, required=True))) / 100)
+        return float(Decimal(repr(self.read(bare, column))) / 100)
 
-    def read(self, row: Row, index: int, *, required: bool = False) -> float:
-        """The finite number in a cell, or NaN if it is missing and not `required`."""
-        cell = row.cells[index]
-        if self.decimal == "." and _PLAIN.fullmatch(cell):
-            return float(cell)
-        if is_missing(cell):
-            if required:
-                raise row.cell_error(index, "a number is needed. Fill it in, or delete the row")
-            return math.nan
-        if cell.lower() in _SWITCH:
-            return _SWITCH[cell.lower()]
+    def read(self, row: Row, column: str) -> float:
+        """The number in a named column, which may not be missing."""
+        try:
+            if math.isnan(value := self._value(row.get(column), row.table.separator)):
+                raise ValueError("a number is needed. Fill it in, or delete the row")
+        except ValueError as error:
+            raise row.cell_error(row.table.columns[column], error) from None
+        return value
+
+    def convert(self, column: Column, missing: Sequence[str] = ()) -> Floats:
+        """The numbers of a column, with NaN for a missing one and for the `missing` codes."""
+        places, cells = pd.factorize(column.cells)
+        values = self._plain(cells, column.table.separator)
+        for each in np.flatnonzero(~np.isfinite(values) & ~np.isin(cells, missing)):
+            try:
+                values[each] = self._value(cells[each], column.table.separator)
+            except ValueError as error:
+                hint = ". If it stands for no reading, name it with missing= (the option --missing)"
+                message = f"{error}{hint * is_text(cells[each])}"
+                raise column.error(np.argmax(places == each), message) from None
+        codes = [[*meanings(code).values()][0] for code in missing if meanings(code)]
+        return np.where(np.isin(values, codes), np.nan, values)[places]
+
+    def _plain(self, cells: np.ndarray, separator: str) -> Floats:
+        """The values of all cells that are just digits and the decimal mark, and otherwise NaN."""
+        mark = self.decimal or ("" if separator == ";" else ".")
+        text = re.sub(f"\0(?![-+\\d{mark}eE]+(?![^\0]))[^\0]*", "\0nan", "\0".join(["", *cells]))
+        with suppress(ValueError):
+            values = np.array(text.replace(",", ".").split("\0")[1:], float)
+            self.decimal = self.decimal or ("." if "." in text else None)
+            return values
+        return np.full(len(cells), np.nan)
+
+    def _value(self, cell: str, separator: str) -> float:
+        if cell.lower() in _WORDS:
+            return _WORDS[cell.lower()]
         values = meanings(cell)
-        if self.decimal is None and "." in cell and row.table.separator != ";" and "." in values:
+        if self.decimal is None and "." in cell and separator != ";" and "." in values:
             self.decimal = "."  # Only among semicolons is a point likely to separate thousands.
         value = values.get(self.decimal or ".")
         settled = self.decimal is not None and (self.decimal in cell or self.grouped)
         if not values or (value is not None and math.isinf(value)):
             problem = "is not a finite number. Correct it, or delete a row of units or totals"
-            problem += "" if required else ". Leave the cell of a missing reading empty"
         elif value is None:
             problem = f"does not fit the table's decimal mark, {self.decimal!r}. Use one mark"
         elif len(set(values.values())) > 1 and not settled:
@@ -106,4 +130,26 @@ class NumberFormat:
             )
         else:
             return value
-        raise row.cell_error(index, f"{quote(cell)} {problem}")
+        raise ValueError(f"{quote(cell)} {problem}")
+
+
+def refuse_codes(column: Column, values: Floats, extremes: list[float]) -> list[float]:
+    """Refuse a usual code for no reading, such as -9999, that lies far from the other values.
+
+    Those include the `extremes` of earlier rows. The result is the extremes so far.
+    """
+    usual = np.isin(values, _CODES) | (abs(values) >= 1e20)
+    others = np.append(values[~usual & ~np.isnan(values)], extremes)
+    low, high = (others.min(), others.max()) if others.size else (0, 1000)
+    far = usual & (
+        np.maximum(low - values, values - high) > np.maximum(high - low, abs(values)) / 2
+    )
+    for row in first(far):
+        codes = ", ".join(f"{code:.10g}" for code in np.unique(values[far])[:5])
+        raise column.error(
+            row,
+            f"{quote(column.cells[row])} looks like a code for no reading. If so, state "
+            f"missing=[{codes}] (the option --missing {values[row]:.10g}). If it is a number, "
+            "state missing=[] (--missing none)",
+        )
+    return [float(low), float(high)] if others.size else []

@@ -147,7 +147,7 @@ def _number(row: Row, column: str, numbers: NumberFormat) -> float:
     if column not in row.table.columns:
         return 0
     if column == "cost":
-        return numbers.read(row, row.table.columns[column], required=True)
+        return numbers.read(row, column)
     return numbers.probability(row, column)
 
 

@@ -1,4 +1,4 @@
-"""The one way in which tables are read and written, a row at a time."""
+"""The one way in which tables are read and written: their lines, their header and their rows."""
 
 import csv
 import io
@@ -7,7 +7,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple, TextIO, TypeAlias
 
 import pandas as pd
@@ -25,6 +27,7 @@ MAX_PREAMBLE, LIVE_PREAMBLE = 200, 10
 """The lines in which the header is looked for: of a file, and of a stream, which may be slow."""
 
 _SEPARATORS = ";\t,|"  # A tie, as in a table of one column, leaves the comma to the numbers.
+_EXTRAS = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "excel", ".xlsm": "excel"}
 _FORMULA = re.compile(r"'*[=+\-@]")
 _LISTED_NAME = re.compile(r'"((?:[^"]|"")*)"(?![^\s,;|])|([^\s,;|]+)')
 
@@ -41,13 +44,16 @@ class Lines(Iterator[str]):
             line = self._file.readline(MAX_LINE)
             if line == "\r\n" and self.latest.endswith("\r"):  # CRLF translated twice
                 line = self._file.readline(MAX_LINE)
-        except UnicodeDecodeError:
+        except UnicodeError:
             line = "\0"  # refused below, like any other binary file
         if not line:
             raise StopIteration
         self.number, self.latest = self.number + 1, line
         if "\0" in line:
-            raise ValueError(f"{self.name} is not UTF-8 text. Save it as 'CSV UTF-8'")
+            raise ValueError(
+                f"{self.name} is not {(self._file.encoding or 'utf-8').upper()} text. Save it as "
+                """'CSV UTF-8', or state a log's encoding="latin-1", say (the option --encoding)"""
+            )
         if len(line) == MAX_LINE:
             raise self.error(f"a line must be shorter than {MAX_LINE:,} characters")
         return line.removeprefix("\N{BYTE ORDER MARK}")  # An open file or joined ones keep theirs.
@@ -58,24 +64,36 @@ class Lines(Iterator[str]):
 
 
 @contextmanager
-def open_lines(source: Source) -> Iterator[Lines]:
-    """The lines of a file, or of a pandas object written out as CSV."""
+def open_lines(source: Source, encoding: str = "utf-8") -> Iterator[Lines]:
+    """The lines of a text file, or of a pandas object, a sheet or Parquet written out as CSV."""
     if hasattr(source, "to_csv"):
         yield Lines(io.StringIO(source.to_csv(), newline=""), "the frame")
     elif hasattr(source, "readline") and source.readline(0) == "":
         yield Lines(source, str(getattr(source, "name", "the table")))  # type: ignore[arg-type]
     elif isinstance(source, str | os.PathLike):
-        try:
-            file = open(source, encoding="utf-8", newline="")  # noqa: SIM115
-        except OSError as error:
-            raise ValueError(f"cannot read {source}: {error.strerror}") from error
-        with file:
+        with _open(Path(source), encoding) as file:
             yield Lines(file, os.fspath(source))
     else:
         raise ValueError(
             "a table is a path, a file opened as text, or a pandas frame, not "
             f"{type(source).__name__}"
         )
+
+
+def _open(path: Path, encoding: str) -> TextIO:
+    extra = _EXTRAS.get(path.suffix.lower())
+    try:
+        if extra == "parquet":
+            return io.StringIO(pd.read_parquet(path).to_csv(), newline="")
+        if extra == "excel":
+            sheet = pd.read_excel(path, header=None, dtype=object, na_filter=False)
+            sheet = sheet.map(lambda cell: str(cell).removesuffix(" 00:00:00"))  # a date alone
+            return io.StringIO(sheet.to_csv(header=False, index=False), newline="")
+        return path.open(encoding=encoding, newline="")
+    except ImportError as error:
+        raise ImportError(f'reading {path} needs: pip install "jaxfd[{extra}]"') from error
+    except Exception as error:  # Each library has errors of its own for a damaged file.
+        raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from error
 
 
 class Row(NamedTuple):
@@ -123,6 +141,7 @@ class CsvTable:
 
     Attributes:
         header, keys: the name of every column as written, and as its `column_key`.
+        width: the number of columns, up to the last that has a name.
         columns: the index of each required column, and of each `optional` one that is there.
     """
 
@@ -133,14 +152,8 @@ class CsvTable:
         optional: Sequence[str] = (),
         added: Sequence[str] = (),
     ):
-        self.lines, self.required = lines, required
-        self.header, self.separator = self._find_header()
-        self.header_line, self.keys = lines.number, [column_key(name) for name in self.header]
-        present = [
-            *required,
-            *(name for name in (*optional, *added) if column_key(name) in self.keys),
-        ]
-        self.columns = {name: self._find_column(name) for name in present}
+        self.lines, self.required, self._optional = lines, required, [*optional, *added]
+        self._use_header(*self._find_header())
         for name in optional:
             if close := self.lookalike(name):
                 raise lines.error(f"is the column {close!r} meant as {name!r}? Rename it")
@@ -155,69 +168,92 @@ class CsvTable:
         close = begun or nearest(name, unused, 0.75)
         return unused[close] if close else None
 
-    def absent(self, cells: Sequence[str]) -> list[str]:
-        """The columns that a row lacks for being the header."""
-        keys = set(map(column_key, cells))
-        return [name for name in self.required if column_key(name) not in keys]
+    def rows(self) -> Iterator[Row]:
+        """The rows below the header that are not empty."""
+        for row in self._rows():
+            if 0 < len(row.cells) < self.width:
+                raise self._misfit(row)
+            if row.cells:
+                yield row
 
-    def rows(self, keep_empty: bool = False) -> Iterator[Row]:
-        """The rows below the header, each as wide as it. Empty ones, if kept, have no cells."""
-        reader = csv.reader(
-            self.lines, delimiter=self.separator, skipinitialspace=True, strict=True
-        )
-        width, first_width = len(self.header), None
-        named = max(i + 1 for i, name in enumerate(self.header) if name)
-        while True:
-            line = self.lines.number + 1
-            try:
-                cells = [clean(cell) for cell in next(reader)]
-            except StopIteration:
-                return
-            except csv.Error as error:
-                raise self.lines.error(f"check the quotation marks ({error})", line) from None
+    def _rows(self) -> Iterator[Row]:
+        """Rows that may leave out trailing cells. Empty ones have none."""
+        width, first_width = len(self.header), 0
+        for line, cells in self._records():
             # A lone "" is how CSV writers tell an empty cell from an empty line.
             if not any(cells) and not (width == 1 and self.lines.latest.strip() == '""'):
-                if keep_empty and max(len(cells), 1) >= named:
+                if max(len(cells), 1) >= self.width:
                     yield Row(self, line, [])
-                continue
-            if len(cells) == 1 < named and cells[0].startswith(("#", "```")):
-                continue
-            first_width = first_width or len(cells)
-            if len(cells) not in (width, first_width) or len(cells) < named or any(cells[width:]):
-                raise self.lines.error(
-                    f"the row has {len(cells)} cell(s) and the header has {width}. Look for a "
-                    "line cut short, a footer, or a separator inside a value",
-                    line,
-                )
-            yield Row(self, line, (cells + [""] * width)[:width])
+            elif len(cells) > 1 or self.width == 1 or not cells[0].startswith(("#", "```")):
+                first_width = first_width or len(cells)
+                if len(cells) > width and (len(cells) != first_width or any(cells[width:])):
+                    raise self._misfit(Row(self, line, cells))
+                yield Row(self, line, cells)
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        texts, line = map(partial(unicodedata.normalize, "NFC"), self.lines), self.lines.number + 1
+        reader = csv.reader(texts, delimiter=self.separator, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                yield line, list(map(str.strip, cells))
+                line = self.lines.number + 1
+        except csv.Error as error:
+            raise self.lines.error(f"check the quotation marks ({error})", line) from None
+
+    def _misfit(self, row: Row) -> ValueError:
+        return row.error(
+            f"the row has {len(row.cells)} cell(s) and the header has {len(self.header)}. Look for "
+            "a line cut short, a footer, or a separator inside a value"
+        )
+
+    def _top_lines(self) -> Iterator[str]:
+        return islice(self.lines, LIVE_PREAMBLE if self.lines.live else MAX_PREAMBLE)
 
     def _find_header(self) -> tuple[list[str], str]:
         """Read down to the header, and give its cells and the separator between them."""
         closest: list[str] = []
-        best = (0, 0)
-        for line in islice(self.lines, LIVE_PREAMBLE if self.lines.live else MAX_PREAMBLE):
-            splits = [(_split(line, separator), separator) for separator in _SEPARATORS]
-            for cells, separator in sorted(splits, key=lambda split: -len(split[0])):
-                if not (absent := self.absent(cells)):
-                    return cells, separator
-                closeness = (len(self.required) - len(absent), sum(map(bool, cells)))
-                if closeness > best:
-                    closest, best = cells, closeness
+        for line in self._top_lines():
+            cells, separator = self._best_split(line)
+            if not self._absent(cells):
+                return cells, separator
+            closest = max(closest, cells, key=self._closeness)
         if not closest:
             raise ValueError(f"{self.lines.name} is empty")
         raise ValueError(
-            f"{self.lines.name} has no column {', '.join(map(repr, self.absent(closest)))}. The "
+            f"{self.lines.name} has no column {', '.join(map(repr, self._absent(closest)))}. The "
             f"nearest thing to a header in its first {self.lines.number} lines is "
             + _shorten(", ".join(closest), 200)
         )
 
-    def _find_column(self, name: str) -> int:
-        """The index of a column. Case and spacing count only where they tell two apart."""
-        exact = [i for i, cell in enumerate(self.header) if cell == clean(name)]
-        found = exact or [i for i, key in enumerate(self.keys) if key == column_key(name)]
-        if len(found) > 1:
-            raise self.lines.error(f"{len(found)} columns are called {name!r}. Rename all but one")
-        return found[0]
+    def _best_split(self, line: str) -> tuple[list[str], str]:
+        splits = [(_split(line, separator), separator) for separator in _SEPARATORS]
+        return max(splits, key=lambda split: (-len(self._absent(split[0])), len(split[0])))
+
+    def _closeness(self, cells: list[str]) -> tuple[int, int]:
+        return -len(self._absent(cells)), sum(map(bool, cells))
+
+    def _absent(self, cells: list[str]) -> list[str]:
+        return [name for name in self.required if not self._matches(name, cells)]
+
+    def _matches(self, name: str, cells: list[str]) -> list[int]:
+        """The cells that are a name. Case and spacing count only where they tell two apart."""
+        text, key = clean(name), column_key(name)
+        exact = [i for i, cell in enumerate(cells) if cell == text]
+        return exact or [i for i, cell in enumerate(cells) if column_key(cell) == key]
+
+    def _use_header(self, header: list[str], separator: str) -> None:
+        self.header, self.separator, self.header_line = header, separator, self.lines.number
+        self.keys = [column_key(name) for name in header]
+        self.width = max(i + 1 for i, name in enumerate(header) if name)
+        self.columns: dict[str, int] = {}
+        for name in *self.required, *self._optional:
+            if len(found := self._matches(name, header)) > 1:
+                raise self.lines.error(
+                    f"{len(found)} columns are called {name!r}: {quote(header[found[0]])} and "
+                    f"{quote(header[found[1]])}. Give the whole name, or rename all but one"
+                )
+            if found:
+                self.columns[name] = found[0]
 
 
 def clean(text: str) -> str:
@@ -225,6 +261,7 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+@lru_cache(2**16)
 def column_key(name: str) -> str:
     """What is left of a column's name when case, spaces and underscores are set aside."""
     return re.sub(r"[\s_]+", "", clean(name).casefold())

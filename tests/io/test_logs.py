@@ -23,7 +23,7 @@ def read(text, readings="y", *args, **options):
 def follow(text, readings="y", *args, **options):
     lines = Lines(io.StringIO(text, newline=""), "stream", live=True)
     reader = StepReader(lines, LogFormat(readings, *args, **options))
-    return [entry for row in reader for entry in row]
+    return np.concatenate(list(reader))
 
 
 def timed(*times):
@@ -64,7 +64,7 @@ def test_every_spelling_gives_the_clean_result_from_a_file_and_a_stream(text, tm
     expected = [[20.5, 1], [20.25, 0], [NAN, 1500.5], [-19.125, 0]]
     np.testing.assert_array_equal(np.c_[log.observations, log.inputs], expected)
     assert (log.times, log.period) == (["0", "60", "120", "180"], 60)
-    np.testing.assert_array_equal([e.values for e in follow(text, "temp", "power")], expected)
+    np.testing.assert_array_equal(follow(text, "temp", "power")["values"], expected)
 
 
 REFUSALS = {
@@ -317,7 +317,7 @@ def test_real_logs_are_read_unedited(shared_data):
         assert len(log.observations) == 901
         assert np.flatnonzero(log.lines == 0).tolist() == ([243] if "run_1" in path.name else [])
         streamed = follow(path.read_bytes().decode(), "T1", "Q1", hold=True)
-        assert [entry.line for entry in streamed] == log.lines.tolist()
+        assert streamed["line"].tolist() == log.lines.tolist()
 
 
 CELLS = st.one_of(
@@ -387,4 +387,4 @@ def test_a_jittered_log_with_dropped_rows_reads_back_the_same(values, dialect, s
     values[dropped] = NAN
     np.testing.assert_array_equal(read(text, decimal=dialect[1]).observations, values)
     streamed = follow(text, decimal=dialect[1])
-    np.testing.assert_array_equal([entry.values[0] for entry in streamed], values)
+    np.testing.assert_array_equal(streamed["values"][:, 0], values)
