@@ -9,6 +9,9 @@ from jaxfd.continuous.grid.filter import GridFilter as GridFilter
 from jaxfd.continuous.hybrid import Edge as Edge
 from jaxfd.continuous.hybrid import HybridSystem as HybridSystem
 from jaxfd.continuous.hybrid import Mode as Mode
+from jaxfd.continuous.levels.filter import LevelFilter as LevelFilter
+from jaxfd.continuous.levels.system import Level as Level
+from jaxfd.continuous.levels.system import LevelSystem as LevelSystem
 from jaxfd.continuous.linear import LinearSystem as LinearSystem
 from jaxfd.continuous.particles.filter import ParticleFilter as ParticleFilter
 from jaxfd.continuous.simulation import Controller as Controller
@@ -25,6 +28,8 @@ from jaxfd.detect.timed import Log as Log
 from jaxfd.evaluate.alarms import alarm as alarm
 from jaxfd.evaluate.alarms import episodes as episodes
 from jaxfd.evaluate.calibration import calibration as calibration
+from jaxfd.evaluate.checking import ModelCheck as ModelCheck
+from jaxfd.evaluate.checking import check_model as check_model
 from jaxfd.evaluate.counting import CountingErrors as CountingErrors
 from jaxfd.evaluate.counting import Windows as Windows
 from jaxfd.evaluate.counting import counting_errors as counting_errors
@@ -60,6 +65,10 @@ from jaxfd.io.logs import read_log as read_log
 from jaxfd.io.sensors import read_sensors as read_sensors
 from jaxfd.io.sensors import write_sensors as write_sensors
 from jaxfd.learn.estimation import estimate_automaton as estimate_automaton
+from jaxfd.learn.fitting import Fit as Fit
+from jaxfd.learn.fitting import FitWarning as FitWarning
+from jaxfd.learn.fitting import fit as fit
+from jaxfd.learn.levels import fit_levels as fit_levels
 from jaxfd.learn.soft_errors import Objective as Objective
 from jaxfd.learn.soft_errors import SmoothErrors as SmoothErrors
 from jaxfd.learn.soft_errors import smooth_errors as smooth_errors

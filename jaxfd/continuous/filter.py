@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self, cast
+from functools import partial
+from typing import ClassVar, Self, cast
 
 import equinox as eqx
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from jaxfd.continuous.exact_readings import refuse_exact_readings
 from jaxfd.continuous.fingerprint import fingerprint
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
+from jaxfd.continuous.outlook import tails_of
 from jaxfd.continuous.reacquiring import started_again
 from jaxfd.continuous.rounding import outgrows_float32
 from jaxfd.continuous.simulation import simulate_model
@@ -20,9 +22,11 @@ from jaxfd.core.pytrees import derived
 from jaxfd.core.status import OnError, check_on_error
 from jaxfd.core.types import GivenInputs, Inputs, Numbers, PyTree, Readings, T
 from jaxfd.detect.driver import Detector
-from jaxfd.detect.engine import Belief, Engine
+from jaxfd.detect.engine import Belief, Engine, Update
+from jaxfd.detect.inputs import usable
 from jaxfd.detect.logs import Batch
 from jaxfd.detect.refining import Attempt
+from jaxfd.detect.results import FilterState
 from jaxfd.detect.scanning import Scan
 from jaxfd.detect.smoother import Results, Smoother
 from jaxfd.detect.step import Settings
@@ -38,11 +42,13 @@ class PlantEngine(Engine[Belief]):
     Attributes:
         transformed: whether a JAX transformation is at work, which may ask for a gradient.
         wide: whether it works in float64, whatever JAX is set to.
+        smooth_outlook: as in `tails_of`.
     """
 
     model: MonitoredPlant
     transformed: bool = eqx.field(static=True, default=False, kw_only=True)
     wide: bool = eqx.field(static=True, default=False, kw_only=True)
+    smooth_outlook: ClassVar[bool] = True
 
     @property
     def precision(self) -> np.dtype:
@@ -68,6 +74,15 @@ class PlantEngine(Engine[Belief]):
             if not self.wide and outgrows_float32(inputs) and self.precision != np.float64
             else self
         )
+
+    def tails(
+        self, before: FilterState, update: Update[Belief], readings: jax.Array, u: Inputs | None
+    ) -> jax.Array:
+        """From each run's `Outlook`."""
+        if update.outlook is None or u is None:
+            return super().tails(before, update, readings, u)
+        one = partial(tails_of, self.model.plant, self.smooth_outlook, usable(u))
+        return jax.vmap(one)(update.outlook, readings, before.time)
 
     @property
     def hopeless(self) -> bool:
@@ -167,12 +182,11 @@ class Filter(Detector):
         """
         if transforming():
             raise ValueError("a filter cannot be refined inside a JAX transformation")
-        batch, _ = self.read(observations, us, lengths, doubtful=False)
-        return self._with(
-            engine=Scan(
-                self.model, Settings(self._engine(), np.True_), batch, thrifty=False
-            )().engine
-        )
+        return self._refined_for(self.read(observations, us, lengths, doubtful=False)[0])
+
+    def _refined_for(self, batch: Batch, monitored: bool = True) -> Self:
+        settings = Settings(self._engine(monitored), np.True_)
+        return self._with(engine=Scan(self.model, settings, batch, thrifty=False)().engine)
 
     @derived
     def fingerprint(self) -> str:

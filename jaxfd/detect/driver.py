@@ -72,7 +72,7 @@ class Detector(LiveDetector):
             rearm: a threshold, or one for each named requirement. A monitor is reset after each
                 step at which its P(fault) is above it.
             record: which of "p_location", "p_mode", "mean" and "std" to keep, or an event filter's
-                "p_state". By default the first four, but "p_location" only up to a gigabyte.
+                "p_state", or "tails". By default the first four, but "p_location" only up to a gigabyte.
             state: the live state to go on from.
             first_run: the number of the first run, which picks a filter's random numbers.
         """
@@ -227,26 +227,51 @@ class Detector(LiveDetector):
         No monitor is run unless the dynamics depend on it. Nothing is raised for a failed step:
         its run's log-likelihood is NaN, unless the detector skips such readings.
         """
-        lengths = lengths_of(observations, lengths)
-        observations, us, _ = take_apart(observations, us, self.model.period)
         return on_device(self._likelihood(observations, us, lengths, self.on_error == "skip"))
 
     def _likelihood(
-        self, observations: Readings, us: GivenInputs | None, lengths: Numbers | None, skip: bool
+        self,
+        observations: Readings | Log,
+        us: GivenInputs | None,
+        lengths: Numbers | None,
+        skip: bool,
     ) -> tuple[Array, Array]:
-        engine = self._engine(monitored=False)
+        batch = self._read_unmonitored(observations, us, lengths)
+        found = self._likelihood_of(batch, skip)
+        return reshape_leading(found, (len(batch.readings),), batch.shape)
+
+    def _read_unmonitored(
+        self, observations: Readings | Log, us: GivenInputs | None, lengths: Numbers | None
+    ) -> Batch:
+        lengths = lengths_of(observations, lengths)
+        observations, us, _ = take_apart(observations, us, self.model.period)
         batch = read_batch(self._unmonitored_model(), observations, us, lengths)
         if lengths is None:
             refuse_column(self.model, batch, us)
+        return batch
+
+    def _likelihood_of(self, batch: Batch, skip: bool) -> tuple[Array, Array]:
+        engine = self._engine(monitored=False)
         if (
             transforming()
             and not skip
             and (quick := engine.quick_likelihood(in_default_float(batch)))
         ):
-            return reshape_leading(quick, (len(batch.readings),), batch.shape)
+            return quick
         trace = Scan(self.model, Settings(engine, np.bool_(skip)), batch)().trace
-        results = trace.log_likelihood, trace.status
-        return reshape_leading(results, (len(batch.readings),), batch.shape)
+        return trace.log_likelihood, trace.status
+
+    def forecasts_of(
+        self, observations: Readings | Log, us: GivenInputs | None, lengths: Numbers | None
+    ) -> Trace:
+        """The `tails` and the `status` of each reading, by (runs, time), with no monitor run."""
+        batch, times = self.read(observations, us, lengths, "skip")
+        settings = Settings(self._engine(monitored=False), np.True_)
+        trace = Scan(self.model, settings, batch, ["tails"])().trace
+        tails = np.array(trace.tails)
+        if batch.active is not None:
+            tails[~batch.active] = np.nan
+        return trace._replace(tails=tails, times=times)
 
     def _unmonitored_model(self) -> Model:
         return self.model

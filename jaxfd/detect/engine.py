@@ -28,6 +28,7 @@ class Update(NamedTuple, Generic[Belief]):
         unusable: the `Status` of a reading that cannot be used, or 0.
         fatal: the `Status` of what would have failed with no reading too, or 0.
         notes: what a `Smoother` needs of the step, beside the beliefs.
+        outlook: what `Engine.tails` needs of the belief before the reading.
     """
 
     belief: Belief
@@ -36,6 +37,7 @@ class Update(NamedTuple, Generic[Belief]):
     unusable: Array | int = 0
     fatal: Array | int = 0
     notes: PyTree = None
+    outlook: PyTree = None
 
 
 class Batching(NamedTuple):
@@ -108,6 +110,12 @@ class Engine(Frozen, Generic[Belief]):
     @abstractmethod
     def restart(self, belief: Belief, which: jax.Array) -> Belief:
         """Start some monitors again, chosen by Booleans of shape (runs, requirements)."""
+
+    def tails(
+        self, before: FilterState, update: Update[Belief], readings: jax.Array, u: Inputs | None
+    ) -> jax.Array:
+        """For a step that was taken from a state, the `tails` of a `Trace`."""
+        raise ValueError(f"a {type(self).__name__} does not forecast its readings")
 
     def abandon(self, belief: Belief, failed: jax.Array) -> Belief:
         """The belief, changed for the runs that have failed if that saves work on them."""

@@ -1,6 +1,7 @@
 """Logs as the driver takes them: checked, and with the axes (runs, time, ...)."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import jax
@@ -15,7 +16,7 @@ from jaxfd.core.arrays import (
     reshape_leading,
     violated,
 )
-from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, Shape, T
+from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, PyTree, Shape, T
 
 NO_REPORT = -1
 """A reading that is a whole number is missing if it is this. One of floats is missing as NaN."""
@@ -78,6 +79,24 @@ class Batch(NamedTuple):
     def during(self, start: int, stop: int | None = None) -> "Batch":
         """Some of its steps."""
         return Batch(self.shape, *jax.tree.map(lambda a: a[:, start:stop], self[1:]))
+
+
+def joined_batches(batches: Sequence[Batch]) -> Batch:
+    """The runs of some batches as one, each padded to the longest."""
+    steps = max(each.readings.shape[1] for each in batches)
+
+    def whole(batch: Batch) -> PyTree:
+        runs, own = batch.readings.shape[:2]
+        active = np.ones((runs, own), bool) if batch.active is None else batch.active
+        last = np.minimum(np.arange(steps), own - 1)
+        parts = jax.tree.map(
+            lambda a: np.repeat(a[:, last], runs // len(a), 0), (*batch[1:3], active)
+        )
+        return *parts[:2], parts[2] & (np.arange(steps) < own)
+
+    readings, inputs, active = jax.tree.map(lambda *a: np.concatenate(a), *map(whole, batches))
+    readings = blank_ends(readings, active.sum(1))[0]
+    return Batch(readings.shape[:1], readings, first_if_equal(inputs), active)
 
 
 def no_reading(like: Array) -> float:

@@ -67,6 +67,8 @@ class Trace(NamedTuple):
         count_std: the standard deviation of that number.
         p_state: the probability of each of an event plant's states, if it was asked for.
         times: those of the log, if it had any. `to_frame` is indexed by them.
+        tails: if asked for, the probabilities of a lower and of a higher reading given those
+            before, with the last axes (components, 2). For a symbol, of a rarer and of a likelier.
     """
 
     p_fault: ByName[Array]
@@ -85,6 +87,7 @@ class Trace(NamedTuple):
     count_std: ByName[Array] | None = None
     p_state: Array | None = None
     times: Times | None = None
+    tails: Array | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each step, indexed by the log's times if it had any, and in a batch by run.
@@ -125,7 +128,7 @@ class Trace(NamedTuple):
 RECORD = ("p_location", "p_mode", "mean", "std")
 """The fields of a `Trace` that `record=` keeps by default."""
 
-OPTIONAL = (*RECORD, "p_state")
+OPTIONAL = (*RECORD, "p_state", "tails")
 """All that it may keep or leave out."""
 
 

@@ -171,7 +171,7 @@ def _finished(sweeps: Sweeps, hindsight: Hindsight, series: Series) -> tuple[Tra
     """Fill in the steps from a failure on, and those past the end of a shorter log."""
     steps, active, end = series.readings.shape[1], series.active, sweeps.end
     seen: Outputs = jax.tree.map(lambda *parts: np.concatenate(parts, 1), *sweeps.seen)
-    results = dict(hindsight.results)
+    results = hindsight.results | ({} if seen.tails is None else {"tails": seen.tails})
 
     def whole(leaf: np.ndarray) -> np.ndarray:
         lacking = [(0, (steps - leaf.shape[1]) * (axis == 1)) for axis in range(leaf.ndim)]

@@ -118,6 +118,10 @@ class Step:
         update = settings.engine.update(prepared, state.belief, readings)
         status, streak, failure = _apply_policy(update, settings.skip, state, readings, u)
         fields = {k: v for k, v in update.results.items() if k in self.record or k not in OPTIONAL}
+        if "tails" in self.record:
+            fields["tails"] = jax.lax.stop_gradient(
+                settings.engine.tails(state, update, readings, u)
+            )
         shown = jax.tree.map(
             lambda leaf: jnp.where(_column(failure, leaf), jnp.nan, leaf),
             fields | {"log_likelihood": update.log_likelihood},

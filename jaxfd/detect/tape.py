@@ -58,6 +58,7 @@ class Outputs(NamedTuple):
     status: Array
     log_likelihood: Array
     usable: Array
+    tails: Array | None
     results: Results
     followed: Array | None
 
@@ -83,7 +84,8 @@ class Block(Stowing):
         """The filter's state after the block, the message before it, and each step's outputs."""
         (carried, series), counts = batched, shared.counts
         series = swap_leading(series)
-        state, tape, (status, log_likelihood, usable) = self._forward(shared, series, carried.state)
+        state, tape, seen = self._forward(shared, series, carried.state)
+        usable = seen[2]
         engine, smoother = shared.settings.engine, shared.smoother
 
         def on_tape(time: jax.Array, function: Callable[..., T], *rest: PyTree) -> T:
@@ -122,13 +124,13 @@ class Block(Stowing):
         spared, followed = self.stow(carried.spared), None
         if spared is not None:
             spared, followed = self._loop(follow, spared, counts.follow, lambda time: time)
-        outputs = Outputs(status, log_likelihood, usable, results, followed)
+        outputs = Outputs._make([*seen, results, followed])
         return Carried(state, *self.fetch((*end, spared))), swap_leading(outputs)
 
     def _forward(
         self, shared: Shared, series: Series, state: FilterState
     ) -> tuple[FilterState, PyTree, PyTree]:
-        """The last state, the tape, and each step's status, log-likelihood and use.
+        """The last state, the tape, and each step's status, log-likelihood, use and tails.
 
         The tape's first entry is the belief before the block. With no pass to follow, all steps
         write to its second.
@@ -140,7 +142,7 @@ class Block(Stowing):
             moment = _at(shared.moments, time)
             new, trace = self.step(shared.settings, self.fetch(state), moment, now[:3])
             usable = (new.failure == 0) & (True if now.active is None else now.active)
-            outputs = trace.status, trace.log_likelihood, usable
+            outputs = trace.status, trace.log_likelihood, usable, trace.tails
             return self.stow(new), self.stow(trace.state), outputs
 
         def body(time: jax.Array, carry: PyTree) -> PyTree:

@@ -1,5 +1,6 @@
 """Pictures of results. Each function returns a matplotlib `Figure`, and opens no window."""
 
+from jaxfd.plot.checking import model_check as model_check
 from jaxfd.plot.counting import counts as counts
 from jaxfd.plot.counting import estimates as estimates
 from jaxfd.plot.counting import tradeoff as tradeoff

@@ -16,6 +16,7 @@ from jaxfd.continuous.gaussian.replay import Past, Replay
 from jaxfd.continuous.gaussian.thinning import thin
 from jaxfd.continuous.gaussian.watch import Watch
 from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.outlook import Outlook
 from jaxfd.continuous.rounding import MOST_ROUNDING, rounding_of_signals
 from jaxfd.continuous.sampling import HUGE, error_of_draws, error_of_islands, no_derivative
 from jaxfd.core.arrays import reshape_leading
@@ -82,6 +83,7 @@ class Histories(NamedTuple):
         evidence: each island's log-likelihood of the reading.
         thinned: as in `GaussianBelief`.
         impossible: whether all ruled the reading out, so that it counted as missing.
+        outlook: the histories before the reading.
     """
 
     parents: jax.Array
@@ -91,6 +93,7 @@ class Histories(NamedTuple):
     evidence: jax.Array
     thinned: jax.Array
     impossible: jax.Array
+    outlook: Outlook
 
 
 class Notes(NamedTuple):
@@ -156,6 +159,7 @@ class GaussianStep(NamedTuple):
             first_of((kept.impossible, Status.IMPOSSIBLE_READING)),
             fatal,
             Notes(kept.parents, kept.step.innovation, kept.step.rotation),
+            kept.outlook,
         )
 
     def _histories(self, key: jax.Array, belief: GaussianBelief, y: jax.Array) -> Histories:
@@ -195,9 +199,10 @@ class GaussianStep(NamedTuple):
         parents, count = chosen // branches.shape[1], steps.rounding.shape[1]
         steps = reshape_leading(steps, steps.rounding.shape, (steps.rounding.size,))
         step = _pick(steps, parents * count + sensors.ravel()[chosen])
-        return Histories(
-            parents, branches.ravel()[chosen], log_weights, step, evidence, thinned, impossible
-        )
+        modes = self._of_branch("target", belief.branches)
+        outlook = Outlook(jnp.exp(belief.log_weights).ravel(), modes, priors.mean, priors.root)
+        taken = branches.ravel()[chosen]
+        return Histories(parents, taken, log_weights, step, evidence, thinned, impossible, outlook)
 
     def _used(self, belief: GaussianBelief, y: jax.Array) -> PyTree:
         """The numbers of the model that a step rests on."""

@@ -17,9 +17,10 @@ from jaxfd.continuous.grid.nodes import outer_nodes
 from jaxfd.continuous.grid.storage import Mass
 from jaxfd.continuous.grid.tables import StepTable
 from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.outlook import Outlook
 from jaxfd.continuous.readings import best_log_densities, reading_log_density
 from jaxfd.continuous.system import Observation
-from jaxfd.core.arrays import total
+from jaxfd.core.arrays import repeat_leading, total
 from jaxfd.core.status import Status, first_of
 from jaxfd.core.types import Array, Scalar
 from jaxfd.detect.engine import Update
@@ -125,6 +126,7 @@ class GridStep(NamedTuple):
             verdict.unusable,
             fatal,
             Notes([jnp.moveaxis(each, -1, 0) for each in weights], verdict.rounding),
+            _outlook(table, totals),
         )
 
     def about_state(
@@ -273,3 +275,11 @@ class GridStep(NamedTuple):
             name: jnp.stack(values, -1).reshape(-1, *self.model.plant.state_shape)
             for name, values in (("mean", means), ("std", stds))
         }
+
+
+def _outlook(table: StepTable, priors: list[jax.Array]) -> Outlook:
+    """The nodes of the first twin, once for each mode."""
+    weights = jnp.concatenate([prior[0] for prior in priors]).T
+    modes = jnp.repeat(jnp.arange(len(priors)), table.states.shape[1])
+    nodes = modes, jnp.tile(table.states[0], (len(priors), 1))
+    return Outlook(weights, *repeat_leading(nodes, weights.shape[:1]))

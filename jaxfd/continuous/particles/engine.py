@@ -1,6 +1,6 @@
 """The engine that holds the belief as weighted particles."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -28,6 +28,7 @@ class ParticleEngine(PlantEngine[Swarm]):
 
     key: Array
     particles: int = eqx.field(static=True)
+    smooth_outlook: ClassVar[bool] = False
 
     def __init__(self, model: MonitoredPlant, particles: int, key: jax.Array) -> None:
         self.model, self.key = model, key_data(key)

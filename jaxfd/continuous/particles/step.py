@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxfd.continuous.factors import safe_sqrt
 from jaxfd.continuous.monitored import MonitoredPlant
+from jaxfd.continuous.outlook import Outlook
 from jaxfd.continuous.particles.advance import Children, draw_blindly, draw_toward
 from jaxfd.continuous.particles.dynamics import Dynamics, each_particle
 from jaxfd.continuous.particles.health import Health, effective_size, examine, fatal_status
@@ -122,6 +123,7 @@ class ParticleStep(NamedTuple):
                 frozen, unseeing, *jax.lax.stop_gradient((children, valid, weights, results["std"]))
             ),
             Notes(*taken((children.indices, children.parents.states), kept)),
+            _outlook(frozen, unseeing),
         )
 
     def _weigh(
@@ -171,6 +173,12 @@ class ParticleStep(NamedTuple):
             into = np.eye(len(plant.mode_names), dtype=bool)[[b.target for b in plant.branches]]
             results["p_mode"] = jnp.minimum((by_branch[:, None] * into).sum(0), 1.0)
         return results
+
+
+def _outlook(dynamics: Dynamics, unseeing: Children) -> Outlook:
+    weights = jax.nn.softmax(unseeing.log_weights + unseeing.log_ratios, 1).ravel()
+    modes = dynamics.mode(unseeing.parents.branches).ravel()
+    return Outlook(weights, modes, unseeing.states.reshape(len(weights), -1))
 
 
 def _with_derivatives(dynamics: Dynamics, swarm: Swarm, children: Children) -> Children:

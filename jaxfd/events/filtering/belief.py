@@ -88,6 +88,14 @@ def update(
     return belief, jnp.where(used, log_norm, 0), used | (symbol < 0)
 
 
+def tails(matrices: Matrices, belief: Belief, symbol: jax.Array) -> jax.Array:
+    """The chances of a symbol that was less likely than this one and of a likelier, as (1, 2)."""
+    chances = matrices.forecast(candidate_probabilities(belief), belief.last)
+    own = chances[jnp.maximum(symbol, 0)]
+    sides = jnp.stack([chances < own, chances > own])
+    return jnp.where(symbol < 0, jnp.nan, (sides * chances).sum(1) / chances.sum())[None]
+
+
 def p_fault(belief: Belief) -> jax.Array:
     """The left side of equation (11), of shape (special events, tolerances)."""
     faulty, total = _sums(belief)

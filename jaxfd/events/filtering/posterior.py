@@ -1,5 +1,6 @@
 """The engine of the event filter: φ Φ(y) with no reset, and the moments of the count beside it."""
 
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
@@ -11,8 +12,9 @@ from jax import lax
 from jaxfd.core.arrays import default_float, einsum, in_floats, on_host, repeat_leading
 from jaxfd.core.pytrees import derived
 from jaxfd.core.status import Status, first_of
-from jaxfd.core.types import Array, ByName
+from jaxfd.core.types import Array, ByName, Inputs
 from jaxfd.detect.engine import Batching, Engine, Update
+from jaxfd.detect.results import FilterState
 from jaxfd.events.filtering import belief as phi
 from jaxfd.events.filtering.window import DRIFT, MAX_DRIFT, ROUNDED, batching_of, each_run
 
@@ -94,6 +96,14 @@ class PosteriorEngine(Engine[Posterior]):
         mass = self.matrices.by_state(plain_mass(belief)[0, :, :1], belief.last)
         own, share, state = self.shown
         return jnp.zeros(self.states).at[state].add(mass[own, 0] * share)
+
+    def tails(
+        self, before: FilterState, update: Update[Posterior], readings: jax.Array, u: Inputs | None
+    ) -> jax.Array:
+        """From the forecast of each run's next symbol."""
+        return each_run(
+            self.matrices, partial(phi.tails, self.matrices), before.belief.phi, readings
+        )
 
     def restart(self, belief: Posterior, which: jax.Array) -> Posterior:
         """Forget the occurrences so far."""

@@ -12,9 +12,10 @@ import numpy as np
 from jaxfd.core.arrays import default_float, in_floats, on_host, repeat_leading
 from jaxfd.core.scan import map_runs
 from jaxfd.core.status import Status, first_of
-from jaxfd.core.types import Array, PyTree, T
+from jaxfd.core.types import Array, Inputs, PyTree, T
 from jaxfd.detect.engine import Batching, Engine, Update
 from jaxfd.detect.logs import NO_REPORT
+from jaxfd.detect.results import FilterState
 from jaxfd.events.filtering import belief as phi
 from jaxfd.events.filtering.dense import DenseMatrices
 
@@ -77,6 +78,14 @@ class WindowEngine(Engine[Counting]):
             },
             first_of((~possible, Status.IMPOSSIBLE_READING)),
             first_of((~valid, Status.INVALID_MODEL), ((drift > MAX_DRIFT).any(), Status.IMPRECISE)),
+        )
+
+    def tails(
+        self, before: FilterState, update: Update[Counting], readings: jax.Array, u: Inputs | None
+    ) -> jax.Array:
+        """From the forecast of each run's next symbol."""
+        return each_run(
+            self.matrices, partial(phi.tails, self.matrices), before.belief.phi, readings
         )
 
     def restart(self, belief: Counting, which: jax.Array) -> Counting:

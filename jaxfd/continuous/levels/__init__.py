@@ -1,0 +1,1 @@
+"""Ready models: a hidden level behind each column of a log, with spikes and jumps."""

@@ -1,0 +1,51 @@
+"""The filter of Chen and Kumar for levels with spikes and jumps."""
+
+import jax
+
+from jaxfd.continuous.filter import Filter
+from jaxfd.continuous.levels.engine import LevelEngine
+from jaxfd.continuous.levels.system import LevelSystem
+from jaxfd.continuous.monitored import MonitoredPlant, Requirement
+from jaxfd.continuous.sampling import as_size, default_key
+from jaxfd.core.status import OnError
+
+DRAWS = 8192
+
+
+class LevelFilter(Filter):
+    """A filter for a `LevelSystem` of any number of levels, which no spike, jump or gap can lose.
+
+    Each level's belief is a sum of normals, which gives `mean`, `std` and a differentiable
+    log-likelihood. P(fault) comes from draws. It works in float64, so its results are NumPy arrays.
+
+    Args:
+        system: a `LevelSystem`.
+        requirement: a `Monitor`, a dict of them by name, or None for a plain filter.
+        draws: how many. Looking back takes half as many.
+        key: the source of its random numbers. Run i of a batch always gets the same ones.
+        on_error: what a step that cannot be computed does: "raise", "nan" or "skip".
+
+    Example:
+        >>> level = fd.Level(4, 1, 0.2, 0.05, spike_rate=0.01, spike_size=9, jump_rate=0.001, jump_size=9)
+        >>> detector = fd.LevelFilter(fd.LevelSystem({"t": level}), fd.ltl("G(t < 8)"))
+        >>> print(detector.run([4.0, 4.1, 15.0, 3.9, 4.0, 12.0, 12.1, 11.9]).p_fault.round(1))
+        [0.  0.  0.1 0.  0.  0.1 1.  1. ]
+    """
+
+    engine: LevelEngine
+
+    def __init__(
+        self,
+        system: LevelSystem,
+        requirement: Requirement,
+        draws: int = DRAWS,
+        *,
+        key: jax.Array | None = None,
+        on_error: OnError = "raise",
+    ) -> None:
+        if not isinstance(system, LevelSystem):
+            raise ValueError("a LevelFilter takes only an fd.LevelSystem: use filter_for")
+        model = MonitoredPlant(system, requirement)
+        super().__init__(
+            LevelEngine(model, default_key(key), as_size("draws", draws, 16)), on_error
+        )

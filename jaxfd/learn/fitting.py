@@ -1,0 +1,255 @@
+"""Fitting a plant's `params` to logs, by maximum likelihood."""
+
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from jaxfd.continuous.filter import Filter
+from jaxfd.continuous.gaussian.filter import GaussianFilter
+from jaxfd.continuous.gaussian.matrices import obstacle
+from jaxfd.continuous.grid.filter import GridFilter
+from jaxfd.continuous.grid.refusal import NoGrid
+from jaxfd.continuous.levels.filter import LevelFilter
+from jaxfd.continuous.levels.system import LevelSystem
+from jaxfd.continuous.system import Plant
+from jaxfd.core.arrays import in_default_float, transforming
+from jaxfd.core.pytrees import Structure
+from jaxfd.core.status import raise_first_failure
+from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, PyTree, Readings
+from jaxfd.detect.logs import Batch, joined_batches
+from jaxfd.detect.timed import Log
+from jaxfd.learn.optimising import minimise, standard_errors, starting
+from jaxfd.learn.parameters import Parameters, Range
+
+GRIDS = 5
+"""The most grids that one fit plans, each of which is compiled."""
+
+
+class FitWarning(UserWarning):
+    """A fit has not converged, or the logs do not determine a parameter."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The parameters that make some logs most likely. It prints as a table.
+
+    Attributes:
+        detector: the filter with those parameters.
+        params, errors: the values and their standard errors, in the form of the plant's `params`.
+            An error is 0 for what was fixed, and infinite for what the logs do not determine.
+        log_likelihood: the maximum.
+        converged: whether the search reached it.
+    """
+
+    detector: Filter
+    params: dict[str, PyTree]
+    errors: dict[str, PyTree]
+    log_likelihood: float
+    converged: bool
+
+    @property
+    def system(self) -> Plant:
+        """The fitted plant."""
+        return self.detector.system
+
+    @property
+    def unidentified(self) -> list[str]:
+        """The parameters that the logs do not determine, or that end at a bound."""
+        frame = self.to_frame()
+        return frame.index[np.isinf(frame.error)].tolist()
+
+    def to_frame(self) -> pd.DataFrame:
+        """The `value` and the `error` of each number."""
+        rows, name = {}, partial(jax.tree_util.keystr, simple=True, separator=".")
+        pairs = zip(
+            jax.tree.leaves_with_path(self.params), jax.tree.leaves(self.errors), strict=True
+        )
+        for (path, values), errors in pairs:
+            for at, value in np.ndenumerate(values):
+                rows[name(path) + str([*at]) * bool(at)] = value, np.asarray(errors)[at]
+        return pd.DataFrame.from_dict(rows, orient="index", columns=["value", "error"])
+
+    def __str__(self) -> str:
+        ending = "converged" if self.converged else "NOT CONVERGED"
+        table = self.to_frame().to_string(formatters=["{:.6g}".format, "{:.2g}".format])
+        return f"{table}\nlog-likelihood {self.log_likelihood:.2f}, {ending}"
+
+
+def fit(
+    detector: Filter,
+    observations: Readings | Log | Sequence[Log],
+    us: GivenInputs | Sequence[GivenInputs] | None = None,
+    *,
+    lengths: Numbers | None = None,
+    constraints: Mapping[str, Range] | None = None,
+    fixed: Collection[str] = (),
+    max_steps: int = 500,
+) -> Fit:
+    """Fit a filter's `params` to logs by maximum likelihood, from their present values.
+
+    It works in float64, with optax's L-BFGS. The standard errors come from the curvature at the
+    maximum. A `FitWarning` says if that was not reached, or does not determine some parameter.
+
+    Args:
+        detector: any filter of a plant with `params`. A linear plant is fitted by its Kalman filter.
+        observations, us, lengths: as for `run`. Logs of different lengths may also come as lists.
+        constraints: by name, a pair (low, high) with None for no bound, or a NumPyro constraint.
+            One that starts positive stays so if the model is invalid, or the same, with its negative.
+        fixed: the names of those to leave as they are. A dot reaches into a dict.
+        max_steps: the most steps of the search.
+
+    Example:
+        >>> walk = fd.LinearSystem(
+        ...     A=1, C=1, Q=0.04, R=lambda u, p: p["noise"] ** 2, initial=0.0, params={"noise": 0.5}
+        ... )
+        >>> readings = fd.simulate(jax.random.key(0), walk, None, steps=2000).observations
+        >>> found = fd.fit(fd.GaussianFilter(walk.with_params(noise=3), None), readings)
+        >>> bool(abs(found.params["noise"] - 0.5) < 3 * found.errors["noise"] < 0.03)
+        True
+    """
+    if not isinstance(detector, Filter) or not detector.params:
+        raise ValueError(
+            "fit takes a filter of a continuous plant with `params`. For an event plant use "
+            "estimate_automaton, and with no model at all use fit_levels"
+        )
+    if transforming():
+        raise ValueError("a fit is led from the host: call it outside jit, vmap and grad")
+    with jax.enable_x64(True), tqdm(unit=" passes", disable=None, delay=2, leave=False) as bar:
+        likelihood = _Likelihood(_plain(detector), observations, us, lengths)
+        space = Parameters(detector.system, constraints or {}, fixed, likelihood.one_input)
+
+        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = likelihood(space.at(point))
+            bar.update()
+            return -value, -space.slope(point, gradient)
+
+        at = starting(loss, space.start)
+        if not np.isfinite([at.value, *at.slope]).all():
+            likelihood.explain_failure()
+        for _ in range(GRIDS):
+            found = minimise(loss, at, space.scales, max_steps)
+            at, wall = found.descent, found.descent.wall
+            if found.converged or wall is None or not likelihood.regrid(space.at(wall)):
+                break
+            if not np.isfinite((at := starting(loss, at.point)._replace(steps=at.steps)).value):
+                break
+        params = space.shaped(space.flat(found.descent.point))
+        errors = space.shaped(standard_errors(space.flat, found))
+    result = Fit(
+        detector.with_params(**params), params, errors, -found.descent.value, found.converged
+    )
+    _warn(result, found.descent.wall is not None, found.descent.steps)
+    return result
+
+
+def _warn(result: Fit, blocked: bool, steps: int) -> None:
+    if not result.converged:
+        cause = (
+            "it met values at which the model is not valid, or no grid serves. Give `constraints`"
+            if blocked
+            else "start from other values, or raise `max_steps`"
+        )
+        warnings.warn(f"the fit has not converged after {steps} steps: {cause}", FitWarning, 3)
+    elif names := result.unidentified:
+        warnings.warn(
+            f"not identified: {', '.join(names)}. The likelihood is flat there, or highest at a "
+            "bound. Name one in `fixed`, or give logs that show more",
+            FitWarning,
+            3,
+        )
+
+
+def _plain(detector: Filter) -> Filter:
+    """The filter in float64 whose likelihood is the quickest of those that are smooth."""
+    plant = detector.system
+    if not (plant.switches or obstacle(detector.model)):
+        return GaussianFilter(plant, None)
+    if isinstance(plant, LevelSystem):
+        return LevelFilter(plant, None)
+    if isinstance(detector, GridFilter):
+        return detector._with(engine=detector.engine.widened, _precision=np.dtype(float))
+    with suppress(NoGrid):
+        if plant.dimensions <= 2:
+            return GridFilter(plant, detector.requirement if plant.after_fault else None)
+    if isinstance(detector, GaussianFilter):
+        return GaussianFilter(plant, None, histories=detector.histories)
+    raise ValueError(
+        "the likelihood of particles has no usable gradient, and this plant is neither linear nor "
+        "small enough for a grid. Fit a simpler model, or compare values with `likelihood`"
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Known(Structure):
+    """Inputs that are compiled in, so that a grid makes the kernel of each only once."""
+
+    inputs: Inputs | None
+
+
+class _Likelihood:
+    """That of some logs as a function of the `params`, with its gradient."""
+
+    def __init__(
+        self, detector: Filter, observations: PyTree, us: PyTree, lengths: Numbers | None
+    ) -> None:
+        self._detector = detector
+        self._batch = batch = in_default_float(_as_batch(detector, observations, us, lengths))
+        if np.isnan(batch.readings).all():
+            raise ValueError("the logs have no reading to fit to")
+        self.one_input = jax.tree.map(lambda u: u[0, 0], batch.inputs)
+        self.regrid({})
+
+    def __call__(self, params: dict[str, PyTree]) -> tuple[float, PyTree]:
+        gridded, batch = isinstance(self._detector, GridFilter), self._batch
+        known = _Known(batch.inputs if gridded else None)
+        given = batch.readings, None if gridded else batch.inputs, batch.active
+        value, gradient = _with_gradient(params, self._detector, known, *given)
+        return float(value), gradient
+
+    def regrid(self, params: dict[str, PyTree]) -> bool:
+        """Go over to a grid that serves some values, and say if that is another."""
+        if not isinstance(before := self._detector, GridFilter):
+            return False
+        with suppress(NoGrid):
+            self._detector = before.with_params(**params)._refined_for(self._batch, monitored=False)
+        return self._detector.engine.plan != before.engine.plan
+
+    def explain_failure(self) -> None:
+        """Say why there is no likelihood at the start."""
+        raise_first_failure(self._detector._likelihood_of(self._batch, False)[1], lambda _: "")
+        raise ValueError("the likelihood or its gradient is not finite: start from other values")
+
+
+@partial(jax.jit, static_argnums=2)
+@jax.value_and_grad
+def _with_gradient(
+    params: PyTree,
+    detector: Filter,
+    known: _Known,
+    readings: Array,
+    inputs: Inputs | None,
+    active: Array | None,
+) -> jax.Array:
+    batch = Batch(readings.shape[:1], readings, known.inputs if inputs is None else inputs, active)
+    return jnp.sum(detector.with_params(**params)._likelihood_of(batch, False)[0])
+
+
+def _as_batch(detector: Filter, logs: PyTree, us: PyTree, lengths: Numbers | None) -> Batch:
+    """One log, a batch of them, or a list of logs of any lengths."""
+    model, ranks = detector._unmonitored_model(), len(detector.model.reading_shape)
+    listed = isinstance(logs, list | tuple) and len(logs) > 0 and lengths is None
+    if not (listed and all(isinstance(own, Log) or np.ndim(own) > ranks for own in logs)):
+        return detector._read_unmonitored(logs, us, lengths)
+    template = np.ndim(jax.tree.leaves(model.input_template)[0])
+    apart = isinstance(us, list | tuple) and len(us) == len(logs)
+    apart = apart and all(isinstance(own, Mapping) or np.ndim(own) > template for own in us)
+    pairs = zip(logs, us if apart else [us] * len(logs), strict=True)
+    return joined_batches([detector._read_unmonitored(*pair, None) for pair in pairs])

@@ -1,0 +1,174 @@
+"""The minimum of a negative log-likelihood by optax's L-BFGS, and how sharp that minimum is.
+
+The loop runs on the host, so the likelihood is compiled once, and may be NaN where a model is not
+valid.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From a point to the value there and its gradient."""
+
+TOLERANCE = 1e-5
+"""A step that gains less log-likelihood than this is slow. With 100 times this left to gain, a
+search has converged."""
+
+ROUNDS, TRIALS, WALLS = 6, 25, 4
+"""How often a search starts again with the curvature that it found, the points that are tried along
+one line, and how many steps in a row may be cut short by NaN."""
+
+NUDGE = 1e-6
+"""The step of the differences that give the curvature, in units of the `scales`."""
+
+WEAK, MISFIT, INVOLVED = 0.3, 12.0, 0.2
+"""A direction with a standard error over the first of these, in units of the `scales`, is tried at
+that distance. It is flat if the loss there is off by the second as a factor, and so is each
+coordinate that has the third as its share in it."""
+
+_lbfgs = optax.scale_by_lbfgs(memory_size=20)
+_begin, _turn = jax.jit(_lbfgs.init), jax.jit(_lbfgs.update)
+
+
+class Descent(NamedTuple):
+    """Where a search has got to.
+
+    Attributes:
+        point, value, slope: the best point, with the loss and its gradient.
+        steps: those taken so far.
+        wall: a point further on at which the loss was NaN, if that stopped the last step.
+    """
+
+    point: np.ndarray
+    value: float
+    slope: np.ndarray
+    steps: int = 0
+    wall: np.ndarray | None = None
+
+
+class Minimum(NamedTuple):
+    """The end of a search.
+
+    Attributes:
+        descent: where it ended.
+        covariance: the inverse of the curvature, without its flat directions.
+        flat: the coordinates that take part in those.
+        converged: whether next to nothing is left to gain.
+        basis: directions along which the curvature is even.
+    """
+
+    descent: Descent
+    covariance: np.ndarray
+    flat: np.ndarray
+    converged: bool
+    basis: np.ndarray
+
+
+def starting(loss: Loss, point: np.ndarray) -> Descent:
+    """A search that has taken no step."""
+    return Descent(point, *loss(point))
+
+
+def minimise(
+    loss: Loss,
+    at: Descent,
+    scales: np.ndarray,
+    most_steps: int,
+    basis: np.ndarray | None = None,
+    tolerance: float = TOLERANCE,
+) -> Minimum:
+    """Descend, look at the curvature, and go on in its light until nothing is left to gain.
+
+    `scales` are the rough size of a large change in each coordinate. One of 0 holds it fixed.
+    """
+    basis = np.diag(scales) if basis is None else basis
+    for again in range(ROUNDS):
+        before, at = at, descend(loss, at, basis, tolerance, most_steps)
+        found = _inspect(loss, at, scales, tolerance)
+        stuck, basis = again and before.value - at.value < tolerance, found.basis
+        if found.converged or stuck or at.wall is not None or at.steps >= most_steps:
+            break
+    return found
+
+
+def descend(
+    loss: Loss, at: Descent, basis: np.ndarray, tolerance: float, most_steps: int
+) -> Descent:
+    """L-BFGS along the columns of a square `basis`, until two steps in a row gain too little."""
+    with jax.enable_x64(True):
+        place, slow, walls = np.zeros(len(basis)), 0, 0
+        memory = _begin(place)
+        while at.steps < most_steps and slow < 2 and walls < WALLS:
+            turned, memory = _turn(basis.T @ at.slope, memory, place)
+            before, (length, at) = at, _along(loss, at, basis @ (way := -np.asarray(turned)))
+            if not length:
+                break
+            place = place + length * way
+            slow = (slow + 1) * (before.value - at.value < tolerance)
+            walls = (walls + 1) * (at.wall is not None)
+    return at
+
+
+def _along(loss: Loss, at: Descent, way: np.ndarray) -> tuple[float, Descent]:
+    """A step that meets Wolfe's conditions or else the longest that gains, and its length."""
+    fall, length, low, high, best, wall = at.slope @ way, 1.0, 0.0, np.inf, at, None
+    for _ in range(TRIALS if fall < -1e-3 * TOLERANCE else 0):
+        value, slope = loss(point := at.point + length * way)
+        if not np.isfinite([value, *slope]).all():
+            high, wall = length, point if wall is None else wall
+        elif value > at.value + 1e-4 * length * fall:
+            high = length
+        elif slope @ way >= 0.9 * fall:
+            return length, Descent(point, value, slope, at.steps + 1)
+        else:
+            low, best = length, Descent(point, value, slope, at.steps + 1)
+        if high < 1.2 * low:
+            break
+        length = 4 * low if high == np.inf else (low + high) / 2 if low else high / 4
+    return low, best._replace(wall=wall)
+
+
+def _inspect(loss: Loss, at: Descent, scales: np.ndarray, tolerance: float) -> Minimum:
+    """Judge a point by its curvature."""
+    units = np.diag(scales)[:, scales > 0]
+    curvature = np.array([_bend(loss, at, unit) @ units for unit in units.T])
+    curvature = np.nan_to_num(curvature + curvature.T) / 2
+    widths = np.maximum(np.abs(np.diag(curvature)), 1e-12) ** -0.5
+    values, vectors = np.linalg.eigh(curvature * widths * widths[:, None])
+    axes = widths[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-12))
+
+    reach, gains = np.abs(axes).max(0), (at.slope @ units @ axes) ** 2 / 2
+    level = values <= 0
+    for i in np.flatnonzero((reach > WEAK) & ~level):
+        rises = [loss(at.point + side * units @ axes[:, i])[0] - at.value for side in (-1, 1)]
+        level[i] = not all(1 / MISFIT < 2 * rise < MISFIT for rise in rises if np.isfinite(rise))
+        level[i] |= not np.isfinite(rises).any()
+    sharp, flat = units @ axes[:, ~level], np.zeros(len(scales), bool)
+    flat[scales > 0] = np.linalg.norm(vectors[:, level], axis=1) > INVOLVED
+
+    tamed = axes / np.where(level, np.maximum(reach, 1), 1)
+    left = np.where(level, np.abs(at.slope @ units @ tamed), gains).sum()
+    basis = np.zeros((len(scales), len(scales)))
+    basis[:, : len(values)] = units @ tamed
+    return Minimum(at, sharp @ sharp.T, flat, bool(left < 100 * tolerance), basis)
+
+
+def _bend(loss: Loss, at: Descent, unit: np.ndarray) -> np.ndarray:
+    """How the gradient changes along a direction, from whichever side has one."""
+    for nudge in NUDGE, -NUDGE:
+        if np.isfinite(change := (loss(at.point + nudge * unit)[1] - at.slope) / nudge).all():
+            break
+    return change
+
+
+def standard_errors(values: Callable[[np.ndarray], np.ndarray], found: Minimum) -> np.ndarray:
+    """Those of a function of the point, by the delta method. They are infinite where it is flat."""
+    point = found.descent.point
+    nudges = np.diag(NUDGE * (1 + np.abs(point)))
+    slopes = np.array([(values(point + h) - values(point - h)) / (2 * h.sum()) for h in nudges])
+    errors = np.sqrt(np.einsum("iv,ij,jv->v", slopes, found.covariance, slopes))
+    return np.where((slopes[found.flat] != 0).any(0), np.inf, errors)
