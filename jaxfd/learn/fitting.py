@@ -2,31 +2,21 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
 from jaxfd.continuous.filter import Filter
-from jaxfd.continuous.gaussian.filter import GaussianFilter
-from jaxfd.continuous.gaussian.matrices import obstacle
-from jaxfd.continuous.grid.filter import GridFilter
-from jaxfd.continuous.grid.refusal import NoGrid
-from jaxfd.continuous.levels.filter import LevelFilter
-from jaxfd.continuous.levels.system import LevelSystem
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import in_default_float, transforming
-from jaxfd.core.pytrees import Structure
-from jaxfd.core.status import raise_first_failure
-from jaxfd.core.types import Array, GivenInputs, Inputs, Numbers, PyTree, Readings
-from jaxfd.detect.logs import Batch, joined_batches
+from jaxfd.core.arrays import transforming
+from jaxfd.core.types import GivenInputs, Numbers, PyTree, Readings
 from jaxfd.detect.timed import Log
-from jaxfd.learn.optimising import minimise, standard_errors, starting
+from jaxfd.learn.likelihood import Likelihood
+from jaxfd.learn.optimising import TOLERANCE, descend, minimise, standard_errors, starting
 from jaxfd.learn.parameters import Parameters, Range
 
 GRIDS = 5
@@ -123,7 +113,7 @@ def fit(
     if transforming():
         raise ValueError("a fit is led from the host: call it outside jit, vmap and grad")
     with jax.enable_x64(True), tqdm(unit=" passes", disable=None, delay=2, leave=False) as bar:
-        likelihood = _Likelihood(_plain(detector), observations, us, lengths)
+        likelihood = Likelihood(detector, observations, us, lengths)
         space = Parameters(detector.system, constraints or {}, fixed, likelihood.one_input)
 
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -135,12 +125,11 @@ def fit(
         if not np.isfinite([at.value, *at.slope]).all():
             likelihood.explain_failure()
         for _ in range(GRIDS):
-            found = minimise(loss, at, space.scales, max_steps)
-            at, wall = found.descent, found.descent.wall
-            if found.converged or wall is None or not likelihood.regrid(space.at(wall)):
+            at = descend(loss, at, np.diag(space.scales), TOLERANCE, max_steps)
+            if at.wall is None or not likelihood.regrid(space.at(at.wall)):
                 break
-            if not np.isfinite((at := starting(loss, at.point)._replace(steps=at.steps)).value):
-                break
+            at = starting(loss, at.point)._replace(steps=at.steps)
+        found = minimise(loss, at, space.scales, max_steps)
         params = space.shaped(space.flat(found.descent.point))
         errors = space.shaped(standard_errors(space.flat, found))
     result = Fit(
@@ -165,91 +154,3 @@ def _warn(result: Fit, blocked: bool, steps: int) -> None:
             FitWarning,
             3,
         )
-
-
-def _plain(detector: Filter) -> Filter:
-    """The filter in float64 whose likelihood is the quickest of those that are smooth."""
-    plant = detector.system
-    if not (plant.switches or obstacle(detector.model)):
-        return GaussianFilter(plant, None)
-    if isinstance(plant, LevelSystem):
-        return LevelFilter(plant, None)
-    if isinstance(detector, GridFilter):
-        return detector._with(engine=detector.engine.widened, _precision=np.dtype(float))
-    with suppress(NoGrid):
-        if plant.dimensions <= 2:
-            return GridFilter(plant, detector.requirement if plant.after_fault else None)
-    if isinstance(detector, GaussianFilter):
-        return GaussianFilter(plant, None, histories=detector.histories)
-    raise ValueError(
-        "the likelihood of particles has no usable gradient, and this plant is neither linear nor "
-        "small enough for a grid. Fit a simpler model, or compare values with `likelihood`"
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class _Known(Structure):
-    """Inputs that are compiled in, so that a grid makes the kernel of each only once."""
-
-    inputs: Inputs | None
-
-
-class _Likelihood:
-    """That of some logs as a function of the `params`, with its gradient."""
-
-    def __init__(
-        self, detector: Filter, observations: PyTree, us: PyTree, lengths: Numbers | None
-    ) -> None:
-        self._detector = detector
-        self._batch = batch = in_default_float(_as_batch(detector, observations, us, lengths))
-        if np.isnan(batch.readings).all():
-            raise ValueError("the logs have no reading to fit to")
-        self.one_input = jax.tree.map(lambda u: u[0, 0], batch.inputs)
-        self.regrid({})
-
-    def __call__(self, params: dict[str, PyTree]) -> tuple[float, PyTree]:
-        gridded, batch = isinstance(self._detector, GridFilter), self._batch
-        known = _Known(batch.inputs if gridded else None)
-        given = batch.readings, None if gridded else batch.inputs, batch.active
-        value, gradient = _with_gradient(params, self._detector, known, *given)
-        return float(value), gradient
-
-    def regrid(self, params: dict[str, PyTree]) -> bool:
-        """Go over to a grid that serves some values, and say if that is another."""
-        if not isinstance(before := self._detector, GridFilter):
-            return False
-        with suppress(NoGrid):
-            self._detector = before.with_params(**params)._refined_for(self._batch, monitored=False)
-        return self._detector.engine.plan != before.engine.plan
-
-    def explain_failure(self) -> None:
-        """Say why there is no likelihood at the start."""
-        raise_first_failure(self._detector._likelihood_of(self._batch, False)[1], lambda _: "")
-        raise ValueError("the likelihood or its gradient is not finite: start from other values")
-
-
-@partial(jax.jit, static_argnums=2)
-@jax.value_and_grad
-def _with_gradient(
-    params: PyTree,
-    detector: Filter,
-    known: _Known,
-    readings: Array,
-    inputs: Inputs | None,
-    active: Array | None,
-) -> jax.Array:
-    batch = Batch(readings.shape[:1], readings, known.inputs if inputs is None else inputs, active)
-    return jnp.sum(detector.with_params(**params)._likelihood_of(batch, False)[0])
-
-
-def _as_batch(detector: Filter, logs: PyTree, us: PyTree, lengths: Numbers | None) -> Batch:
-    """One log, a batch of them, or a list of logs of any lengths."""
-    model, ranks = detector._unmonitored_model(), len(detector.model.reading_shape)
-    listed = isinstance(logs, list | tuple) and len(logs) > 0 and lengths is None
-    if not (listed and all(isinstance(own, Log) or np.ndim(own) > ranks for own in logs)):
-        return detector._read_unmonitored(logs, us, lengths)
-    template = np.ndim(jax.tree.leaves(model.input_template)[0])
-    apart = isinstance(us, list | tuple) and len(us) == len(logs)
-    apart = apart and all(isinstance(own, Mapping) or np.ndim(own) > template for own in us)
-    pairs = zip(logs, us if apart else [us] * len(logs), strict=True)
-    return joined_batches([detector._read_unmonitored(*pair, None) for pair in pairs])

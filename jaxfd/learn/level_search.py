@@ -179,8 +179,8 @@ class Search:
 
     def _finished(self, model: _Model) -> Found:
         free = self._free(model.terms)
-        loss, basis = self._loss(free, self._whole), _basis(model.point, free, _count(self._whole))
-        found = minimise(loss, starting(loss, model.point), free * 1.0, MOST_STEPS, basis, FINE)
+        loss = self._loss(free, self._whole)
+        found = minimise(loss, starting(loss, model.point), free * 1.0, MOST_STEPS, FINE)
         level = self._level(found.descent.point, free)
         structure = jax.tree.structure(terms_of(level))
 

@@ -18,7 +18,7 @@ TOLERANCE = 1e-5
 """A step that gains less log-likelihood than this is slow. With 100 times this left to gain, a
 search has converged."""
 
-ROUNDS, TRIALS, WALLS = 6, 25, 4
+ROUNDS, TRIALS, WALLS = 6, 25, 3
 """How often a search starts again with the curvature that it found, the points that are tried along
 one line, and how many steps in a row may be cut short by NaN."""
 
@@ -74,23 +74,19 @@ def starting(loss: Loss, point: np.ndarray) -> Descent:
 
 
 def minimise(
-    loss: Loss,
-    at: Descent,
-    scales: np.ndarray,
-    most_steps: int,
-    basis: np.ndarray | None = None,
-    tolerance: float = TOLERANCE,
+    loss: Loss, at: Descent, scales: np.ndarray, most_steps: int, tolerance: float = TOLERANCE
 ) -> Minimum:
-    """Descend, look at the curvature, and go on in its light until nothing is left to gain.
+    """Look at the curvature where a descent ended, and go on in its light until nothing is left.
 
     `scales` are the rough size of a large change in each coordinate. One of 0 holds it fixed.
     """
-    basis = np.diag(scales) if basis is None else basis
-    for again in range(ROUNDS):
-        before, at = at, descend(loss, at, basis, tolerance, most_steps)
+    found = _inspect(loss, at, scales, tolerance)
+    for _ in range(ROUNDS):
+        if found.converged or at.steps >= most_steps:
+            break
+        before, at = at, descend(loss, at, found.basis, tolerance, most_steps)
         found = _inspect(loss, at, scales, tolerance)
-        stuck, basis = again and before.value - at.value < tolerance, found.basis
-        if found.converged or stuck or at.wall is not None or at.steps >= most_steps:
+        if before.value - at.value < tolerance:
             break
     return found
 
@@ -126,7 +122,7 @@ def _along(loss: Loss, at: Descent, way: np.ndarray) -> tuple[float, Descent]:
             return length, Descent(point, value, slope, at.steps + 1)
         else:
             low, best = length, Descent(point, value, slope, at.steps + 1)
-        if high < 1.2 * low:
+        if high < 1.2 * low or (low and wall is not None):
             break
         length = 4 * low if high == np.inf else (low + high) / 2 if low else high / 4
     return low, best._replace(wall=wall)
