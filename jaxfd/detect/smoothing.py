@@ -6,6 +6,7 @@ from operator import itemgetter
 
 import jax
 import numpy as np
+from tqdm.auto import tqdm
 
 from jaxfd.core.arrays import in_floats, reshape_leading
 from jaxfd.core.devices import CPU_CHUNK_BYTES, chunk_size, map_chunks
@@ -51,7 +52,10 @@ class Sweeps:
 
     def backward(self) -> Iterator[Results]:
         """Each block's results, from the last to the first."""
-        return self._back(self._start.state, range(-(-self._steps // self.length)), top=True)
+        blocks = range(-(-self._steps // self.length))
+        shown = {"unit": " blocks", "disable": None, "delay": 2, "leave": False}
+        with tqdm(desc="looking back", total=2 * len(blocks) - 1, **shown) as self._bar:
+            yield from self._back(self._start.state, blocks, top=True)
 
     def _back(self, state: FilterState, blocks: range, top: bool = False) -> Iterator[Results]:
         """Mark the state at the start of each part of some blocks, and go back over the parts."""
@@ -104,6 +108,7 @@ class Sweeps:
         with in_floats(self._precision):
             carried, outputs = map_chunks(self._block, shared, (carried, series), self._chunk)
         outputs = jax.tree.map(lambda leaf: leaf[:, :count], outputs)
+        self._bar.update(int(index == len(self.seen) or passes == 2))
         if index == len(self.seen):
             self.seen.append(outputs._replace(results={}, followed=None))
             self.end = carried.state

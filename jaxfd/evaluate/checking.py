@@ -20,6 +20,13 @@ LEVEL = 0.01
 SHOWN = 3
 """The problems, and the stretches, that the text gives."""
 
+_RULED_OUT = (
+    Status.IMPOSSIBLE_READING,
+    Status.OUT_OF_BOUNDS,
+    Status.PARTICLES_COLLAPSED,
+    Status.LOST,
+)
+
 
 @dataclass(frozen=True, repr=False)
 class ModelCheck:
@@ -31,7 +38,7 @@ class ModelCheck:
         tests: a row for each sensor and test, with its `p_value`, whether it `failed`, and a `text`.
         stretches: where the log does not fit, worst first: `sensor`, `run`, `start`, `end`, `problem`.
             The ends are steps.
-        unusable: the steps whose reading the model rules out, or that could not be computed.
+        unusable: the steps whose reading the model rules out, or that came after it was lost.
         times: those of the log, if it has any.
     """
 
@@ -56,8 +63,9 @@ class ModelCheck:
         gravest = failed.sort_values("p_value", kind="stable")
         kinds = gravest.test.replace({"next": "correlation", "shape": "spread", "tails": "spread"})
         rows = gravest[~gravest.assign(test=kinds).duplicated(["sensor", "test"])]
-        texts = [self._of(row.sensor) + row.text for row in rows.itertuples()]
-        return [f"{self.unusable:,} steps could not be used"] * bool(self.unusable) + texts
+        texts = [*dict.fromkeys(self._of(row.sensor) + row.text for row in rows.itertuples())]
+        ruled_out = f"the model could not explain {self.unusable:,} of the steps"
+        return [ruled_out] * bool(self.unusable) + texts
 
     @property
     def places(self) -> list[str]:
@@ -124,7 +132,8 @@ def check_model(
     if transforming():
         raise ValueError("a check is a table: make it outside any JAX transformation")
     trace = detector.forecasts_of(observations, us, lengths)
-    return check_of(trace.tails, trace.status, names, trace.times, level)
+    symbols = detector.model.input_template is None
+    return check_of(trace.tails, trace.status, names, trace.times, level, symbols)
 
 
 def check_of(
@@ -133,8 +142,9 @@ def check_of(
     names: str | Sequence[str] | None = None,
     times: Times | None = None,
     level: float = LEVEL,
+    symbols: bool = False,
 ) -> ModelCheck:
-    """The check of a trace's `tails` and `status`, with the axes (runs, time, ...)."""
+    """The check of the `tails` and the `status` of readings or `symbols`, by (runs, time, ...)."""
     if not 0 < level < 1:
         raise ValueError(f"`level` is a probability between 0 and 1, not {level}")
     errors, status = misfit.errors_of(np.asarray(tails)), np.asarray(status)
@@ -153,15 +163,18 @@ def check_of(
         least, found = misfit.stretches(own, each)
         findings["stretch"] = misfit.Finding(least, True, found[0].problem if found else "")
         for test, (p, material, text) in findings.items():
+            text = misfit.FOR_SYMBOLS.get(test, text) if symbols else text
             tests.append((name, test, float(p), bool(p < each and material), text))
         stretches += [(*stretch, name) for stretch in found]
     table = pd.DataFrame(sorted(stretches), columns=[*misfit.Stretch._fields, "sensor"])
+    if symbols:
+        table["problem"] = misfit.FOR_SYMBOLS["stretch"]
     outcomes = pd.DataFrame(tests, columns=["sensor", "test", "p_value", "failed", "text"])
     return ModelCheck(
         errors,
         names,
         outcomes.astype({"failed": bool}),
         table[["sensor", "run", "start", "end", "problem"]],
-        int((status != Status.OK).sum()),
+        int(np.isin(status, _RULED_OUT).sum()),
         times,
     )

@@ -8,7 +8,7 @@ import numpy as np
 from jaxfd.detect.driver import Detector
 from jaxfd.detect.logs import Batch
 from jaxfd.evaluate.grouping import Incident
-from jaxfd.evaluate.watching import Place, watch
+from jaxfd.evaluate.watching import Findings, Place, watch
 
 KEPT = 1024
 """The latest steps that are judged again as more come, or four spans if those are more."""
@@ -26,9 +26,10 @@ class IncidentStream:
     Attributes:
         ongoing: those that are not over yet.
         first: the number of the oldest step that is kept.
+        tails: if they are wanted, those of the steps that were judged last.
     """
 
-    def __init__(self, detector: Detector, index: int, threshold: float):
+    def __init__(self, detector: Detector, index: int, threshold: float, tails: bool = False):
         subject = detector.smoothing(index, restarts=True)[1].subject
         assert subject is not None
         self._place, self._index, self._threshold = Place(detector), index, threshold
@@ -37,6 +38,8 @@ class IncidentStream:
         self._unseen = self.first = 0
         self._told: list[Incident] = []
         self.ongoing: list[Incident] = []
+        self.tails: np.ndarray | None = None
+        self._checks = tails
 
     def add(self, batch: Batch) -> list[Incident]:
         """Take some more steps of the log, and give the incidents that are now over."""
@@ -49,7 +52,7 @@ class IncidentStream:
         over = self._look(self.first + steps - self._reach - SETTLING)
         if steps > 2 * keep:
             old, self._kept = self._kept.during(0, steps - keep), self._kept.during(steps - keep)
-            self._place = watch(self._place, self._index, old, self._threshold).place
+            self._place = self._watch(old).place
             self.first += steps - keep
             self._told = [each for each in self._told if each.end + self._reach >= self.first]
         return over
@@ -58,9 +61,13 @@ class IncidentStream:
         """Those that are left at the end of the log."""
         return [] if self._kept is None else self._look(np.inf)
 
+    def _watch(self, batch: Batch) -> Findings:
+        return watch(self._place, self._index, batch, self._threshold, self._checks)
+
     def _look(self, settled: float) -> list[Incident]:
         assert self._kept is not None
-        found = watch(self._place, self._index, self._kept, self._threshold).incidents
+        findings = self._watch(self._kept)
+        found, self.tails = findings.incidents, findings.curves.get("tails")
         likely = [
             each.later(self.first) for each in found if not each.probability <= self._threshold
         ]

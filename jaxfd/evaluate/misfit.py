@@ -115,6 +115,15 @@ TESTS: dict[str, Callable[[np.ndarray], Finding]] = {
 }
 """Those of a whole log, by name."""
 
+FOR_SYMBOLS = {
+    **dict.fromkeys(TESTS, "some symbols come more often than the model expects, and others less"),
+    **dict.fromkeys(
+        ("next", "correlation"), "symbols come in another order than the model expects"
+    ),
+    "stretch": "other symbols than the model expects",
+}
+"""What each means for an event plant, whose errors rank a symbol by how likely it was."""
+
 
 def stretches(errors: np.ndarray, level: float) -> tuple[float, list[Stretch]]:
     """The chance of so bad a stretch anywhere, and those whose chance is under a level.

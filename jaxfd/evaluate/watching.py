@@ -61,7 +61,8 @@ class Findings:
     Attributes:
         incidents: in order, with those under the threshold, and the unknown stretches.
         curves: for each step: "onset", the probability that an incident starts there, "open", that
-            one is going on, and the smoothed "mean", "std" and "p_mode". Unknown steps are NaN.
+            one is going on, and the smoothed "mean", "std" and "p_mode", and any "tails".
+            Unknown steps are NaN.
     """
 
     place: Place
@@ -86,8 +87,10 @@ class Findings:
             self.incidents.append(Incident.unknown(start, stop - 1, self.place.lost))
 
 
-def watch(place: Place, index: int, batch: Batch, threshold: float) -> Findings:
-    """The findings on one log, for the requirement with some index."""
+def watch(
+    place: Place, index: int, batch: Batch, threshold: float, tails: bool = False
+) -> Findings:
+    """The findings on one log, for the requirement with some index, and if wanted its `tails`."""
     steps, at = batch.readings.shape[1], 0
     found, reach = Findings(place, steps), steps
     while at < steps:
@@ -100,7 +103,7 @@ def watch(place: Place, index: int, batch: Batch, threshold: float) -> Findings:
             place = found.place = Place(detector, known=known, wait=place.wait)
             reach = FIRST_REACH
         part = batch.during(at, at + reach)
-        smoother, best = _smoothed(place, index, part)
+        smoother, best = _smoothed(place, index, part, tails)
         if at + reach < steps and not best.trace.state.failure[0]:  # type: ignore[union-attr]
             reach *= FURTHER
         else:
@@ -108,10 +111,13 @@ def watch(place: Place, index: int, batch: Batch, threshold: float) -> Findings:
     return found
 
 
-def _smoothed(place: Place, index: int, batch: Batch) -> tuple[Smoother[PyTree], Attempt]:
+def _smoothed(
+    place: Place, index: int, batch: Batch, tails: bool
+) -> tuple[Smoother[PyTree], Attempt]:
     engine, smoother = place.detector.smoothing(index, restarts=True)
     engine = engine if place.state is None else engine.resuming(place.state.belief)
-    given = place.detector.model, Settings(engine, np.True_), batch, _ABOUT_STATE, place.state
+    record = _ABOUT_STATE + ("tails",) * tails
+    given = place.detector.model, Settings(engine, np.True_), batch, record, place.state
     return smoother, Smoothing(*given, smoother=smoother, locations=place.locations)()
 
 
@@ -146,6 +152,8 @@ def _take_in(
         known = {name: results[name][good - 1] for name in (*curves, "row") if name in results}
         if all(np.isfinite(value).all() for value in known.values()):
             place = place._replace(known=known)
+        if "tails" in results:
+            curves["tails"] = results["tails"][:good]
         found.add(at, incidents, curves | {"onset": onsets, "open": grouping.open})
     if not state.failure[0]:
         found.place = place._replace(state=state, locations=best.hindsight.locations, wait=0)

@@ -103,7 +103,7 @@ def _loss(point: Array, free: Array, column: Column, bundle: segments.Segments) 
 class Search:
     """The search for one column, from logs with the axes (runs, time). It needs float64.
 
-    A term stays if it lowers the Bayesian information criterion. Each input, a pull, a drift and a
+    A term stays if it lowers the Bayesian information criterion. Each input, a drift, a pull and a
     changing trend are added in turn, and then each is tried for whether the others make it needless.
     Spikes and jumps are there from the first, and go only if the whole log does without them.
     """
@@ -124,8 +124,8 @@ class Search:
             best = min(best, self._fitted(terms, self._revived(best), self._some), key=_criterion)
         if len(added := best.terms - {SPIKES, JUMPS}) > 1:
             for term in sorted(added, key=str):
-                fewer = self._fitted(best.terms - {term}, best.point, self._some)
-                best = min(best, fewer, key=_criterion)
+                if self._size(terms := best.terms - {term}) < self._size(best.terms):
+                    best = min(best, self._fitted(terms, best.point, self._some), key=_criterion)
         if len(self._whole) > len(self._some):
             best = self._fitted(best.terms, best.point, self._whole)
         for tail in JUMPS, SPIKES:
@@ -136,8 +136,8 @@ class Search:
         """An input comes with a pull, since most plants settle under a steady one."""
         for index in range(len(self._column.centres)):
             yield terms() | {index, PULL}
-        for term in PULL, DRIFT, TREND:
-            if self._free(terms() | {term}).sum() > self._free(terms()).sum():
+        for term in DRIFT, PULL, TREND:
+            if self._size(terms() | {term}) > self._size(terms()):
                 yield terms() | {term}
 
     def _free(self, terms: Terms) -> np.ndarray:
@@ -145,6 +145,9 @@ class Search:
         for term in terms:
             free[_PLACES[term] if isinstance(term, str) else [7, len(_NUMBERS) + term]] = True
         return free
+
+    def _size(self, terms: Terms) -> int:
+        return int(self._free(terms).sum())
 
     def _revived(self, model: _Model) -> np.ndarray:
         """Its point, but with no noise or rate so small that its gradient has vanished."""
@@ -174,7 +177,7 @@ class Search:
         free, count = self._free(terms), _count(bundles)
         loss = self._loss(free, bundles)
         at = descend(loss, starting(loss, point), _basis(point, free, count), ROUGH, most_steps)
-        criterion = np.nan_to_num(2 * at.value, nan=np.inf) + free.sum() * math.log(count)
+        criterion = np.nan_to_num(2 * at.value, nan=np.inf) + free.sum() * math.log(max(count, 100))
         return _Model(terms, at.point, criterion)
 
     def _finished(self, model: _Model) -> Found:
@@ -232,9 +235,11 @@ def _first_look(readings: np.ndarray, inputs: dict[str, np.ndarray]) -> tuple[Co
 
     rounding = np.diff(np.unique(values)).min(initial=np.inf) / 12**0.5
     rounding = rounding if len(np.unique(values)) > 2 else 1e-3 * np.ptp(values)
-    scatter = max(_size(differences(2)) / 6**0.5, rounding, 1e-9 * np.abs(values).max(), 1e-30)
+    scatter = max(
+        _usual_size(differences(2)) / 6**0.5, rounding, 1e-11 * np.abs(values).max(), 1e-30
+    )
     changes = np.abs(differences(1) - np.median(differences(1))) / scatter
-    usual = max(_size(changes), 1.0)
+    usual = max(_usual_size(changes), 1.0)
     wild = changes[changes > 4 * usual]
     rate = logit(np.clip(len(wild) / 3, 1, 0.1 * len(values)) / len(values) / MOST_RATE)
     size = math.log(np.median(wild) if len(wild) else 4 * usual)
@@ -253,6 +258,6 @@ def _first_look(readings: np.ndarray, inputs: dict[str, np.ndarray]) -> tuple[Co
     return column, np.array(guess + [0.0] * len(inputs))
 
 
-def _size(values: np.ndarray) -> float:
+def _usual_size(values: np.ndarray) -> float:
     """The standard deviation of normal values about 0, which wild ones do not sway."""
     return float(np.median(np.abs(values)) / 0.6745) if len(values) else 0.0

@@ -1,0 +1,192 @@
+"""`jaxfd check`."""
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import fields, replace
+
+import numpy as np
+
+from jaxfd.cli import fleet, output
+from jaxfd.cli.incidents import IncidentsCommand
+from jaxfd.cli.log_options import configure_log, configure_steps
+from jaxfd.cli.plants import names
+from jaxfd.continuous.filter import Filter
+from jaxfd.continuous.levels.filter import LevelFilter
+from jaxfd.continuous.levels.system import Level, LevelSystem
+from jaxfd.core.durations import in_words
+from jaxfd.core.types import Json
+from jaxfd.detect.timed import Log
+from jaxfd.evaluate.alarms import PerRequirement
+from jaxfd.io.form import LogFormat
+from jaxfd.io.level_file import write_level_file
+from jaxfd.io.logs import read_log
+from jaxfd.learn.exact_columns import looks_exact, only_exact
+from jaxfd.learn.fitting import Fit
+from jaxfd.learn.levels import fit_levels
+from jaxfd.logic import tree
+from jaxfd.logic.monitor import Monitor
+from jaxfd.logic.requirements import ltl
+from jaxfd.logic.syntax import needs_period, parse
+
+HELP = "list the times that a log broke a requirement, with a model that is fitted to the log"
+
+_TERMS = {
+    "pull": "a pull to {0.mean:.4g}",
+    "drift": "a drift",
+    "turn": "a changing trend",
+    "jump_rate": "jumps",
+    "spike_rate": "spikes",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
+    add = parser.add_argument
+    add(
+        "--require",
+        action="append",
+        required=True,
+        metavar="FORMULA",
+        help="whose signals are the log's columns. Give it again for each further requirement",
+    )
+    add("--threshold", type=float, metavar="P", help="that an incident must pass (default: 0.5)")
+    add(
+        "--inputs",
+        type=names,
+        default=[],
+        metavar="a,b",
+        help="columns that are known exactly, and may drive the others",
+    )
+    add("--noisy", type=names, default=[], metavar="a,b", help="columns that only look exact")
+    add("--save-model", metavar="MODEL.py", help="write the model, for jaxfd monitor")
+    add("--plot-fit", metavar="FILE.png", help="draw how well the log fits the model")
+    configure_steps(parser)
+    configure_log(parser, follows=False)
+    parser.set_defaults(run=_run, state=None, rearm=None, on_error=None)
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.log == "-":
+        raise ValueError("check fits a model to the whole log. Give a file, or use jaxfd monitor")
+    outputs = {"save-model": args.save_model, "plot-fit": args.plot_fit}
+    output.protect([args.log], out=args.out, plot=args.plot, **outputs)
+    if args.threshold is not None and not 0 < args.threshold < 1:
+        raise ValueError(f"a threshold is one number, between 0 and 1, not {args.threshold}")
+    fleet.refuse_plot(args, args.by)
+    return fleet.run(_Check(args, _ReadyModel(args)))
+
+
+class _ReadyModel:
+    """Levels that are fitted to a log, in place of a model file.
+
+    Attributes:
+        log: all of it.
+        fit: None if every signal is known exactly.
+    """
+
+    threshold: PerRequirement[float] = 0.5
+    rearm, uses_first_row, files = False, False, ()
+
+    def __init__(self, args: argparse.Namespace):
+        self.formulas = list(dict.fromkeys(args.require))
+        trees = [parse(formula) for formula in self.formulas]
+        if not (signals := tree.names(*trees)):
+            raise ValueError("the requirement names no signal. Use the names of the log's columns")
+        if stray := [name for name in args.noisy if name not in signals or name in args.inputs]:
+            raise ValueError(f"--noisy takes signals that are not inputs, and {stray[0]!r} is none")
+        options = {each.name: getattr(args, each.name, None) for each in fields(LogFormat)[2:]}
+        self._options = {name: value for name, value in options.items() if value is not None}
+        stated = [*args.inputs, *only_exact(trees)]
+        self._read(args.log, signals, stated)
+        monitors = {formula: self._monitor(formula) for formula in self.formulas}
+
+        noisy = [name for name in signals if name not in stated]
+        columns = self.log.observations.reshape(*self.log.observations.shape[: self._axes], -1)
+        looking = zip(noisy, np.moveaxis(columns, -1, 0), strict=False)
+        exact = [n for n, own in looking if n not in args.noisy and looks_exact(n, own, monitors)]
+        if exact:
+            self._read(args.log, signals, stated + exact)
+        requirement = monitors if len(monitors) > 1 else monitors[self.formulas[0]]
+        self.fit: Fit | None = None
+        if noisy := [name for name in noisy if name not in exact]:
+            self.fit = fit_levels(self.log, names=noisy, requirement=requirement)
+            self._filter = self.fit.detector
+        else:
+            unread = LevelSystem({"": Level(0, 1, 1, 1)}, self.form.input_columns)
+            self._filter = LevelFilter(unread, requirement, draws=16)
+
+    @property
+    def _axes(self) -> int:
+        return 1 + (self.log.units is not None)
+
+    def _read(self, path: str, signals: list[str], inputs: list[str]) -> None:
+        noisy = [name for name in signals if name not in inputs] or signals[:1]
+        readings, given = noisy if noisy[1:] else noisy[0], {name: name for name in inputs}
+        self.form = LogFormat(readings, given or None, **{"hold": bool(given)} | self._options)
+        self.log: Log = read_log(
+            path, **{f.name: getattr(self.form, f.name) for f in fields(LogFormat)}
+        )
+
+    def _monitor(self, formula: str) -> Monitor:
+        if not needs_period(formula):
+            return ltl(formula)
+        if self.log.interval is None:
+            raise ValueError(
+                "the requirement has times in its bounds, and the log does not show how long a "
+                "step is. Give it, as in --period 5min"
+            )
+        return ltl(formula, period=self.log.interval)
+
+    def detector(self, first: Mapping[str, float], period: str | None = None) -> Filter:
+        return self._filter
+
+    def save(self, path: str, threshold: PerRequirement[float]) -> None:
+        if self.fit is None:
+            raise ValueError("every signal is known exactly, so there is no model to save")
+        system, interval = self.fit.system, self.log.interval
+        assert isinstance(system, LevelSystem)
+        form = replace(self.form, period=interval and in_words(interval))
+        named = {formula: formula for formula in self.formulas}
+        settings = {"requirement": named if len(named) > 1 else self.formulas[0]}
+        write_level_file(path, system, self.fit.errors, form, settings | {"threshold": threshold})
+
+
+class _Check(IncidentsCommand):
+    model: _ReadyModel
+
+    def __init__(self, args: argparse.Namespace, model: _ReadyModel):
+        super().__init__(args, model)
+        if args.save_model:
+            model.save(args.save_model, self.threshold)
+
+    def report(self, result: dict[str, object], lines: list[str]) -> None:
+        fit, exact = self.model.fit, self.form.input_columns
+        levels = fit.system.levels if fit else {}  # type: ignore[attr-defined]
+        told = [_described(name, level) for name, level in levels.items()]
+        if exact:
+            held = ", and as holding their last value over gaps" * bool(self.totals.filled)
+            told.append(f"taken as known exactly{held}: {', '.join(exact)}")
+        model: Json = {"levels": fit and fit.params, "errors": fit and fit.errors, "inputs": exact}
+        if fit is None:
+            self.forecasts = None
+        elif self.args.plot_fit:
+            self._draw_fit(self.args.plot_fit)
+        lines = [lines[0], *told, *lines[1:]]
+        super().report(result | {"model": model}, lines, says_fit=True)
+
+    def _draw_fit(self, path: str) -> None:
+        from jaxfd.plot.checking import model_check
+
+        check = self.forecasts and self.forecasts.check(self.model.log.index)
+        assert check is not None
+        with output.staged(None, path) as (_, picture):
+            model_check(check).savefig(picture)
+
+
+def _described(name: str, level: Level) -> str:
+    terms = [text.format(level) for term, text in _TERMS.items() if getattr(level, term)]
+    terms += [f"a response to {', '.join(level.gains)}"] * bool(level.gains)
+    listed = " and ".join(filter(None, [", ".join(terms[:-1]), *terms[-1:]]))
+    return (
+        f"{name}: a level{f' with {listed}' * bool(terms)}, read with a noise of {level.noise:.3g}"
+    )
