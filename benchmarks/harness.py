@@ -37,6 +37,7 @@ ROWS = [
     "live_particles",
     "live_diagnoser",
     "selection",
+    "reading",
 ]
 SHORTCUTS = ["replay", "replay_tables", "numpy_step", "lean_likelihood"]
 SCALING = ["more_runs", "more_steps", "more_platforms", "long_log", "long_smoothing", "streaming"]

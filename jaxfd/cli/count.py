@@ -32,7 +32,7 @@ from jaxfd.events.platform import Platform
 from jaxfd.events.sensor import Sensor
 from jaxfd.io.checkpoint import read_beside
 from jaxfd.io.form import LogFormat
-from jaxfd.io.logs import SymbolReader
+from jaxfd.io.reader import SymbolReader
 from jaxfd.io.steps import Steps
 
 HELP = "count the special events of an event plant, from a log of its sensors' symbols"

@@ -20,8 +20,8 @@ from jaxfd.detect.results import FilterState, Trace
 from jaxfd.io.checkpoint import load_state, read_notes, write_checkpoint
 from jaxfd.io.covered import Covered
 from jaxfd.io.form import LogFormat
-from jaxfd.io.logs import Bookmark, LogReader
 from jaxfd.io.model import NoPeriod
+from jaxfd.io.reader import Bookmark, LogReader
 from jaxfd.io.steps import Steps
 from jaxfd.io.table import Lines, Verbatim, format_row, open_lines
 

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from jaxfd.core.steps import JITTER
-from jaxfd.io.steps import Column, Floats, first
+from jaxfd.io.steps import Column, Floats
 
 MAX_GAP = 100_000
 """The most steps that one gap may leave out."""
@@ -46,53 +47,50 @@ class Clock:
     def advance(self, times: Column, intervals: Floats) -> np.ndarray:
         """The steps from the row above to each row. That is 1 where the interval is NaN."""
         self.learn(intervals)
-        counts, rows = np.ones(len(intervals), int), np.flatnonzero(intervals > 0)
-        if not (rows.size and (period := self.period)):
-            return counts
-        ratios = intervals[rows] / period
-        for i in first(~(ratios < MAX_GAP + 1.5)):
-            raise times.error(
-                rows[i],
-                f"the time jumps by {ratios[i]:,.0f} periods of {period:g}, and a gap may leave out "
-                f"{MAX_GAP:,} at most. Correct the time or the period, or split the log here",
-            )
-        counts[rows] = steps = np.maximum(ratios.round(), 1)
+        if not ((known := intervals > 0).any() and (period := self.period)):
+            return np.ones(len(intervals), int)
+        refuse = partial(times.refuse, period=period, interval=intervals)
+        ratios = np.where(known, intervals / period, 1)
+        refuse(
+            ratios >= MAX_GAP + 1.5,
+            "the time jumps by {ratio:,.0f} periods of {period:g}, and a gap may leave out "
+            f"{MAX_GAP:,} at most. Correct the time or the period, or split the log here",
+            ratio=ratios,
+        )
+        steps = np.maximum(ratios.round(), 1).astype(int)
         jitter = ratios - steps
-        for i in first(abs(jitter) > JITTER):
-            raise times.error(
-                rows[i],
-                f"{intervals[rows[i]]:g} has passed since the row above, which is not a whole "
-                f"number of periods of {period:g}. {_UNEVEN}",
-            )
+        refuse(
+            abs(jitter) > JITTER,
+            "{interval:g} has passed since the row above, which is not a whole number of periods "
+            "of {period:g}. " + _UNEVEN,
+        )
         # The mean of n steps is off by about jitter / n, which a longer gap would multiply.
-        for i in first((steps > self.measured + 3) & (abs(jitter) > 1e-6) & (not self.stated)):
-            message = "the period is not known well enough to span this gap. State it"
-            raise times.error(rows[i], message)
-        seen = (self.intervals + np.arange(len(rows))) % _WINDOW + 1
-        sums = np.append(-self.drift, np.append(0, jitter.cumsum()))
-        drift = sums[2:] - sums[np.maximum(np.arange(len(rows)) + 2 - seen, 0)]
-        for i in first(abs(drift) > JITTER * np.sqrt(seen)):
-            raise times.error(
-                rows[i],
-                f"the rows here are about {period * (1 + drift[i] / seen[i]):.3g} apart, and the "
-                f"period is {period:g}. {_UNEVEN}",
-            )
-        self.regular |= bool((steps[: max(_TRIAL - self.intervals, 0)] == 1).any())
-        self.steps, self.intervals = self.steps + int(steps.sum()), self.intervals + len(rows)
+        guessed = (steps > self.measured + 3) & (abs(jitter) > 1e-6) & (not self.stated)
+        refuse(guessed, "the period is not known well enough to span this gap. State it")
+        number = self.intervals + known.cumsum() - 1
+        windows, seen = number.clip(0) // _WINDOW, number % _WINDOW + 1
+        carried = self.drift * (windows == (self.intervals - 1) // _WINDOW)
+        sums = np.append(0, jitter.cumsum())
+        drift = carried + sums[1:] - sums[np.searchsorted(windows, windows)]
+        message = "the rows here are about {apart:.3g} apart, and the period is {period:g}. "
+        apart = period * (1 + drift / seen)
+        refuse(abs(drift) > JITTER * np.sqrt(seen), message + _UNEVEN, apart=apart)
+        self.regular |= bool((known & (number < _TRIAL) & (steps == 1)).any())
+        self.steps, self.intervals = self.steps + int(steps[known].sum()), int(number[-1] + 1)
         self.drift = float(drift[-1])
         if not self.stated and self.steps > self.measured:
             self.period, self.measured = period * float(1 + jitter.sum() / self.steps), self.steps
         if self.intervals >= _TRIAL:
             self.check_period(times)
-        return counts
+        return steps
 
     def check_period(self, times: Column) -> None:
         """Refuse a log that is all gaps, since its period is a multiple of the model's."""
         if self.period and self.intervals and not self.regular:
-            raise times.error(
-                min(_TRIAL, len(times.cells) - 1),
-                f"the rows are about {self.period * self.steps / self.intervals:g} apart, and the "
-                f"period is {self.period:g}. Use a model made for the log's period",
+            times.refuse(
+                np.array([True]),
+                f"the rows are about {self.period * self.steps / self.intervals:g} apart, which is "
+                f"another period than {self.period:g}. Use a model made for the log's period",
             )
 
 

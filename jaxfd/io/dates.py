@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -63,6 +63,7 @@ class Format(NamedTuple):
         return "%y" in self.codes.lower()
 
 
+@lru_cache(64)
 def format_of(text: str) -> Format | None:
     """That of a date or a time of day, if the text looks like one. A duration has no codes."""
     if len(text) > 64 or "%" in text or (text.isdigit() and not COMPACT.fullmatch(text)):
@@ -135,7 +136,7 @@ def _convert(texts: np.ndarray, form: Format, dayfirst: bool) -> Floats:
 
 def microseconds(dates: pd.DatetimeIndex) -> Floats:
     """Dates as this module holds them."""
-    return dates.values.astype("datetime64[us]").view("timedelta64[us]") / np.timedelta64(1, "us")
+    return (dates.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "us")
 
 
 def as_index(moments: Floats) -> pd.DatetimeIndex:

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, compress, islice
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,12 @@ from jaxfd.io import roles
 from jaxfd.io.dates import is_date
 from jaxfd.io.form import LogFormat
 from jaxfd.io.numbers import is_text, meanings
-from jaxfd.io.steps import Column, first, new_steps
+from jaxfd.io.steps import Column, Steps, new_steps
 from jaxfd.io.table import MAX_PREAMBLE, CsvTable, Lines, Row, quote, unescape
 
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean):?", re.IGNORECASE)
-_REMARK = r"[\s_]*[,(\[°%].*|[\s_]+(\S+/\S+|deg\w*( \w)?|[mkµ]?([vwmgls]|wh|pa|hz)|[cfk]|m?bar|hpa|[pr]pm)"
+_UNIT = r"\S+/\S+|deg\w*( \w)?|[mkµ]?([vwmgls]|wh|pa|hz)|[cfk]|m?bar|hpa|[pr]pm"
+_REMARK = rf"[\s_]*[,(\[°%].*|[\s_]+({_UNIT})"
 
 
 class LogTable(CsvTable):
@@ -30,7 +31,7 @@ class LogTable(CsvTable):
 
     first: Row
     units: Row | None = None
-    _labview = False
+    _labview = _has_no_time = False
 
     def __init__(self, lines: Lines, form: LogFormat):
         self.form = form
@@ -50,9 +51,8 @@ class LogTable(CsvTable):
     def _matches(self, name: str, cells: list[str]) -> list[int]:
         words = r"[\s_]*".join(map(re.escape, re.split(r"[\s_]+", name.strip())))
         loose = re.compile(f"{words}({_REMARK})", re.IGNORECASE)
-        return super()._matches(name, cells) or [
-            i for i, c in enumerate(cells) if loose.fullmatch(c)
-        ]
+        found = super()._matches(name, cells)
+        return found or [i for i, cell in enumerate(cells) if loose.fullmatch(cell)]
 
     def _top_lines(self) -> Iterator[str]:
         for line in super()._top_lines():
@@ -69,10 +69,8 @@ class LogTable(CsvTable):
 
     def symbol_rows(self) -> Iterator[Row] | None:
         """Find the time column, and give the rows that have a symbol, if there are any."""
-        blank = {"", *self.form.codes}
-        rows = (
-            r for r in self._whole(self._rows()) if r.cells and r.cells[self.used[0]] not in blank
-        )
+        blank, rows = {"", *self.form.codes}, self._whole(self._rows())
+        rows = (row for row in rows if row.cells and row.cells[self.used[0]] not in blank)
         if not (row := next(rows, None)):
             return None
         self._find_time(row)
@@ -108,24 +106,21 @@ class LogTable(CsvTable):
 
     def _is_heading(self, row: Row) -> bool:
         """Whether a row is empty or has only words, such as units, where numbers belong."""
-        if not row.cells:
-            return True
-        named = [i for i, key in enumerate(self.keys) if roles.TIME_NAME.fullmatch(key)]
-        worded = any(is_text(row.cells[i]) for i in named)
-        return (
-            any(map(is_text, row.cells))
-            and all(is_text(row.cells[i]) or not row.cells[i] for i in self.used)
-            and not any(is_date(cell) or (meanings(cell) and not worded) for cell in row.cells)
-        )
+        cells, named = row.cells, map(roles.TIME_NAME.fullmatch, self.keys)
+        if not cells or any(map(is_date, cells)):
+            return not cells
+        if any(map(is_text, compress(cells, named))):
+            return not any(meanings(cells[i]) for i in self.used)
+        worded = all(is_text(cells[i]) or not cells[i] for i in self.used)
+        return worded and any(map(is_text, cells)) and not any(map(meanings, cells))
 
     def _find_time(self, row: Row) -> None:
         self.first = row
         if self.form.time_column is None:
             self.time = roles.find_time(row, self.used, self.by)
         others = [i for i in range(self.width) if i not in self.used + self.time and not self.by]
-        self.suspects = sorted(others, key=lambda i: not roles.UNIT_NAME.fullmatch(self.keys[i]))[
-            :3
-        ]
+        others.sort(key=lambda i: not roles.UNIT_NAME.fullmatch(self.keys[i]))
+        self.suspects = others[:3]
 
     def _whole(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Rows as wide as the header, unless one may have lost cells or digits."""
@@ -143,18 +138,13 @@ class LogTable(CsvTable):
                     row = Row(self, row.line, cells + [""] * (width - len(cells)))
             yield row
 
-    _has_no_time = False
-
     def _check_last(self, row: Row, above: Iterable[list[str]]) -> None:
         """Refuse a last line with no line end that has fewer cells or digits than those above."""
         last = len(row.cells) - 1
         if len(row.cells) < min([self.width, *map(len, above)]):
             raise self._misfit(row)
-        *usual, own = (
-            len(re.sub(r"^[^.,]*", "", cells[last]))
-            for cells in (*above, row.cells)
-            if cells[last:]
-        )
+        column = [cells[last] for cells in (*above, row.cells) if len(cells) > last]
+        *usual, own = (len(re.sub(r"^[^.,]*", "", cell)) for cell in column)
         fewer = len(usual) > 2 and own < min(usual) and (own < 2 or min(usual) == max(usual))
         if last in self.used and fewer and meanings(row.cells[last]):
             problem = "may have been cut short. Delete the line, or if it is whole add a line end"
@@ -176,21 +166,18 @@ class LogTable(CsvTable):
     def _untimed(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Refuse the stray rows that times would have given away, and leave out empty ones."""
         empty, may_be_gap, self._has_no_time = None, self.form.hold or not self.form.inputs, True
-        labels = [i for i, cell in enumerate(self.first.cells) if not _SUMMARY.fullmatch(cell)]
+        labels = [i for i in range(self.width) if not _SUMMARY.fullmatch(self.first.cells[i])]
         for row in rows:
             if not row.cells:
                 empty = empty or row
                 continue
-            if (
-                empty
-                and may_be_gap
-                and not any(c for i, c in enumerate(row.cells) if i not in self.used)
-            ):
+            others = (cell for i, cell in enumerate(row.cells) if i not in self.used)
+            if empty and may_be_gap and not any(others):
                 raise empty.error(
                     "the row is empty, which in a log with no times may be a missing reading or "
                     "nothing at all. Write NaN in it, or delete it"
                 )
-            for cell in filter(_SUMMARY.fullmatch, (row.cells[i] for i in labels if row.cells[i:])):
+            for cell in filter(_SUMMARY.fullmatch, (row.cells[i] for i in labels)):
                 raise row.error(f"{quote(cell)} marks a row of totals, not a step. Delete it")
             if row.line == self.first.line + 1 and self.form.time_column is None:
                 for index in roles.find_time(row, self.used, self.by):
@@ -198,22 +185,18 @@ class LogTable(CsvTable):
             empty = None
             yield row
 
-    def block(self, rows: Iterable[Row]) -> dict[int, Column]:
-        """The columns that are needed of some rows, a unit at a time. They share their steps."""
+    def block(self, rows: Iterable[Row]) -> tuple[Steps, dict[int, Column]]:
+        """The steps of some rows, one unit's after another's, and the columns that are needed."""
         places = [*{*self.used, *self.time, *self.by, *self.suspects}]
         lines, flat = [], list[str]()
         for _, line, cells in rows:
             lines.append(line)
             flat += [cells[place] for place in places]
-        steps, table = (
-            new_steps(lines, len(self.used)),
-            np.array(flat, object).reshape(-1, len(places)),
-        )
+        steps = new_steps(lines, len(self.used))
+        table = np.array(flat, object).reshape(-1, len(places))
         for place in self.by:
             names = table[:, places.index(place)]
-            for row in first(names == ""):
-                message = "the unit is missing. Fill it in"
-                raise Column(self, place, steps, names).error(row, message)
+            Column(self, place, steps, names).refuse(names == "", "the unit is missing. Fill it in")
             numbers, units = pd.factorize(names)
             steps["unit"] = np.array([unescape(unit) for unit in units], object)[numbers]
             order = np.argsort(numbers, kind="stable")
@@ -221,4 +204,4 @@ class LogTable(CsvTable):
         columns = {place: Column(self, place, steps, table[:, i]) for i, place in enumerate(places)}
         if parts := [columns[place].cells for place in self.time]:
             steps["time"] = parts[0] if len(parts) == 1 else [*map(roles.time_label, *parts)]
-        return columns
+        return steps, columns

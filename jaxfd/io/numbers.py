@@ -10,7 +10,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 
-from jaxfd.io.steps import Column, Floats, first
+from jaxfd.io.steps import Column, Floats
 from jaxfd.io.table import Row, quote
 
 _WORDS = dict.fromkeys(["", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"], math.nan)
@@ -96,15 +96,15 @@ class NumberFormat:
                 values[each] = self._value(cells[each], column.table.separator)
             except ValueError as error:
                 hint = ". If it stands for no reading, name it with missing= (the option --missing)"
-                message = f"{error}{hint * is_text(cells[each])}"
-                raise column.error(np.argmax(places == each), message) from None
-        codes = [[*meanings(code).values()][0] for code in missing if meanings(code)]
+                column.refuse(places == each, "{why}", why=f"{error}{hint * is_text(cells[each])}")
+        codes = [min(meanings(code).values(), key=abs) for code in missing if meanings(code)]
         return np.where(np.isin(values, codes), np.nan, values)[places]
 
     def _plain(self, cells: np.ndarray, separator: str) -> Floats:
         """The values of all cells that are just digits and the decimal mark, and otherwise NaN."""
         mark = self.decimal or ("" if separator == ";" else ".")
-        text = re.sub(f"\0(?![-+\\d{mark}eE]+(?![^\0]))[^\0]*", "\0nan", "\0".join(["", *cells]))
+        other = rf"\0(?![-+\d{mark}eE]+(?![^\0]))[^\0]*"  # No cell holds the character 0.
+        text = re.sub(other, "\0nan", "\0".join(["", *cells]))
         with suppress(ValueError):
             values = np.array(text.replace(",", ".").split("\0")[1:], float)
             self.decimal = self.decimal or ("." if "." in text else None)
@@ -141,15 +141,12 @@ def refuse_codes(column: Column, values: Floats, extremes: list[float]) -> list[
     usual = np.isin(values, _CODES) | (abs(values) >= 1e20)
     others = np.append(values[~usual & ~np.isnan(values)], extremes)
     low, high = (others.min(), others.max()) if others.size else (0, 1000)
-    far = usual & (
-        np.maximum(low - values, values - high) > np.maximum(high - low, abs(values)) / 2
-    )
-    for row in first(far):
-        codes = ", ".join(f"{code:.10g}" for code in np.unique(values[far])[:5])
-        raise column.error(
-            row,
-            f"{quote(column.cells[row])} looks like a code for no reading. If so, state "
-            f"missing=[{codes}] (the option --missing {values[row]:.10g}). If it is a number, "
-            "state missing=[] (--missing none)",
+    distance = np.maximum(low - values, values - high)
+    if (far := usual & (distance > np.maximum(high - low, abs(values)) / 2)).any():
+        codes = [f"{code:.10g}" for code in np.unique(values[far])[:5]]
+        message = (
+            f"{{cell}} looks like a code for no reading. If so, state missing=[{', '.join(codes)}] "
+            f"(--missing={' --missing='.join(codes)}). If not, state missing=[] (--missing none)"
         )
+        column.refuse(far, message)
     return [float(low), float(high)] if others.size else []

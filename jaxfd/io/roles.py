@@ -1,7 +1,6 @@
 """Telling from a log's header and its first row which columns hold the time, or name units."""
 
 import re
-from collections.abc import Collection, Sequence
 from itertools import takewhile
 
 from jaxfd.io.dates import COMPACT, is_date
@@ -28,19 +27,16 @@ _COUNTER_NAME = re.compile(rf"step|sample|{_CYCLE_NAME.pattern}|{_ROW_NAME.patte
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 UNIT_NAME = re.compile(
     r"(unit|engine|machine|device|asset|vehicle|turbine|patient|subject|case|station|site)"
-    r"(id|no|nr|num|number|name)?"
+    r"(id|no|nr|num|number|name)?|id"
 )
 
 
-def find_time(first: Row, used: Sequence[int], by: Collection[int]) -> list[int]:
+def find_time(first: Row, used: list[int], by: list[int]) -> list[int]:
     """The column that holds the time, or the columns that hold its parts, if any."""
     header, keys, cells = first.table.header, first.table.keys, first.cells
-    free = [i for i, name in enumerate(header) if i not in used or name.lower() == "time"]
-    free = [
-        i
-        for i in free
-        if i not in by and not (by and _ROW_NAME.fullmatch(keys[i]) and meanings(cells[i]))
-    ]
+    free = [i for i, name in enumerate(header) if i not in used + by or name.lower() == "time"]
+    if by:  # The numbers of the rows run across the units.
+        free = [i for i in free if not (_ROW_NAME.fullmatch(keys[i]) and meanings(cells[i]))]
     named = [i for i in free if header[i] == "t" or TIME_NAME.fullmatch(keys[i])]
     if xs := [i for i in named if keys[i] == "xvalue"]:  # LabVIEW: before each channel, or empty
         return [i for i in xs if i < used[0] and cells[i]][-1:]
@@ -88,12 +84,10 @@ def holds_dates(first: Row, indices: list[int]) -> bool:
 
 def unit_of(name: str) -> float | None:
     """The seconds in the unit that a name such as `time (min)` or `hours` ends in."""
-    for unit, seconds in _SECONDS.items():
-        if re.search(
-            rf"(^t?|time|stamp|elapsed|epoch|zeit|[(\[/,])({unit})[)\]]?$", column_key(name)
-        ):
-            return seconds
-    return None
+    key, before = column_key(name), r"(^t?|time|stamp|elapsed|epoch|zeit|[(\[/,])"
+    return next(
+        (s for unit, s in _SECONDS.items() if re.search(rf"{before}({unit})[)\]]?$", key)), None
+    )
 
 
 def time_label(*cells: str) -> str:

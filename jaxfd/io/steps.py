@@ -1,6 +1,6 @@
 """A block of a log: its steps, and the cells of one of its columns."""
 
-from typing import NamedTuple, SupportsIndex, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +19,8 @@ def new_steps(lines: list[int], columns: int) -> Steps:
     `line` is 0 for a step that a gap left out. `time` is as written, and `moment` is its value.
     `values` are the numbers in the format's columns. A `time`, `unit` or `symbol` may be empty.
     """
-    texts = [(name, object) for name in ("time", "unit", "symbol")]
-    steps = np.zeros(
-        len(lines), [("line", int), ("moment", float), ("values", float, (columns,)), *texts]
-    )
+    numbers = [("line", int), ("moment", float), ("values", float, (columns,))]
+    steps = np.zeros(len(lines), [*numbers, ("time", object), ("unit", object), ("symbol", object)])
     steps["line"] = lines
     steps["time"] = steps["unit"] = steps["symbol"] = ""
     return steps
@@ -31,11 +29,6 @@ def new_steps(lines: list[int], columns: int) -> Steps:
 def unit_starts(steps: Steps) -> np.ndarray:
     """Whether each step is the first of a unit."""
     return np.append(True, steps["unit"][1:] != steps["unit"][:-1])
-
-
-def first(where: np.ndarray) -> np.ndarray:
-    """The first place at which something holds, as an array that is empty if there is none."""
-    return where.nonzero()[0][:1]
 
 
 class Column(NamedTuple):
@@ -47,8 +40,13 @@ class Column(NamedTuple):
     cells: np.ndarray
     note: str = ""
 
-    def error(self, row: SupportsIndex, message: str) -> ValueError:
-        """An error that names the file, the line, the column and any unit."""
-        step = self.steps[int(row)]
-        unit = f"in unit {quote(step['unit'])}, " if step["unit"] else ""
-        return Row(self.table, step["line"], []).cell_error(self.place, unit + message + self.note)
+    def refuse(self, where: np.ndarray, message: str, /, **values: object) -> None:
+        """Raise an error for the first row at which something is wrong, if there is any.
+
+        The `message` is a template, in which `cell` and each array stand for that row's own.
+        """
+        for row in where.nonzero()[0][:1]:
+            own = {name: v[row] if isinstance(v, np.ndarray) else v for name, v in values.items()}
+            step, text = self.steps[row], message.format(cell=quote(self.cells[row]), **own)
+            unit = f"in unit {quote(step['unit'])}, " if step["unit"] else ""
+            raise Row(self.table, step["line"], []).cell_error(self.place, unit + text + self.note)

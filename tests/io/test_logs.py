@@ -385,6 +385,6 @@ def test_a_jittered_log_with_dropped_rows_reads_back_the_same(values, dialect, s
     frame = pd.DataFrame({"time": times, "y": values}).drop(dropped)
     text = frame.to_csv(sep=dialect[0], decimal=dialect[1], index=False)
     values[dropped] = NAN
-    np.testing.assert_array_equal(read(text, decimal=dialect[1]).observations, values)
-    streamed = follow(text, decimal=dialect[1])
+    np.testing.assert_array_equal(read(text, decimal=dialect[1], missing=[]).observations, values)
+    streamed = follow(text, decimal=dialect[1], missing=[])
     np.testing.assert_array_equal(streamed["values"][:, 0], values)
