@@ -139,10 +139,13 @@ class _Count(LogCommand):
 
     def run_together(self, commands: Sequence[Self], steps: Steps) -> None:
         parts = fleet.split_steps(steps)
-        check_padding([part["unit"][0] for part in parts], np.array([*map(len, parts)]))
+        lengths = np.array([*map(len, parts)])
+        check_padding([part["unit"][0] for part in parts], lengths)
         logs = [[self.heard(symbol)[0] for symbol in part["symbol"]] for part in parts]
-        counted = self.counter.run(logs, on_error=self.policy)
-        exact = fleet.split_trace(self.filter.run(logs, on_error=self.policy), steps)
+        counted = self.counter.run(logs, on_error=self.policy, lengths=lengths)
+        exact = fleet.split_trace(
+            self.filter.run(logs, on_error=self.policy, lengths=lengths), steps
+        )
         p_fault, count, status = map(np.asarray, (counted.p_fault, counted.count, counted.status))
         for run, (command, part) in enumerate(zip(commands, parts, strict=True)):
             own = np.s_[..., run, : len(part)]

@@ -145,8 +145,8 @@ class Detector(LiveDetector):
         batch = read_batch(self.model, observations, us, lengths, self._policy(policy) == "raise")
         if lengths is None and doubtful:
             refuse_column(self.model, batch, us)
-        fits = times and (times.units or np.size(times.index) == batch.readings.shape[1])
-        return batch, times if fits else None
+        shared = times.index if times and not times.units else None
+        return batch, times if shared is None or len(shared) == batch.readings.shape[1] else None
 
     def smoothing(
         self, index: int | None = None, restarts: bool = False

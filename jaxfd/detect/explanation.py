@@ -79,7 +79,7 @@ class Explanation:
     @property
     def times(self) -> pd.Index | None:
         """Those of the log's steps, if it has any."""
-        return self._times and self._times.index
+        return self._times.index if self._times else None
 
     @property
     def p_onset(self) -> ByName[np.ndarray]:
@@ -188,7 +188,7 @@ class Explanation:
         return text if text.endswith("...") else f"{text}."
 
     def _when(self, run: int, step: int) -> str:
-        times = self._times and self._times.of(run)
+        times = self._times.of(run) if self._times else None
         return f"step {step}" if times is None else str(times[step])
 
 

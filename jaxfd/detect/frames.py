@@ -21,10 +21,10 @@ def as_frame(
         for name, column in _columns(field, value, shape)
     }
     if times and times.units:
-        runs, steps = np.nonzero(np.arange(shape[-1]) < np.reshape(times.lengths, (-1, 1)))
-        own = pd.Index(steps, name="step") if times.index is None else times.index
+        runs, places = np.nonzero(np.arange(shape[-1]) < np.reshape(times.lengths, (-1, 1)))
+        own = pd.Index(places, name="step") if times.index is None else times.index
         index = pd.MultiIndex.from_arrays([pd.Index(times.units, name="unit")[runs], own])
-        return pd.DataFrame({k: v[runs * shape[-1] + steps] for k, v in columns.items()}, index)
+        return pd.DataFrame({k: v[runs * shape[-1] + places] for k, v in columns.items()}, index)
     steps = times.index if times else pd.RangeIndex(shape[-1] if shape else 1, name="step")
     if len(shape) < 2:
         return pd.DataFrame(columns, steps)

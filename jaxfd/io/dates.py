@@ -18,8 +18,9 @@ MAX_FORMATS = 30
 """The most ways in which one column may write its dates. Each UTC offset counts as one."""
 
 COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(([01]\d|2[0-4])(\d\d){0,2})?")
-_DURATION = re.compile(
-    r"(?=.*:)(?:(\d{1,5}) days?,? )?(?:(\d{1,6}):(?=\d\d(?:$|:)))?([0-5]?\d)(?::([0-5]\d[.,]?\d*))?"
+_DURATION = re.compile(  # 12:30 is hours and minutes, and 12:30.5 is minutes and seconds.
+    r"(?=.*:)(?:(\d{1,5}) days?[,.]? )?(?:(\d{1,6}):(?=\d\d(?:$|:)))?"
+    r"([0-5]?\d)(?::([0-5]\d[.,]?\d*))?"
 )
 _ZONE = re.compile(r"(.*[:.T]\d\d+ ?(?:[AP]M ?)?)(Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?)")
 _MONTH = "(?i)(?<![a-z%])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
@@ -29,12 +30,12 @@ _FIELDS = {  # Each is replaced in turn. %J and %K are the day and the month, an
     r"^\d{4}([-/])\d\d?$": r"%Y\1%m",
     r"\d\d?([-/.])\d\d?\1\d{4}": r"%J\1%K\1%Y",
     r"^([^%]*?)\d\d?([-/.])\d\d?\2\d\d": r"\1%J\2%K\2%y",
-    r"^\d\d/\d\d$|^\d\d?/\d\d?(?= +\d)": "%J/%K",
+    r"^\d\d(/)\d\d$|^\d\d?([-/])\d\d?(?= +\d)": r"%J\1\2%K",
     r"(?<![\d:.])24(?=[:.]00)|(?<=%d)(T?)24": r"\1%Q",
-    r"(?i)^([^Q]*?)(\d\d?(?=[:.]\d\d| ?[ap]m)|(?:(?<=%d)|(?<=%d[T _]))\d\d)": r"\1%H",
-    r"(?<=%[HQ])([:.]?)\d\d": r"\1%M",
-    r"(?<=%M)([:.]?)\d\d": r"\1%S",
-    r"(?<=%S)([.,])\d+": r"\1%f",
+    r"(?i)^([^Q]*?)(\d\d?(?=[:.h]\d\d| ?[ap]m)|(?:(?<=%d)|(?<=%d[T _]))\d\d)": r"\1%H",
+    r"(?<=%[HQ])([:.h]?)\d\d": r"\1%M",
+    r"(?<=%M)([:.]?|min)\d\d": r"\1%S",
+    r"(?<=%S)([.,:])\d+": r"\1%f",
     r"(?i)%H(.*)[ap]m\b": r"%I\1%p",
     r"(?i)^(mon|tue|wed|thu|fri|sat|sun)\b": "%a",
     r"(?i)^[a-z]+day\b": "%A",
@@ -44,9 +45,7 @@ _FIELDS = {  # Each is replaced in turn. %J and %K are the day and the month, an
     r"\d\d?": "%d",
     r"\d\d": "%y",
 }
-_FORMAT = re.compile(
-    r"(?=.*(%[HIQ][:.]|%I|%[mJ]|%[bB].*%|%.*%[bB]))(%\w|[\sT,./:_-])+([A-Z]{2,5})?"
-)
+_LITERALS = re.compile(r"(%\w|min|at|st|nd|rd|th|[A-Z]{2,5}\b|[\sThs,./:_-])++")
 _LEAP_YEAR = "1972"  # stands in for a year that is not written
 
 
@@ -76,14 +75,16 @@ def format_of(text: str) -> Format | None:
         offset = (-60 if sign == "-" else 60) * (60 * int(hours) + int(minutes)) * SECOND
     for field, code in _FIELDS.items():
         text = re.sub(field, code, text, count=1)
-    twice = len(codes := re.findall("%.", text)) > len(set(codes))
-    fits = _FORMAT.fullmatch(text) and not twice and not abs(offset) >= DAY
-    return Format(text, zone, offset) if fits else None
+    codes = re.findall("%(.)", text)
+    is_day, is_clock = re.search("%[mKbB]", text), re.search("%[HQ]:|%I", text) and "d" not in codes
+    if not (is_day or is_clock) or not _LITERALS.fullmatch(text) or abs(offset) >= DAY:
+        return None
+    return Format(text, zone, offset) if 1 < len(codes) == len(set(codes)) else None
 
 
 def is_date(text: str) -> bool:
-    """Whether the text is a date or a time of day, and no plain number such as 12.30."""
-    if not format_of(text) or re.fullmatch(r"\d*\.\d*", text):
+    """Whether the text is a date or a time of day."""
+    if not format_of(text):
         return False
     return any(parse(np.array([text], object), order).valid[0] for order in (True, False))
 

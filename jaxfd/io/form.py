@@ -49,9 +49,9 @@ class LogFormat:
             raise ValueError(f"time_column must be a name or False, not {self.time_column!r}")
         if not (self.by is None or isinstance(self.by, str)):
             raise ValueError(f"by must be the name of one column, not {self.by!r}")
-        if any(
-            flag not in (True, False) for flag in (self.hold, self.resample, self.dayfirst or 0)
-        ):
+        if self.missing is not None and np.ravel(self.missing).dtype.kind not in "iufU":
+            raise ValueError(f"missing must be a code or a list of codes, not {self.missing!r}")
+        if not {self.hold, self.resample, self.dayfirst or False} <= {True, False}:
             raise ValueError("hold, resample and dayfirst must each be True or False")
         if self.timezone is not None and self.timezone not in zones():
             raise ValueError(f'unknown timezone {self.timezone!r}. Use a name like "Europe/Paris"')

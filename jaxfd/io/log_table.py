@@ -127,8 +127,8 @@ class LogTable(CsvTable):
         width, above = len(self.header), deque[list[str]](maxlen=8)
         for row in rows:
             if cells := row.cells:
-                if self.lines.latest[-1] not in "\r\n":
-                    self._check_last(row, above)
+                if len(cells) < width or self.lines.latest[-1] not in "\r\n":
+                    self._check_cut(row, above)
                 above.append(cells)
                 if len(cells) < width:
                     # Only its time shows that a row without its readings is not a footer.
@@ -138,17 +138,19 @@ class LogTable(CsvTable):
                     row = Row(self, row.line, cells + [""] * (width - len(cells)))
             yield row
 
-    def _check_last(self, row: Row, above: Iterable[list[str]]) -> None:
-        """Refuse a last line with no line end that has fewer cells or digits than those above."""
-        last = len(row.cells) - 1
-        if len(row.cells) < min([self.width, *map(len, above)]):
+    def _check_cut(self, row: Row, above: Iterable[list[str]]) -> None:
+        """Refuse a line that stops early, by its cells or its last digits beside those above."""
+        last, ended = len(row.cells) - 1, self.lines.latest[-1] in "\r\n"
+        shortest = len(row.cells) < min([self.width, *map(len, above)])
+        if shortest and not ended:
             raise self._misfit(row)
-        column = [cells[last] for cells in (*above, row.cells) if len(cells) > last]
-        *usual, own = (len(re.sub(r"^[^.,]*", "", cell)) for cell in column)
-        fewer = len(usual) > 2 and own < min(usual) and (own < 2 or min(usual) == max(usual))
-        if last in self.used and fewer and meanings(row.cells[last]):
-            problem = "may have been cut short. Delete the line, or if it is whole add a line end"
-            raise row.cell_error(last, f"{quote(row.cells[last])} {problem}")
+        if (shortest or not ended) and last in self.used and meanings(row.cells[last]):
+            column = [cells[last] for cells in (*above, row.cells) if any(cells[last : last + 1])]
+            *usual, own = (len(re.sub(r"^[^.,]*", "", cell)) for cell in column)  # decimals
+            if len(usual) > 2 and own < min(min(usual), max(2, 2 * min(usual) - max(usual))):
+                fix = "add its other cells" if ended else "add a line end"
+                problem = f"may have been cut short. Delete the line, or if it is whole {fix}"
+                raise row.cell_error(last, f"{quote(row.cells[last])} {problem}")
 
     def _without_events(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Leave out rows that have no value, and a note which the last with one did not have."""

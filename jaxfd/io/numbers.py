@@ -16,7 +16,9 @@ from jaxfd.io.table import Row, quote
 _WORDS = dict.fromkeys(["", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"], math.nan)
 _WORDS |= {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
 _NINES = [sign * (10**n - end) for sign in (1, -1) for n in range(3, 8) for end in (1, 0.1, 0.01)]
-_CODES = np.round([*_NINES, -99, -99.9, -99.99, -888.88, -6999, -7999, -32768, 32767, 65535], 2)
+_CODES = np.sort([*_NINES, -99, -99.9, -99.99, -888.88, -6999, -7999, -32768, 32767, 65535]).round(
+    2
+)
 _OTHER = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(
@@ -91,14 +93,16 @@ class NumberFormat:
         """The numbers of a column, with NaN for a missing one and for the `missing` codes."""
         places, cells = pd.factorize(column.cells)
         values = self._plain(cells, column.table.separator)
-        for each in np.flatnonzero(~np.isfinite(values) & ~np.isin(cells, missing)):
+        for each in np.flatnonzero(~np.isfinite(values)):
+            cell = "" if cells[each] in missing else cells[each]
             try:
-                values[each] = self._value(cells[each], column.table.separator)
+                values[each] = self._value(cell, column.table.separator)
             except ValueError as error:
                 hint = ". If it stands for no reading, name it with missing= (the option --missing)"
-                column.refuse(places == each, "{why}", why=f"{error}{hint * is_text(cells[each])}")
-        codes = [min(meanings(code).values(), key=abs) for code in missing if meanings(code)]
-        return np.where(np.isin(values, codes), np.nan, values)[places]
+                column.refuse(places == each, "{why}", why=f"{error}{hint * is_text(cell)}")
+        for code in filter(None, map(meanings, missing)):
+            values[values == min(code.values(), key=abs)] = np.nan
+        return values[places]
 
     def _plain(self, cells: np.ndarray, separator: str) -> Floats:
         """The values of all cells that are just digits and the decimal mark, and otherwise NaN."""
@@ -138,7 +142,9 @@ def refuse_codes(column: Column, values: Floats, extremes: list[float]) -> list[
 
     Those include the `extremes` of earlier rows. The result is the extremes so far.
     """
-    usual = np.isin(values, _CODES) | (abs(values) >= 1e20)
+    usual = (_CODES.take(_CODES.searchsorted(values), mode="clip") == values) | (
+        abs(values) >= 1e20
+    )
     others = np.append(values[~usual & ~np.isnan(values)], extremes)
     low, high = (others.min(), others.max()) if others.size else (0, 1000)
     distance = np.maximum(low - values, values - high)

@@ -27,7 +27,7 @@ MAX_PREAMBLE, LIVE_PREAMBLE = 200, 10
 """The lines in which the header is looked for: of a file, and of a stream, which may be slow."""
 
 _SEPARATORS = ";\t,|"  # A tie, as in a table of one column, leaves the comma to the numbers.
-_EXTRAS = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "excel", ".xlsm": "excel"}
+_EXTRAS = {".parquet": "parquet"} | dict.fromkeys([".xlsx", ".xlsm", ".xls"], "excel")
 _FORMULA = re.compile(r"'*[=+\-@]")
 _LISTED_NAME = re.compile(r'"((?:[^"]|"")*)"(?![^\s,;|])|([^\s,;|]+)')
 
@@ -87,7 +87,7 @@ def _open(path: Path, encoding: str) -> TextIO:
             return io.StringIO(pd.read_parquet(path).to_csv(), newline="")
         if extra == "excel":
             sheet = pd.read_excel(path, header=None, dtype=object, na_filter=False)
-            sheet = sheet.map(lambda cell: str(cell).removesuffix(" 00:00:00"))  # a date alone
+            sheet = sheet.map(lambda cell: re.sub(r"(?<=-\d\d) 00:00:00$", "", str(cell)))  # a date
             return io.StringIO(sheet.to_csv(header=False, index=False), newline="")
         return path.open(encoding=encoding, newline="")
     except ImportError as error:

@@ -116,6 +116,7 @@ def test_a_name_finds_a_column_with_a_unit_only_if_nothing_is_better():
         ("y (°C),y (°F)\n1,2\n", "2 columns are called 'y'.*whole name"),
         ("t,y\n0,1.25\n1,1.50\n2,1.75\n3,1.", "line 5.*'1.' may have been cut short"),
         ("t,y\n0,10.25\n1,10.5\n2,10.75\n3,1", "line 5.*cut short"),
+        ("t,y,z\n0,1.25,0\n1,1.50,0\n2,1.75,0\n3,1.2\n4,1.25,0\n", "line 5.*cut short"),
         ("x,y,note\n0,1\n1,2\nend,\n1\n", "line 5: the row has 1 cell"),
         ("x,z,y\n0,1,1\n1,2\n", "line 3: the row has 2 cell"),
         ("time,z, °C,y\n0,1,2\n", "line 2: the row has 3 cell"),
