@@ -78,8 +78,8 @@ def check_padding(units: Sequence[str], lengths: NDArray[np.int_]) -> None:
     """Refuse units whose lengths differ too much for one batch."""
     if (padding := len(units) * lengths.max() - lengths.sum()) > MAX_PADDING:
         raise ValueError(
-            f"unit {units[int(lengths.argmax())]!r} has {lengths.max():,} steps, and padding the others "
-            f"to that would add {padding:,}. The limit is {MAX_PADDING:,}: read the long ones apart"
+            f"unit {units[int(lengths.argmax())]!r} has {lengths.max():,} steps, and padding the "
+            f"others to that adds {padding:,}. The limit is {MAX_PADDING:,}: read long ones apart"
         )
 
 

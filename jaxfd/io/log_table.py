@@ -154,8 +154,9 @@ class LogTable(CsvTable):
 
     def _without_events(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Leave out rows that have no value, and a note which the last with one did not have."""
-        notes = [i for i in range(self.time[0], self.width) if i not in self.time + self.by]
-        before, used = [""] * self.width, self.used
+        used = self.used
+        notes = [i for i in range(self.width) if i not in self.time + self.by]
+        before = self.first.cells[: self.time[0]] + [""] * self.width  # A label may lead each row.
         for row in rows:
             if not (cells := row.cells):
                 continue

@@ -77,7 +77,6 @@ class LogReader(Iterable[Steps]):
         self.bookmark.time_names = [table.header[place] for place in table.time]
         if table.time and timeline.dated is None:
             timeline.dated = roles.holds_dates(table.first, table.time)
-        counted = not table.time or roles.counts_rows(table.first, table.time[0])
         if covered := self.bookmark.covered:
             end = End(self._has_last_time, self._lateness) if table.time else None
             rows = covered.new_rows(rows, self._cells, end, self.symbols)
@@ -91,7 +90,7 @@ class LogReader(Iterable[Steps]):
             if table.time:
                 intervals = timeline.advance(self._times(steps), numbers, exact=not self.symbols)
             for place in table.suspects if len(steps) > 1 else ():
-                self._check_one_unit(columns[place], intervals, counted)
+                self._check_one_unit(columns[place], intervals)
             self._check_order(steps, intervals, label)
             if covered:
                 cells = [columns[place].cells for place in table.used + table.time]
@@ -128,18 +127,18 @@ class LogReader(Iterable[Steps]):
             above=steps["time"][row - 1] if row else label,
         )
 
-    def _check_one_unit(self, column: Column, intervals: Floats, counted: bool) -> None:
+    def _check_one_unit(self, column: Column, intervals: Floats) -> None:
         """Refuse a column that seems to name units: by its name, or by where the times go back."""
-        cells, late, way_out = column.cells, self._is_late(intervals), ""
+        cells, where, way_out = column.cells, self._is_late(intervals), ""
         if not roles.UNIT_NAME.fullmatch(self.table.keys[column.place]):
-            runs = pd.Series(column.steps["moment"]).groupby(cells) if late.any() else None
+            runs = pd.Series(column.steps["moment"]).groupby(cells) if where.any() else None
             if runs is None or 2 * runs.ngroups > len(cells) or self._is_late(runs.diff()).any():
                 return
-        elif self.form.time_column is None and not late.any() and len(set(cells)) < len(cells):
-            late = (intervals == 0) | counted
+        elif self.form.time_column is None and not where.any() and len(set(cells)) < len(cells):
+            where = np.full(len(cells), True)
             way_out = ". For one run, state time_column (--time-column, --no-time-column)"
         column.refuse(
-            late & np.append(False, cells[1:] != cells[:-1]),
+            where & np.append(False, cells[1:] != cells[:-1]),
             "the log seems to hold several units. State by={name!r} (the option --by) to take each "
             "as a run of its own" + way_out,
             name=self.table.header[column.place],

@@ -75,6 +75,7 @@ def test_no_input_is_held_across_units_and_padding_has_a_limit(monkeypatch):
         LOG,
         LOG.replace("unit", "tag"),
         "tag,cycle,level,valve\n1,1,0,0\n1,2,0,0\n2,1,0,0\n2,2,0,0\n",
+        "patient,time,level,valve\n1,0,0,0\n1,1,0,0\n2,2,0,0\n",
         "unit,level,valve\n1,0,0\n1,0,0\n2,0,0\n",
     ],
 )
