@@ -13,7 +13,7 @@ from jaxfd.io.dates import is_date
 from jaxfd.io.form import LogFormat
 from jaxfd.io.numbers import is_text, meanings
 from jaxfd.io.steps import Column, Steps, new_steps
-from jaxfd.io.table import MAX_PREAMBLE, CsvTable, Lines, Row, quote, unescape
+from jaxfd.io.table import MAX_PREAMBLE, CsvTable, Lines, Row, column_key, quote, unescape
 
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean):?", re.IGNORECASE)
 _UNIT = r"\S+/\S+|deg\w*( \w)?|[mkµ]?([vwmgls]|wh|pa|hz)|[cfk]|m?bar|hpa|[pr]pm"
@@ -49,10 +49,14 @@ class LogTable(CsvTable):
         self._split_name = separator == "," and 0 < len(re.findall(r", \S", bare)) < self.width - 1
 
     def _matches(self, name: str, cells: list[str]) -> list[int]:
+        if found := super()._matches(name, cells):
+            return found
         words = r"[\s_]*".join(map(re.escape, re.split(r"[\s_]+", name.strip())))
         loose = re.compile(f"{words}({_REMARK})", re.IGNORECASE)
-        found = super()._matches(name, cells)
-        return found or [i for i, cell in enumerate(cells) if loose.fullmatch(cell)]
+        found = [i for i, cell in enumerate(cells) if loose.fullmatch(cell)]
+        if name != self.form.time_column:  # `T` is not `t (s)`.
+            found = [i for i in found if not roles.TIME_NAME.fullmatch(column_key(cells[i]))]
+        return [] if found and any(map(meanings, cells)) else found  # That line is a setting.
 
     def _top_lines(self) -> Iterator[str]:
         for line in super()._top_lines():
@@ -93,7 +97,7 @@ class LogTable(CsvTable):
         else:
             if not any(row.cells for row in above):
                 return None
-            above, row = [], next(row for row in above if row.cells)
+            row = above.pop()
         self._find_time(row)
         self.units = next((each for each in above if each.cells), None)
         if self.time:

@@ -16,9 +16,8 @@ from jaxfd.io.table import Row, quote
 _WORDS = dict.fromkeys(["", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"], math.nan)
 _WORDS |= {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
 _NINES = [sign * (10**n - end) for sign in (1, -1) for n in range(3, 8) for end in (1, 0.1, 0.01)]
-_CODES = np.sort([*_NINES, -99, -99.9, -99.99, -888.88, -6999, -7999, -32768, 32767, 65535]).round(
-    2
-)
+_LOGGERS = [-99, -99.9, -99.99, -888.88, -6999, -7999, -32768, 32767, 65535, -1e20, 1e20]
+_CODES = np.sort(_NINES + _LOGGERS).round(2)
 _OTHER = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(
@@ -142,9 +141,8 @@ def refuse_codes(column: Column, values: Floats, extremes: list[float]) -> list[
 
     Those include the `extremes` of earlier rows. The result is the extremes so far.
     """
-    usual = (_CODES.take(_CODES.searchsorted(values), mode="clip") == values) | (
-        abs(values) >= 1e20
-    )
+    usual = _CODES.take(_CODES.searchsorted(values), mode="clip") == values
+    usual |= abs(values) >= 1e30
     others = np.append(values[~usual & ~np.isnan(values)], extremes)
     low, high = (others.min(), others.max()) if others.size else (0, 1000)
     distance = np.maximum(low - values, values - high)

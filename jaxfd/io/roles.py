@@ -84,10 +84,9 @@ def holds_dates(first: Row, indices: list[int]) -> bool:
 
 def unit_of(name: str) -> float | None:
     """The seconds in the unit that a name such as `time (min)` or `hours` ends in."""
-    key, before = column_key(name), r"(^t?|time|stamp|elapsed|epoch|zeit|[(\[/,])"
-    return next(
-        (s for unit, s in _SECONDS.items() if re.search(rf"{before}({unit})[)\]]?$", key)), None
-    )
+    pattern = r"(^t?|time|stamp|elapsed|epoch|zeit|[(\[/,])({})[)\]]?$"
+    found = (s for unit, s in _SECONDS.items() if re.search(pattern.format(unit), column_key(name)))
+    return next(found, None)
 
 
 def time_label(*cells: str) -> str:

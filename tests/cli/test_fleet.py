@@ -124,6 +124,7 @@ def test_the_summary_and_a_failure_name_the_unit(monitor):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_incidents_and_explanations_have_each_units_own_times(monitor):
     log, detector = read(by="unit"), grid_filter(0.0)
     found = fd.incidents(detector, log)

@@ -105,6 +105,7 @@ def test_labview_without_times():
 
 def test_a_name_finds_a_column_with_a_unit_only_if_nothing_is_better():
     assert read("y (°C),y\n1,2\n").observations.tolist() == [2]
+    assert read("T (K) offset,5\nt (s),T (K)\n0,2\n", "T").observations.tolist() == [2]
     assert read("y max,y_degC\n1,2\n").observations.tolist() == [2]
     with pytest.raises(ValueError, match="no column 'events'"):
         fd.read_sensors(io.StringIO("sensor,events (all)\ns,a\n"))
