@@ -36,8 +36,8 @@ ROWS = [
     "live_grid",
     "live_particles",
     "live_diagnoser",
-    "selection",
     "reading",
+    "selection",
 ]
 SHORTCUTS = ["replay", "replay_tables", "numpy_step", "lean_likelihood"]
 SCALING = ["more_runs", "more_steps", "more_platforms", "long_log", "long_smoothing", "streaming"]

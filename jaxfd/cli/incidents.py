@@ -107,7 +107,8 @@ class IncidentsCommand(ModelCommand):
     def _record(self, name: Name, incident: Incident) -> Json:
         record = ({} if name is None else {"requirement": name}) | incident._asdict()
         if self.reader.table.time:
-            record |= {key: Verbatim(self._entries[record[key]]["time"]) for key in TIMES}
+            steps = {key: self._entries[getattr(incident, key)] for key in TIMES}
+            record |= {key: Verbatim(step["time"]) for key, step in steps.items()}
         record |= {key: float(f"{record[key]:.6g}") for key in ("probability", "error")}
         return record | {"start_step": incident.start, "end_step": incident.end}
 
