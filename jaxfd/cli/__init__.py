@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from jaxfd import __version__
-from jaxfd.cli import count, monitor, select, verify
+from jaxfd.cli import check, count, monitor, select, verify
 from jaxfd.cli.output import BAD_INPUT, INTERRUPTED, USAGE, complain
 from jaxfd.cli.stream import on_signals
 
@@ -27,7 +27,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="jaxfd", description="Fault detection under noisy sensors.")
     parser.add_argument("--version", action="version", version=f"jaxfd {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    modules = {"monitor": monitor, "count": count, "select": select, "verify": verify}
+    modules = {
+        "check": check,
+        "monitor": monitor,
+        "count": count,
+        "select": select,
+        "verify": verify,
+    }
     for name, module in modules.items():
         command = commands.add_parser(name, help=module.HELP, description=module.HELP)
         module.configure(command)

@@ -42,6 +42,7 @@ _TERMS = {
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
     add = parser.add_argument
+    add("log", metavar="LOG.csv", help="the log")
     add(
         "--require",
         action="append",
@@ -61,7 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--save-model", metavar="MODEL.py", help="write the model, for jaxfd monitor")
     add("--plot-fit", metavar="FILE.png", help="draw how well the log fits the model")
     configure_steps(parser)
-    configure_log(parser, follows=False)
+    configure_log(parser)
     parser.set_defaults(run=_run, state=None, rearm=None, on_error=None)
 
 
@@ -72,7 +73,7 @@ def _run(args: argparse.Namespace) -> int:
     output.protect([args.log], out=args.out, plot=args.plot, **outputs)
     if args.threshold is not None and not 0 < args.threshold < 1:
         raise ValueError(f"a threshold is one number, between 0 and 1, not {args.threshold}")
-    fleet.refuse_plot(args, args.by)
+    fleet.refuse_plot(args.by, args.plot)
     return fleet.run(_Check(args, _ReadyModel(args)))
 
 
@@ -156,6 +157,7 @@ class _Check(IncidentsCommand):
 
     def __init__(self, args: argparse.Namespace, model: _ReadyModel):
         super().__init__(args, model)
+        self.says_fit = True
         if args.save_model:
             model.save(args.save_model, self.threshold)
 
@@ -172,7 +174,7 @@ class _Check(IncidentsCommand):
         elif self.args.plot_fit:
             self._draw_fit(self.args.plot_fit)
         lines = [lines[0], *told, *lines[1:]]
-        super().report(result | {"model": model}, lines, says_fit=True)
+        super().report(result | {"model": model}, lines)
 
     def _draw_fit(self, path: str) -> None:
         from jaxfd.plot.checking import model_check

@@ -11,8 +11,9 @@ import numpy as np
 
 import jaxfd as fd
 from jaxfd.cli import fleet
+from jaxfd.cli.forecasts import Forecasts
 from jaxfd.cli.log_command import Columns, LogCommand, Totals, Where, describe
-from jaxfd.cli.log_options import configure_log
+from jaxfd.cli.log_options import configure_following
 from jaxfd.cli.output import plural, shortest
 from jaxfd.cli.plants import (
     configure_counting,
@@ -56,7 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--column", default="symbol", metavar="NAME", help="of the symbols (default: symbol)"
     )
-    configure_log(parser)
+    configure_following(parser)
     parser.set_defaults(run=lambda args: fleet.run(_Count(args)))
 
 
@@ -116,6 +117,7 @@ class _Count(LogCommand):
         self.filter = fd.EventFilter(plant, sensors, {name: name for name in args.special})
         self.filter_state: FilterState | None = None
         self.heard = lru_cache(2**16)(_Symbols(pool, Platform(plant, sensors)).read)
+        self.forecasts = Forecasts(None, self.live)
         chosen = [sensor.name for sensor in sensors]
         self.totals = _CountTotals(sensors=chosen, silent=chosen)
 
@@ -144,7 +146,7 @@ class _Count(LogCommand):
         logs = [[self.heard(symbol)[0] for symbol in part["symbol"]] for part in parts]
         counted = self.counter.run(logs, on_error=self.policy, lengths=lengths)
         exact = fleet.split_trace(
-            self.filter.run(logs, on_error=self.policy, lengths=lengths), steps
+            self.filter.run(logs, on_error=self.policy, lengths=lengths, record=["tails"]), steps
         )
         p_fault, count, status = map(np.asarray, (counted.p_fault, counted.count, counted.status))
         for run, (command, part) in enumerate(zip(commands, parts, strict=True)):
@@ -157,7 +159,7 @@ class _Count(LogCommand):
         log = [self.heard(symbol)[0] for symbol in symbols]
         self.trace, exact = self._ready or (
             self.counter.run(log, on_error=self.policy, state=self.state),
-            self.filter.run(log, on_error=self.policy, state=self.filter_state),
+            self.filter.run(log, on_error=self.policy, state=self.filter_state, record=["tails"]),
         )
         p_fault, count = np.asarray(self.trace.p_fault), np.asarray(self.trace.count)
         self.check(entries, failed=np.isnan(p_fault).any(0))
@@ -166,7 +168,7 @@ class _Count(LogCommand):
         totals.silent = [name for name in totals.silent if name not in heard]
         self.filter_state = exact.state
         self.trace = self.trace._replace(
-            expected_count=exact.expected_count, count_std=exact.count_std
+            expected_count=exact.expected_count, count_std=exact.count_std, tails=exact.tails
         )
 
         columns: Columns = {"symbol": symbols}

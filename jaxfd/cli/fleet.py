@@ -23,8 +23,7 @@ def run(command: LogCommand) -> int:
         return command.run()
     if command.live or args.state:
         raise ValueError("--by needs the whole log: give a file, and no --state")
-    if args.plot:
-        raise ValueError("--plot draws one run. Leave it out, or give a log of one unit")
+    refuse_plot(command.form.by, args.plot)
     command.protect()
     with open_lines(args.log, command.form.encoding) as lines:
         blocks = list(command.open(lines))
@@ -34,6 +33,12 @@ def run(command: LogCommand) -> int:
         units = _follow(command, blocks[0])
     command.report(*_result(command, units))
     return output.UNKNOWN if any(unit.totals.failure for unit in units) else output.DONE
+
+
+def refuse_plot(by: str | None, plot: str | None) -> None:
+    """A fleet has no one picture."""
+    if by is not None and plot:
+        raise ValueError("--plot draws one run. Leave it out, or give a log of one unit")
 
 
 def gravest(verdicts: Iterable[str]) -> str:

@@ -58,7 +58,7 @@ class IncidentsCommand(ModelCommand):
         if super().build(first_batch).on_error != self.on_error:
             self.filter = self.filter._with(on_error=self.on_error)
         for index, (name, level) in enumerate(self.thresholds.items() if self.live else ()):
-            self._streams[name] = IncidentStream(self.filter, index, level)
+            self._streams[name] = IncidentStream(self.filter, index, level, tails=not index)
         return self.filter
 
     def take(self, entries: Steps) -> None:
@@ -69,7 +69,10 @@ class IncidentsCommand(ModelCommand):
             self.write_header(self._record(next(iter(self.thresholds)), Incident.unknown(0, 0, "")))
             sys.stdout.flush()
         if not self.live:
-            (self._survey,) = surveys(self.filter, log, None, unwrap(self.thresholds))
+            (self._survey,) = surveys(self.filter, log, None, unwrap(self.thresholds), tails=True)
+            self._note(
+                first, entries, next(iter(self._survey.findings.values())).curves.get("tails")
+            )
             for row in self._survey.rows():
                 self._tell(*row)
             return
@@ -88,6 +91,12 @@ class IncidentsCommand(ModelCommand):
         for name, stream in self._streams.items():
             for incident in stream.close():
                 self._tell(name, incident)
+            if stream.tails is not None:
+                steps = range(
+                    max(self.totals.steps - len(stream.tails), stream.first), self.totals.steps
+                )
+                entries = np.array([self._entries[step] for step in steps])
+                self._note(steps[0], entries, stream.tails[-len(steps) :])
         for row in self._rows:
             if row["note"].startswith("lost") and row["end_step"] == self.totals.steps - 1:
                 time = row["start"] if self.reader.table.time else None
@@ -95,6 +104,10 @@ class IncidentsCommand(ModelCommand):
                 self.totals.failure = BadStep(
                     step=row["start_step"], time=time, line=line, status="lost", message=row["note"]
                 )
+
+    def _note(self, first: int, entries: Steps, tails: np.ndarray | None) -> None:
+        """Steps that failed have no tails, and are listed as unknown."""
+        self.note_forecasts(first, entries, tails, np.zeros(len(entries), int))
 
     def _forget_entries(self) -> None:
         oldest = min(stream.first for stream in self._streams.values())

@@ -12,6 +12,7 @@ from typing import Self, SupportsIndex, TextIO, TypeAlias, TypedDict
 import numpy as np
 
 from jaxfd.cli import output
+from jaxfd.cli.forecasts import Forecasts, as_json
 from jaxfd.cli.stream import StandardInput
 from jaxfd.core.status import OnError, Status
 from jaxfd.core.types import Array, Json
@@ -80,6 +81,8 @@ class LogCommand:
     trace: Trace  # of the latest batch
     unit: str | None = None  # in a fleet, the one that this copy of the command follows
     writes_header = True
+    forecasts: Forecasts | None  # which all the units of a fleet share
+    says_fit = False  # whether the text also says that the log fits the model, if it does
 
     def __init__(
         self, args: argparse.Namespace, form: LogFormat, settings: Json, files: Collection[str]
@@ -284,6 +287,7 @@ class LogCommand:
         """Answer a batch of entries, with a row for each."""
         start, results = self.totals.steps, self.advance(entries)
         self.state = self.trace.state
+        self.note_forecasts(start, entries, self.trace.tails, self.trace.status)
         columns: Columns = {"step": range(start, start + len(entries))}
         if self.reader.table.time:
             columns["time"] = map(Verbatim, entries["time"])
@@ -292,6 +296,13 @@ class LogCommand:
         columns |= results | {"status": statuses} | last
         if self.out or self.live:
             self._write_steps(columns)
+
+    def note_forecasts(
+        self, first: int, entries: Steps, tails: Array | None, status: Array
+    ) -> None:
+        """Keep the `tails` of some steps, for the check of the model."""
+        if self.forecasts and tails is not None:
+            self.forecasts.add(self.unit, first, entries, tails, status)
 
     @property
     def tables(self) -> list[TextIO]:
@@ -338,7 +349,11 @@ class LogCommand:
         return lines
 
     def report(self, result: dict[str, object], lines: list[str]) -> None:
-        """Print a result, as JSON or as text."""
+        """Print a result and the check of the model, as JSON or as text."""
+        check = self.forecasts and self.forecasts.check()
+        result = result | {"model_check": check and as_json(check)}
+        if check and (check.fits is False or self.says_fit):
+            lines = [*lines, str(check)]
         if self.args.json:
             print(output.to_json(result | {"version": output.VERSION}), flush=True)
         else:

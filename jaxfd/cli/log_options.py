@@ -6,8 +6,8 @@ from typing import get_args
 from jaxfd.core.status import OnError
 
 
-def configure_log(parser: argparse.ArgumentParser) -> None:
-    """Add the log and the options for reading it."""
+def configure_following(parser: argparse.ArgumentParser) -> None:
+    """Add a log that may be a stream, and the options for following it step by step."""
     parser.add_argument("log", metavar="LOG.csv", help="the log, or - to follow standard input")
     parser.add_argument(
         "--on-error",
@@ -18,6 +18,11 @@ def configure_log(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--state", metavar="FILE", help="go on from this saved state if it exists, and save to it"
     )
+    configure_log(parser)
+
+
+def configure_log(parser: argparse.ArgumentParser) -> None:
+    """Add the options for reading any log."""
     parser.add_argument(
         "--by", metavar="NAME", help="the column that names units, each with a run of its own"
     )

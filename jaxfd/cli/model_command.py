@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from jaxfd.cli.forecasts import Forecasts
 from jaxfd.cli.log_command import LogCommand, Totals
 from jaxfd.cli.output import plural
 from jaxfd.continuous.filter import Filter
@@ -61,6 +62,7 @@ class ModelCommand(LogCommand):
         self.rearm = model.rearm if args.rearm is None else args.rearm
         settings = {"threshold": self.threshold, "rearm": self.rearm}
         super().__init__(args, model.form, settings, model.files)
+        self.forecasts = Forecasts(self.reading_names, self.live)
 
     def build(self, first_batch: Steps | None) -> Filter:
         """The model's filter, for the log's first row and its period."""

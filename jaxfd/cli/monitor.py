@@ -11,7 +11,7 @@ import numpy as np
 from jaxfd.cli import fleet
 from jaxfd.cli.incidents import IncidentsCommand
 from jaxfd.cli.log_command import Columns, Where, describe
-from jaxfd.cli.log_options import configure_log, configure_steps
+from jaxfd.cli.log_options import configure_following, configure_steps
 from jaxfd.cli.model_command import ModelCommand, ModelTotals
 from jaxfd.cli.output import complain, plural, shortest
 from jaxfd.core.types import Array, Json
@@ -45,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="restart the monitor after each alarm, and list the episodes",
     )
     configure_steps(parser)
-    configure_log(parser)
+    configure_following(parser)
     parser.set_defaults(
         run=lambda args: fleet.run((IncidentsCommand if args.incidents else _Monitor)(args))
     )
@@ -90,7 +90,7 @@ class _Monitor(ModelCommand):
             state=self.state,
             on_error=self.policy,
             rearm=unwrap(self.thresholds) if self.rearm else None,
-            record=("mean", "std", "p_mode"),
+            record=("mean", "std", "p_mode", "tails"),
         )
 
     def run_together(self, commands: Sequence[Self], steps: Steps) -> None:

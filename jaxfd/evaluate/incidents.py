@@ -94,8 +94,9 @@ def surveys(
     us: GivenInputs | None,
     threshold: PerRequirement[float],
     lengths: Numbers | None = None,
+    tails: bool = False,
 ) -> Iterator[Survey]:
-    """That of each run."""
+    """That of each run, if wanted with the `tails` among its first requirement's curves."""
     thresholds = thresholds_for(detector, threshold)
     batch, times = detector.read(observations, us, lengths)
     lengths = lengths_of(observations, lengths)
@@ -103,7 +104,7 @@ def surveys(
     for run, end in enumerate(np.ravel(ends).astype(int).tolist()):
         own = batch.of(np.array([run]))._replace(shape=batch.shape, active=None).during(0, end)
         findings = {
-            name: watch(Place(detector), index, own, level)
+            name: watch(Place(detector), index, own, level, tails and not index)
             for index, (name, level) in enumerate(thresholds.items())
         }
         yield Survey(findings, thresholds, own, times and times.of(run))
