@@ -33,6 +33,7 @@ ROWS = [
         f"smoothing:{case}"
         for case in ("room:1:20000", "room:5000:200", "room:256:2000", "building", "coupled")
     ),
+    *(f"fitting:{case}" for case in ("level:22000", "level:1000", "trend:5000")),
     "live_grid",
     "live_particles",
     "live_diagnoser",
@@ -40,7 +41,15 @@ ROWS = [
     "selection",
 ]
 SHORTCUTS = ["replay", "replay_tables", "numpy_step", "lean_likelihood"]
-SCALING = ["more_runs", "more_steps", "more_platforms", "long_log", "long_smoothing", "streaming"]
+SCALING = [
+    "more_runs",
+    "more_steps",
+    "more_platforms",
+    "long_log",
+    "long_smoothing",
+    "checking",
+    "streaming",
+]
 PATIENCE = 20
 """Warm calls are repeated up to seven times, while they have taken fewer seconds than this."""
 

@@ -26,6 +26,8 @@ _ZONE = re.compile(r"(.*[:.T]\d\d+ ?(?:[AP]M ?)?)(Z|UTC|GMT|(?:UTC|GMT)?([+-])(\
 _MONTH = "(?i)(?<![a-z%])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _FIELDS = {  # Each is replaced in turn. %J and %K are the day and the month, and %Q is hour 24.
     r"^(19|20)\d{6}": "%Y%m%d",
+    r"^\d{4}-W\d\d-\d": "%G-W%V-%u",
+    r"^\d{4}-\d{3}(?!\d)": "%Y-%j",
     r"\d{4}([-/.])\d\d?\1\d\d?": r"%Y\1%m\1%d",
     r"^\d{4}([-/])\d\d?$": r"%Y\1%m",
     r"\d\d?([-/.])\d\d?\1\d{4}": r"%J\1%K\1%Y",
@@ -33,8 +35,8 @@ _FIELDS = {  # Each is replaced in turn. %J and %K are the day and the month, an
     r"^\d\d(/)\d\d$|^\d\d?([-/])\d\d?(?= +\d)": r"%J\1\2%K",
     r"(?<![\d:.])24(?=[:.]00)|(?<=%d)(T?)24": r"\1%Q",
     r"(?i)^([^Q]*?)(\d\d?(?=[:.h]\d\d| ?[ap]m)|(?:(?<=%d)|(?<=%d[T _]))\d\d)": r"\1%H",
-    r"(?<=%[HQ])([:.h]?)\d\d": r"\1%M",
-    r"(?<=%M)([:.]?|min)\d\d": r"\1%S",
+    r"(?<=%[HQ])([:.h]?|-(?=\d\d-))\d\d": r"\1%M",
+    r"(?<=%M)([:.]?|min|(?<=-%M)-)\d\d": r"\1%S",
     r"(?<=%S)([.,:])\d+": r"\1%f",
     r"(?i)%H(.*)[ap]m\b": r"%I\1%p",
     r"(?i)^(mon|tue|wed|thu|fri|sat|sun)\b": "%a",
@@ -45,7 +47,7 @@ _FIELDS = {  # Each is replaced in turn. %J and %K are the day and the month, an
     r"\d\d?": "%d",
     r"\d\d": "%y",
 }
-_LITERALS = re.compile(r"(%\w|min|at|st|nd|rd|th|[A-Z]{2,5}\b|[\sThs,./:_-])++")
+_LITERALS = re.compile(r"(%\w|min|at|st|nd|rd|th|[A-Z]{2,5}\b|[\sTWhs,./:_-])++")
 _LEAP_YEAR = "1972"  # stands in for a year that is not written
 
 
@@ -59,7 +61,7 @@ class Format(NamedTuple):
     @property
     def has_year(self) -> bool:
         """Whether it tells the year."""
-        return "%y" in self.codes.lower()
+        return bool(re.search("%[yYG]", self.codes))
 
 
 @lru_cache(64)
@@ -76,7 +78,10 @@ def format_of(text: str) -> Format | None:
     for field, code in _FIELDS.items():
         text = re.sub(field, code, text, count=1)
     codes = re.findall("%(.)", text)
-    is_day, is_clock = re.search("%[mKbB]", text), re.search("%[HQ]:|%I", text) and "d" not in codes
+    is_day, is_clock = (
+        re.search("%[mKbBVj]", text),
+        re.search("%[HQ]:|%I", text) and "d" not in codes,
+    )
     if not (is_day or is_clock) or not _LITERALS.fullmatch(text) or abs(offset) >= DAY:
         return None
     return Format(text, zone, offset) if 1 < len(codes) == len(set(codes)) else None

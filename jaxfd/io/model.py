@@ -3,6 +3,7 @@
 import os
 import runpy
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import fields
@@ -22,7 +23,9 @@ from jaxfd.logic.monitor import Monitor
 from jaxfd.logic.requirements import load_monitor, ltl
 from jaxfd.logic.syntax import needs_period
 
-VERSION = 1
+VERSION = 2
+
+_SINCE_VERSION_2 = "missing", "encoding", "resample", "by"
 
 _listeners: list[set[str]] = []
 
@@ -47,8 +50,8 @@ class ModelFile:
         self.path, self.files = path, {path}
         with self._running():
             self._names = names = runpy.run_path(path, run_name="jaxfd_model")
-        if names.get("model_version", VERSION) != VERSION:
-            raise ValueError(f"{path} is not a model file of version {VERSION}. Upgrade jaxfd")
+        if (version := names.get("model_version", 1)) not in (1, VERSION):
+            raise ValueError(f"{path} is not a model file of version 1 or {VERSION}. Upgrade jaxfd")
         needed = ["readings"] if "detector" in names else ["readings", "system"]
         if absent := [name for name in needed if name not in names]:
             raise ValueError(
@@ -56,6 +59,11 @@ class ModelFile:
                 "and either `system` and `requirement` or a `detector`"
             )
         given = {each.name: names[each.name] for each in fields(LogFormat) if each.name in names}
+        for name in sorted(given.keys() & _SINCE_VERSION_2) if version == 1 else ():
+            if isinstance(given.pop(name), str | float | int | list | tuple):
+                warnings.warn(
+                    f"{path}: `{name}` is a setting only with model_version = 2", stacklevel=2
+                )
         try:
             self.form = LogFormat(**given)
         except ValueError as error:

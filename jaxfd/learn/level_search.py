@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import logit
 
 from jaxfd.continuous.levels.system import Level, terms_of
-from jaxfd.core.arrays import namespace
+from jaxfd.core.arrays import namespace, reshape_leading
+from jaxfd.core.devices import map_chunks
 from jaxfd.core.types import Array, PyTree
 from jaxfd.learn import segments
 from jaxfd.learn.optimising import Loss, descend, minimise, standard_errors, starting
+from jaxfd.learn.segments import Segments
 
 SAMPLE = 4096
 """The readings on which the dynamics are chosen."""
@@ -94,10 +95,13 @@ class _Model(NamedTuple):
     criterion: float
 
 
-@jax.jit
-@jax.value_and_grad
-def _loss(point: Array, free: Array, column: Column, bundle: segments.Segments) -> jax.Array:
-    return -segments.log_likelihood(column.level(jnp.asarray(point), free), bundle)
+def _loss_of_bundle(shared: tuple[jax.Array, jax.Array, Column], bundle: Segments) -> PyTree:
+    """With its gradient, as `map_chunks` takes it."""
+    (point, free, column), own = shared, reshape_leading(bundle, (1,), ())
+    found = jax.value_and_grad(lambda at: -segments.log_likelihood(column.level(at, free), own))(
+        point
+    )
+    return reshape_leading(found, (), (1,))
 
 
 class Search:
@@ -126,7 +130,7 @@ class Search:
             for term in sorted(added, key=str):
                 if self._size(terms := best.terms - {term}) < self._size(best.terms):
                     best = min(best, self._fitted(terms, best.point, self._some), key=_criterion)
-        if len(self._whole) > len(self._some):
+        if _count(self._whole) > _count(self._some):
             best = self._fitted(best.terms, best.point, self._whole)
         for tail in JUMPS, SPIKES:
             best = min(best, self._without(tail, best), key=_criterion)
@@ -171,7 +175,7 @@ class Search:
         self,
         terms: Terms,
         point: np.ndarray,
-        bundles: list[segments.Segments],
+        bundles: Segments,
         most_steps: int = MOST_STEPS,
     ) -> _Model:
         free, count = self._free(terms), _count(bundles)
@@ -200,11 +204,13 @@ class Search:
         level = level._replace(gains=gains, fade=level.fade if level.turn else 0.0)
         return level._replace(mean=level.drift / level.pull, drift=0.0) if level.pull else level
 
-    def _loss(self, free: np.ndarray, bundles: list[segments.Segments]) -> Loss:
+    def _loss(self, free: np.ndarray, bundles: Segments) -> Loss:
         def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            parts = jax.device_get([_loss(point, free * 1.0, self._column, own) for own in bundles])
+            values, slopes = map_chunks(
+                _loss_of_bundle, (point, free * 1.0, self._column), bundles, 1
+            )
             self._tick()
-            return sum(float(value) for value, _ in parts), np.sum([s for _, s in parts], 0)
+            return float(values.sum()), slopes.sum(0)
 
         return loss
 
@@ -213,8 +219,8 @@ def _criterion(model: _Model) -> float:
     return model.criterion
 
 
-def _count(bundles: list[segments.Segments]) -> int:
-    return sum(int(each.counted.sum()) for each in bundles)
+def _count(bundles: Segments) -> int:
+    return int(bundles.counted.sum())
 
 
 def _basis(point: np.ndarray, free: np.ndarray, count: int) -> np.ndarray:

@@ -4,7 +4,7 @@ Each segment first takes some steps that do not count, so every reading is judge
 many before it. It is compiled once for logs of any length.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxfd.continuous.levels import mixture
 from jaxfd.continuous.levels.system import Level
+from jaxfd.core.arrays import round_up
 from jaxfd.core.types import Array
 
 LENGTH, LEAD, WIDTH = 320, 64, 8
@@ -31,22 +32,19 @@ class Segments(NamedTuple):
     inputs: dict[str, Array]
     counted: Array
 
-    def bundles(self, chosen: Sequence[int] | np.ndarray | None = None) -> list["Segments"]:
-        """All of them or some, in groups of one shape."""
+    def bundles(self, chosen: np.ndarray | None = None) -> "Segments":
+        """All of them or some, in groups of one shape along a new first axis."""
         count = self.readings.shape[1]
-        chosen = np.arange(count) if chosen is None else np.asarray(chosen)
+        chosen = np.arange(count) if chosen is None else chosen
         width = min(WIDTH, 1 << (count - 1).bit_length())
-        found = []
-        for first in range(0, len(chosen), width):
-            own = chosen[first : first + width]
-            bundle = jax.tree.map(lambda a, own=own: a[:, np.resize(own, width)], self)
-            found.append(bundle._replace(counted=bundle.counted & (np.arange(width) < len(own))))
-        return found
+        places = np.arange(round_up(len(chosen), width)).reshape(-1, width)
+        found = jax.tree.map(lambda a: a[:, chosen[places % len(chosen)]].swapaxes(0, 1), self)
+        return found._replace(counted=found.counted & (places < len(chosen))[:, None])
 
     def sample(self, readings: int) -> np.ndarray:
         """Some with about so many readings: the wildest quarter, and the rest evenly spread."""
         count = self.readings.shape[1]
-        wanted = int(np.ceil(count * readings / self.counted.sum()))
+        wanted = WIDTH * max(round(count * readings / self.counted.sum() / WIDTH), 1)
         if wanted >= count:
             return np.arange(count)
         wildness = np.nan_to_num(np.abs(np.diff(self.readings, axis=0))).max(0)

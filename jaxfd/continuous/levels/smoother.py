@@ -88,7 +88,10 @@ def _draw(
 
     heights = jnp.where(last, 1.0, jnp.diagonal(whiten).prod(-1))
     logs = jnp.log(own.weight * chances.repeat(KINDS) * heights)
-    offsets = [(x - at[:, None]).astype(np.float32) for x, at in zip(later, expected, strict=True)]
+    offsets = [  # about one of the draws, so that float32 serves for the choice
+        (x - x[0]).astype(np.float32) - (at - x[0]).astype(np.float32)[:, None]
+        for x, at in zip(later, expected, strict=True)
+    ]
     rows = whiten.astype(np.float32)[..., None]
     squares = total(total(map(jnp.multiply, row, offsets)) ** 2 for row in rows)
     chosen = choose(choosing, logs.astype(np.float32)[:, None] - squares / 2)
