@@ -72,7 +72,8 @@ class Detector(LiveDetector):
             rearm: a threshold, or one for each named requirement. A monitor is reset after each
                 step at which its P(fault) is above it.
             record: which of "p_location", "p_mode", "mean" and "std" to keep, or an event filter's
-                "p_state", or "tails". By default the first four, but "p_location" only up to a gigabyte.
+                "p_state", or "tails". By default the first four, but "p_location" only up to a
+                gigabyte.
             state: the live state to go on from.
             first_run: the number of the first run, which picks a filter's random numbers.
         """

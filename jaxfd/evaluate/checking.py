@@ -35,9 +35,9 @@ class ModelCheck:
     Attributes:
         errors: each reading's error as a unit normal, with the axes (runs, time, sensors).
         names: those of the sensors.
-        tests: a row for each sensor and test, with its `p_value`, whether it `failed`, and a `text`.
-        stretches: where the log does not fit, worst first: `sensor`, `run`, `start`, `end`, `problem`.
-            The ends are steps.
+        tests: a row for each sensor and test, with `p_value`, `failed` and `text`.
+        stretches: where the log does not fit, worst first: `sensor`, `run`, the steps `start` and
+            `end`, and `problem`.
         unusable: the steps whose reading the model rules out, or that came after it was lost.
         times: those of the log, if it has any.
     """
@@ -91,7 +91,8 @@ class ModelCheck:
         if self.fits is None:
             return "The model could not be checked: no reading had a forecast."
         if self.fits:
-            return f"The log fits the model, by the forecasts of {np.isfinite(self.errors).sum():,} readings."
+            count = np.isfinite(self.errors).sum()
+            return f"The log fits the model, by the forecasts of {count:,} readings."
         more = len(self.stretches) - SHOWN
         lines = self.problems[:SHOWN] + self.places + [f"and {more:,} more stretches"] * (more > 0)
         return "\n  ".join(

@@ -18,7 +18,7 @@ def only_exact(formulas: Iterable[Node]) -> list[str]:
 
 
 def looks_exact(name: str, values: np.ndarray, monitors: Mapping[str, Monitor]) -> bool:
-    """Whether a column is a setting that seldom changes, or rests at one of its limits and no further.
+    """Whether a column is a setting that seldom changes, or goes just as far as a limit.
 
     A rounded reading also stays as it was, but flickers between neighbouring values.
     """

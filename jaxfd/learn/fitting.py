@@ -89,10 +89,10 @@ def fit(
     maximum. A `FitWarning` says if that was not reached, or does not determine some parameter.
 
     Args:
-        detector: any filter of a plant with `params`. A linear plant is fitted by its Kalman filter.
+        detector: any filter of a plant with `params`. A linear plant gets its Kalman filter.
         observations, us, lengths: as for `run`. Logs of different lengths may also come as lists.
         constraints: by name, a pair (low, high) with None for no bound, or a NumPyro constraint.
-            One that starts positive stays so if the model is invalid, or the same, with its negative.
+            Without one, what starts positive stays so if its negative is invalid or the same.
         fixed: the names of those to leave as they are. A dot reaches into a dict.
         max_steps: the most steps of the search.
 

@@ -1,7 +1,7 @@
 """Choosing the terms of one level, and fitting them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -108,7 +108,7 @@ class Search:
     """The search for one column, from logs with the axes (runs, time). It needs float64.
 
     A term stays if it lowers the Bayesian information criterion. Each input, a drift, a pull and a
-    changing trend are added in turn, and then each is tried for whether the others make it needless.
+    changing trend are added in turn, and then each is left out to see if the others do as well.
     Spikes and jumps are there from the first, and go only if the whole log does without them.
     """
 
@@ -124,8 +124,13 @@ class Search:
     def __call__(self) -> Found:
         """Choose and fit."""
         best = self._fitted(frozenset({SPIKES, JUMPS}), self._guess, self._some)
-        for terms in self._additions(lambda: best.terms):
-            best = min(best, self._fitted(terms, self._revived(best), self._some), key=_criterion)
+        # An input comes with a pull, since most plants settle under a steady one.
+        additions: list[set[str | int]] = [{i, PULL} for i in range(len(self._column.centres))]
+        for more in *additions, {DRIFT}, {PULL}, {TREND}:
+            if self._size(terms := best.terms | more) > self._size(best.terms):
+                best = min(
+                    best, self._fitted(terms, self._revived(best), self._some), key=_criterion
+                )
         if len(added := best.terms - {SPIKES, JUMPS}) > 1:
             for term in sorted(added, key=str):
                 if self._size(terms := best.terms - {term}) < self._size(best.terms):
@@ -135,14 +140,6 @@ class Search:
         for tail in JUMPS, SPIKES:
             best = min(best, self._without(tail, best), key=_criterion)
         return self._finished(best)
-
-    def _additions(self, terms: Callable[[], Terms]) -> Iterator[Terms]:
-        """An input comes with a pull, since most plants settle under a steady one."""
-        for index in range(len(self._column.centres)):
-            yield terms() | {index, PULL}
-        for term in DRIFT, PULL, TREND:
-            if self._size(terms() | {term}) > self._size(terms()):
-                yield terms() | {term}
 
     def _free(self, terms: Terms) -> np.ndarray:
         free = np.arange(len(self._guess)) < 2

@@ -36,7 +36,7 @@ def fit_levels(
     and jumps that lower the Bayesian information criterion.
 
     Args:
-        observations: a log or a batch of them, with the columns on a last axis if there are several.
+        observations: a log or a batch of them, with several columns on a last axis.
         us: the known inputs, as a dict of columns by name, or one column, which is then called `u`.
         names: the signal that each column is. By default those of pandas data, or else `x`.
         requirement: that of the result's `detector`.

@@ -1,4 +1,4 @@
-"""The likelihood of some logs as a function of a plant's `params`, by its quickest smooth filter."""
+"""The likelihood of some logs as a function of a plant's `params`."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -68,7 +68,7 @@ class Likelihood:
 
 
 def _smooth_filter(detector: Filter) -> Filter | None:
-    """One in float64. None stands for the Kalman filter, which is built only when it is compiled."""
+    """The quickest with a gradient. None is for the Kalman filter, built only to be compiled."""
     plant = detector.system
     linear = isinstance(detector, GaussianFilter)
     linear |= isinstance(plant, LinearSystem) and is_normal(plant.initial)

@@ -20,7 +20,7 @@ def model_check(check: ModelCheck) -> Figure:
     """Draw what `fd.check_model` found, in a row for each sensor.
 
     The panels are the forecasts' errors over time with the stretches that do not fit, their
-    quantiles against the model's, and their correlations. Of a batch, the first shows the worst run.
+    quantiles against the model's, and their correlations. Of a batch, the first has the worst run.
 
     >>> walk = fd.LinearSystem(A=1, C=1, Q=0.04, R=0.25, initial=0.0)
     >>> check = fd.check_model(fd.GaussianFilter(walk, None), np.sin(np.arange(99) / 5))

@@ -184,7 +184,7 @@ def test_a_requirement_may_be_formula_text(monitor, monkeypatch):
         (READY + "inputs = ['valve', 'time']", "`inputs` has the shape (2,)"),
         ("threshold = 1", "threshold"),
         ("period = 5", "another period"),
-        ("model_version = 2", "version 1"),
+        ("model_version = 3", "version 1 or 2"),
         ("bounds = lambda first: first['Level']", "no value for 'Level'"),
     ],
 )

@@ -4,6 +4,7 @@ It is several times quicker than the square-root form, and measures the digits t
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from jax.scipy.linalg import block_diag
 from jaxfd.continuous.gaussian.matrices import Affine, affine, start_of
 from jaxfd.continuous.rounding import MOST_ROUNDING
 from jaxfd.continuous.system import Plant
-from jaxfd.core.arrays import full_precision
+from jaxfd.core.arrays import full_precision, reshape_leading, round_up
 from jaxfd.core.types import Array, Inputs, PyTree
 from jaxfd.detect.inputs import usable
 
@@ -28,6 +29,9 @@ MAX_READINGS = 32
 
 SMALL = 1024
 """Up to this many terms, a product is written as a sum, which XLA fuses with its neighbours."""
+
+BLOCK = 1024
+"""On a CPU, XLA runs a loop several times as fast if its arrays are no longer than about this."""
 
 TINY = 1e-20
 """This keeps a gradient finite where the form is not trusted."""
@@ -106,11 +110,23 @@ def _of_one_log(
 
     start = start_of(plant)
     first, m = (start.offset, start.root @ start.root.T), readings.shape[1]
-    notes = jax.lax.scan(step, first, (offsets, seen, series if varying else None))[1]
+    notes = _scan_in_blocks(step, first, (offsets, seen, series if varying else None))
     logs = jnp.log(jnp.abs(notes.variances) + TINY) + notes.innovations**2
     total = -(logs + seen * math.log(2 * math.pi)).sum() / 2
     slopes = (series if varying else fixed).slope[..., :m, :]
     return total, _is_safe(*jax.lax.stop_gradient((notes, slopes)), seen) & jnp.isfinite(total)
+
+
+def _scan_in_blocks(step: Callable[..., PyTree], first: Moments, series: PyTree) -> _Notes:
+    """The outputs of a scan. The last block is filled up with a few steps that are dropped."""
+    steps = len(series[0])
+    blocks = -(-steps // BLOCK)
+    if blocks == 1:
+        return jax.lax.scan(step, first, series)[1]
+    rows = np.minimum(np.arange(round_up(steps, blocks)), steps - 1).reshape(blocks, -1)
+    cut = jax.tree.map(itemgetter(rows), series)
+    notes = jax.lax.scan(partial(jax.lax.scan, step), first, cut)[1]
+    return jax.tree.map(itemgetter(slice(steps)), reshape_leading(notes, rows.shape, (rows.size,)))
 
 
 def _given(

@@ -26,7 +26,8 @@ class LevelFilter(Filter):
         on_error: what a step that cannot be computed does: "raise", "nan" or "skip".
 
     Example:
-        >>> level = fd.Level(4, 1, 0.2, 0.05, spike_rate=0.01, spike_size=9, jump_rate=0.001, jump_size=9)
+        >>> level = fd.Level(start=4, spread=1, noise=0.2, step=0.05)
+        >>> level = level._replace(spike_rate=0.01, spike_size=9, jump_rate=0.001, jump_size=9)
         >>> detector = fd.LevelFilter(fd.LevelSystem({"t": level}), fd.ltl("G(t < 8)"))
         >>> print(detector.run([4.0, 4.1, 15.0, 3.9, 4.0, 12.0, 12.1, 11.9]).p_fault.round(1))
         [0.  0.  0.1 0.  0.  0.1 1.  1. ]

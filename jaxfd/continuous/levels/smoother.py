@@ -29,7 +29,7 @@ class Message(NamedTuple):
 
 
 class LevelSmoother(PathSmoother[PyTree]):
-    """Each draw picks a kind and a jump by how well they explain its next state, and then a state."""
+    """Each draw picks a kind and a jump that explain its next state, and then a state."""
 
     def blank(self, engine: PyTree, belief: PyTree) -> Message:
         """Zeros, and equal weights."""

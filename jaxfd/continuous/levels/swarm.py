@@ -45,7 +45,7 @@ def afresh(key: jax.Array, belief: Normals, count: int) -> Draws:
 
 
 def explain(draws: Draws, level: Level, push: Scalar, reading: jax.Array) -> jax.Array:
-    """The log weight of each spike and jump for each draw, as (options, draws), but for a constant."""
+    """The log weight of each spike and jump, as (options, draws), but for a constant."""
     (jumps, added), (spikes, noises) = (
         bursts(level.jump_rate, level.jump_size),
         mixture.sensor(level),
