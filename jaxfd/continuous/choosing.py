@@ -40,7 +40,7 @@ def filter_for(
     One state variable gets a `GridFilter`, a larger linear plant a `GaussianFilter`, two state
     variables a grid again, and all else a `ParticleFilter`. A grid that cannot hold the plant, or
     that would be slow, is passed over. So is one for a linear plant with no fault to detect.
-    A `LevelSystem` with spikes or jumps gets a `LevelFilter`.
+    A `LevelSystem` gets a `LevelFilter`.
 
     Args:
         system, requirement, on_error: as for any filter.
@@ -54,10 +54,10 @@ def filter_for(
     """
     model, states = MonitoredPlant(system, requirement), system.dimensions
     read_bounds(bounds, states)
-    if isinstance(system, LevelSystem) and not system.is_normal:
+    if isinstance(system, LevelSystem):
         draws = draws or levels.DRAWS
         own = levels.LevelFilter(system, requirement, draws, key=key, on_error=on_error)
-        return _because(own, "the plant is made of levels with spikes or jumps")
+        return _because(own, "the plant is made of independent levels")
     curved, why_not = obstacle(model), f"a grid over {states} state variables would be slow"
     detects = any(block.fault is not None for block in model.blocks)
     if states <= (2 if curved else 1 if detects else 0):

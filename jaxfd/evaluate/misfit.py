@@ -146,7 +146,19 @@ def stretches(errors: np.ndarray, level: float) -> tuple[float, list[Stretch]]:
         if not (own := taken[each.run, each.start : each.end + 1]).any():
             own[:] = True
             kept.append(each)
-    return least, kept
+    return least, sorted(_joined(kept))
+
+
+def _joined(found: list[Stretch]) -> list[Stretch]:
+    """Neighbours with one problem as one."""
+    joined: list[Stretch] = []
+    for each in sorted(found, key=lambda stretch: stretch[1:]):
+        last = joined[-1] if joined else None
+        if last and (last.run, last.end + 1, last.problem) == (each.run, each.start, each.problem):
+            joined[-1] = last._replace(p_value=min(last.p_value, each.p_value), end=each.end)
+        else:
+            joined.append(each)
+    return joined
 
 
 def _windows(errors: np.ndarray, size: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

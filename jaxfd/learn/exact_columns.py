@@ -31,4 +31,4 @@ def looks_exact(name: str, values: np.ndarray, monitors: Mapping[str, Monitor]) 
         return True
     limits = {limit for monitor in monitors.values() for limit in monitor.limits().get(name, ())}
     ends = limits & {values.min(), values.max()}
-    return any((values == end).mean() >= AT_LIMIT for end in ends)
+    return any((values == end).sum() >= max(AT_LIMIT * len(values), 3) for end in ends)

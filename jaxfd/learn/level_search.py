@@ -125,14 +125,16 @@ class Search:
         """Choose and fit."""
         best = self._fitted(frozenset({SPIKES, JUMPS}), self._guess, self._some)
         # An input comes with a pull, since most plants settle under a steady one.
-        additions: list[set[str | int]] = [{i, PULL} for i in range(len(self._column.centres))]
-        for more in *additions, {DRIFT}, {PULL}, {TREND}:
+        additions: list[set[str | int]] = [
+            {i, PULL, DRIFT} for i in range(len(self._column.centres))
+        ]
+        for more in *additions, {DRIFT}, {PULL, DRIFT}, {TREND}:
             if self._size(terms := best.terms | more) > self._size(best.terms):
                 best = min(
                     best, self._fitted(terms, self._revived(best), self._some), key=_criterion
                 )
-        if len(added := best.terms - {SPIKES, JUMPS}) > 1:
-            for term in sorted(added, key=str):
+        if len(best.terms - {SPIKES, JUMPS}) > 1:
+            for term in *range(len(additions)), PULL, DRIFT, TREND:
                 if self._size(terms := best.terms - {term}) < self._size(best.terms):
                     best = min(best, self._fitted(terms, best.point, self._some), key=_criterion)
         if _count(self._whole) > _count(self._some):

@@ -30,6 +30,9 @@ WEAK, MISFIT, INVOLVED = 0.3, 12.0, 0.2
 that distance. It is flat if the loss there is off by the second as a factor, and so is each
 coordinate that has the third as its share in it."""
 
+PROBES = (1, -1, 8, -8)
+"""The distances at which a flat direction is tried, in the same units."""
+
 _lbfgs = optax.scale_by_lbfgs(memory_size=20)
 _begin, _turn = jax.jit(_lbfgs.init), jax.jit(_lbfgs.update)
 
@@ -84,7 +87,7 @@ def minimise(
     for _ in range(ROUNDS):
         if found.converged or at.steps >= most_steps:
             break
-        before, at = at, descend(loss, at, found.basis, tolerance, most_steps)
+        before, at = at, descend(loss, found.descent, found.basis, tolerance, most_steps)
         found = _inspect(loss, at, scales, tolerance)
         if before.value - at.value < tolerance:
             break
@@ -147,10 +150,20 @@ def _inspect(loss: Loss, at: Descent, scales: np.ndarray, tolerance: float) -> M
     flat[scales > 0] = np.linalg.norm(vectors[:, level], axis=1) > INVOLVED
 
     tamed = axes / np.where(level, np.maximum(reach, 1), 1)
-    left = np.where(level, np.abs(at.slope @ units @ tamed), gains).sum()
+    best = _best_along(loss, at, (units @ tamed[:, level]).T, 10 * tolerance)
+    left = gains[~level].sum() + (np.inf if best is not at else 0)
     basis = np.zeros((len(scales), len(scales)))
     basis[:, : len(values)] = units @ tamed
-    return Minimum(at, sharp @ sharp.T, flat, bool(left < 100 * tolerance), basis)
+    return Minimum(best, sharp @ sharp.T, flat, bool(left < 100 * tolerance), basis)
+
+
+def _best_along(loss: Loss, at: Descent, ways: np.ndarray, margin: float) -> Descent:
+    """A point that is better by a margin, if flat directions hide a saddle or a distant slope."""
+    for way in ways:
+        for length in PROBES:
+            if (other := starting(loss, at.point + length * way)).value < at.value - margin:
+                return other._replace(steps=at.steps + 1)
+    return at
 
 
 def _bend(loss: Loss, at: Descent, unit: np.ndarray) -> np.ndarray:
