@@ -14,6 +14,7 @@ from jaxfd.continuous.filter import Filter
 from jaxfd.continuous.levels.filter import LevelFilter
 from jaxfd.continuous.levels.system import Level, LevelSystem
 from jaxfd.core.durations import in_words
+from jaxfd.core.files import atomic_path
 from jaxfd.core.types import Json
 from jaxfd.detect.timed import Log
 from jaxfd.evaluate.alarms import PerRequirement
@@ -123,7 +124,7 @@ class _ReadyModel:
     def _read(self, path: str, signals: list[str], inputs: list[str]) -> None:
         noisy = [name for name in signals if name not in inputs] or signals[:1]
         readings, given = noisy if noisy[1:] else noisy[0], {name: name for name in inputs}
-        self.form = LogFormat(readings, given or None, **{"hold": bool(given)} | self._options)
+        self.form = replace(LogFormat(readings, given or None, hold=bool(given)), **self._options)
         self.log: Log = read_log(
             path, **{f.name: getattr(self.form, f.name) for f in fields(LogFormat)}
         )
@@ -179,9 +180,9 @@ class _Check(IncidentsCommand):
     def _draw_fit(self, path: str) -> None:
         from jaxfd.plot.checking import model_check
 
-        check = self.forecasts and self.forecasts.check(self.model.log.index)
+        check = self.forecasts.check(self.model.log.index) if self.forecasts else None
         assert check is not None
-        with output.staged(None, path) as (_, picture):
+        with atomic_path(path) as picture:
             model_check(check).savefig(picture)
 
 

@@ -34,7 +34,7 @@ class Forecasts:
         labels = np.array(
             [time or step for time, step in zip(entries["time"], steps, strict=True)], object
         )
-        new = np.asarray(tails), np.asarray(status), labels
+        new: tuple[np.ndarray, ...] = np.asarray(tails), np.asarray(status), labels
         if unit in self._units:
             new = tuple(map(np.concatenate, zip(self._units[unit], new, strict=True)))
         self._units[unit] = tuple(each[-LIVE_STEPS:] for each in new) if self._live else new

@@ -7,6 +7,7 @@ from typing import ClassVar, Self, cast
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxfd.continuous.exact_readings import refuse_exact_readings
@@ -79,10 +80,10 @@ class PlantEngine(Engine[Belief]):
         self, before: FilterState, update: Update[Belief], readings: jax.Array, u: Inputs | None
     ) -> jax.Array:
         """From each run's `Outlook`."""
-        if update.outlook is None or u is None:
+        if update.outlook is None or u is None or before.time is None:
             return super().tails(before, update, readings, u)
         one = partial(tails_of, self.model.plant, self.smooth_outlook, usable(u))
-        return jax.vmap(one)(update.outlook, readings, before.time)
+        return jax.vmap(one)(update.outlook, readings, jnp.asarray(before.time))
 
     @property
     def hopeless(self) -> bool:

@@ -72,7 +72,7 @@ class ModelCheck:
         """The worst `stretches`, in words."""
         found = []
         for row in self.stretches.head(SHOWN).itertuples():
-            index = self.times and self.times.of(row.run)
+            index = self.times.of(row.run) if self.times else None
             ends = (
                 f"step {at}" if index is None else str(index[at]) for at in (row.start, row.end)
             )
@@ -134,7 +134,7 @@ def check_model(
         raise ValueError("a check is a table: make it outside any JAX transformation")
     trace = detector.forecasts_of(observations, us, lengths)
     symbols = detector.model.input_template is None
-    return check_of(trace.tails, trace.status, names, trace.times, level, symbols)
+    return check_of(np.asarray(trace.tails), trace.status, names, trace.times, level, symbols)
 
 
 def check_of(

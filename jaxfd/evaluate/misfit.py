@@ -75,8 +75,9 @@ def _bias(errors: np.ndarray) -> Finding:
 def _spread(errors: np.ndarray) -> Finding:
     squares, count = np.nansum(errors**2), np.isfinite(errors).sum()
     ratio = (squares / count) ** 0.5
+    p = 2 * min(stats.chi2.sf(squares, count), stats.chi2.cdf(squares, count))
     text = f"the forecasts' errors are {ratio:.3g} times as large as the model expects"
-    return Finding(float(_either_way(squares, count)), abs(ratio - 1) > 0.05, text)
+    return Finding(p, abs(ratio - 1) > 0.05, text)
 
 
 def _shape(errors: np.ndarray) -> Finding:
@@ -180,7 +181,3 @@ def _windows(errors: np.ndarray, size: int) -> Iterator[tuple[str, np.ndarray, n
         ("less scatter than expected", ratio < 0.8, stats.chi2.cdf(squares, count)),
     ):
         yield problem, np.where(material & (count >= 1), chances * tests, np.inf), starts
-
-
-def _either_way(squares: float, count: int) -> float:
-    return 2 * min(stats.chi2.sf(squares, count), stats.chi2.cdf(squares, count))

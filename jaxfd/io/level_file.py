@@ -46,7 +46,8 @@ def write_level_file(
 def _terms(level: Level, errors: PyTree) -> Iterator[str]:
     """What inputs add may cancel with the rest, and a place must be sharper than the noise."""
     digits, decimals = 9 if level.gains else 4, 3 - math.floor(math.log10(level.noise))
-    for name, value in ({"start": level.start, "spread": level.spread} | terms_of(level)).items():
+    terms: PyTree = {"start": level.start, "spread": level.spread} | terms_of(level)
+    for name, value in terms.items():
         if name == "gains":
             yield "gains={"
             for key, gain in value.items():

@@ -129,7 +129,7 @@ def fit(
             if at.wall is None or not likelihood.regrid(space.at(at.wall)):
                 break
             at = starting(loss, at.point)._replace(steps=at.steps)
-        found = minimise(loss, at, space.scales, max_steps)
+        found = minimise(loss, at, space.start, space.scales, max_steps)
         params = space.shaped(space.flat(found.descent.point))
         errors = space.shaped(standard_errors(space.flat, found))
     result = Fit(

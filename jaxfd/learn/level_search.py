@@ -128,13 +128,14 @@ class Search:
         additions: list[set[str | int]] = [
             {i, PULL, DRIFT} for i in range(len(self._column.centres))
         ]
-        for more in *additions, {DRIFT}, {PULL, DRIFT}, {TREND}:
+        additions += [{DRIFT}, {PULL, DRIFT}, {TREND}]
+        for more in additions:
             if self._size(terms := best.terms | more) > self._size(best.terms):
                 best = min(
                     best, self._fitted(terms, self._revived(best), self._some), key=_criterion
                 )
         if len(best.terms - {SPIKES, JUMPS}) > 1:
-            for term in *range(len(additions)), PULL, DRIFT, TREND:
+            for term in *range(len(self._column.centres)), PULL, DRIFT, TREND:
                 if self._size(terms := best.terms - {term}) < self._size(best.terms):
                     best = min(best, self._fitted(terms, best.point, self._some), key=_criterion)
         if _count(self._whole) > _count(self._some):
@@ -186,9 +187,10 @@ class Search:
     def _finished(self, model: _Model) -> Found:
         free = self._free(model.terms)
         loss = self._loss(free, self._whole)
-        found = minimise(loss, starting(loss, model.point), free * 1.0, MOST_STEPS, FINE)
+        at = starting(loss, model.point)
+        found = minimise(loss, at, self._guess, free * 1.0, MOST_STEPS, FINE)
         level = self._level(found.descent.point, free)
-        structure = jax.tree.structure(terms_of(level))
+        structure: PyTree = jax.tree.structure(terms_of(level))
 
         def numbers(point: np.ndarray) -> np.ndarray:
             return np.array(structure.flatten_up_to(terms_of(self._level(point, free))))

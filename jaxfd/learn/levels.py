@@ -85,12 +85,12 @@ def _columns(
     names = as_names("x" if names is None else names)
     lengths = lengths_of(observations, lengths)
     observations, us = take_apart(observations, us, None)[:2]
-    values = np.array(as_numbers(observations, "the readings"), float)
+    given = values = np.array(as_numbers(observations, "the readings"), float)
     if len(names) == 1 and not isinstance(observations, pd.DataFrame):
         values = values[..., None]
     if values.ndim not in (2, 3) or values.shape[-1] != len(names) or len(names) > len({*names}):
         raise ValueError(
-            f"readings of shape {np.shape(observations)} do not fit the `names` {names}: give each "
+            f"readings of shape {given.shape} do not fit the `names` {names}: give each "
             "column a name of its own, and the axes ([runs,] time[, columns])"
         )
     values = values.reshape(-1, *values.shape[-2:])

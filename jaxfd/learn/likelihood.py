@@ -39,7 +39,7 @@ class Likelihood:
     def __init__(self, detector: Filter, logs: PyTree, us: PyTree, lengths: Numbers | None) -> None:
         self._plant, self._filter = detector.system, _smooth_filter(detector)
         self._batch = batch = in_default_float(_as_batch(detector, logs, us, lengths))
-        if np.isnan(batch.readings).all():
+        if np.isnan(np.asarray(batch.readings)).all():
             raise ValueError("the logs have no reading to fit to")
         self.one_input = jax.tree.map(lambda u: u[0, 0], batch.inputs)
         self.regrid({})

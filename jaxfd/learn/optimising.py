@@ -30,7 +30,7 @@ WEAK, MISFIT, INVOLVED = 0.3, 12.0, 0.2
 that distance. It is flat if the loss there is off by the second as a factor, and so is each
 coordinate that has the third as its share in it."""
 
-PROBES = (1, -1, 8, -8)
+PROBES = (1, -1, 4, -4)
 """The distances at which a flat direction is tried, in the same units."""
 
 _lbfgs = optax.scale_by_lbfgs(memory_size=20)
@@ -77,18 +77,24 @@ def starting(loss: Loss, point: np.ndarray) -> Descent:
 
 
 def minimise(
-    loss: Loss, at: Descent, scales: np.ndarray, most_steps: int, tolerance: float = TOLERANCE
+    loss: Loss,
+    at: Descent,
+    home: np.ndarray,
+    scales: np.ndarray,
+    most_steps: int,
+    tolerance: float = TOLERANCE,
 ) -> Minimum:
     """Look at the curvature where a descent ended, and go on in its light until nothing is left.
 
-    `scales` are the rough size of a large change in each coordinate. One of 0 holds it fixed.
+    `home` is where it began, and `scales` are the rough size of a large change in each coordinate.
+    One of 0 holds it fixed.
     """
-    found = _inspect(loss, at, scales, tolerance)
+    found = _inspect(loss, at, home, scales, tolerance)
     for _ in range(ROUNDS):
         if found.converged or at.steps >= most_steps:
             break
         before, at = at, descend(loss, found.descent, found.basis, tolerance, most_steps)
-        found = _inspect(loss, at, scales, tolerance)
+        found = _inspect(loss, at, home, scales, tolerance)
         if before.value - at.value < tolerance:
             break
     return found
@@ -131,7 +137,9 @@ def _along(loss: Loss, at: Descent, way: np.ndarray) -> tuple[float, Descent]:
     return low, best._replace(wall=wall)
 
 
-def _inspect(loss: Loss, at: Descent, scales: np.ndarray, tolerance: float) -> Minimum:
+def _inspect(
+    loss: Loss, at: Descent, home: np.ndarray, scales: np.ndarray, tolerance: float
+) -> Minimum:
     """Judge a point by its curvature."""
     units = np.diag(scales)[:, scales > 0]
     curvature = np.array([_bend(loss, at, unit) @ units for unit in units.T])
@@ -150,20 +158,16 @@ def _inspect(loss: Loss, at: Descent, scales: np.ndarray, tolerance: float) -> M
     flat[scales > 0] = np.linalg.norm(vectors[:, level], axis=1) > INVOLVED
 
     tamed = axes / np.where(level, np.maximum(reach, 1), 1)
-    best = _best_along(loss, at, (units @ tamed[:, level]).T, 10 * tolerance)
+    # What is flat may be a saddle, or a logarithm that has run so far that its slope has vanished.
+    tries = [at.point + length * way for way in (units @ tamed[:, level]).T for length in PROBES]
+    for own in np.eye(len(flat), dtype=bool)[flat]:
+        tries += [np.where(own, home + length * scales, at.point) for length in (0, -3, 3)]
+    others = (starting(loss, point)._replace(steps=at.steps + 1) for point in tries)
+    best = next((other for other in others if other.value < at.value - 10 * tolerance), at)
     left = gains[~level].sum() + (np.inf if best is not at else 0)
     basis = np.zeros((len(scales), len(scales)))
     basis[:, : len(values)] = units @ tamed
     return Minimum(best, sharp @ sharp.T, flat, bool(left < 100 * tolerance), basis)
-
-
-def _best_along(loss: Loss, at: Descent, ways: np.ndarray, margin: float) -> Descent:
-    """A point that is better by a margin, if flat directions hide a saddle or a distant slope."""
-    for way in ways:
-        for length in PROBES:
-            if (other := starting(loss, at.point + length * way)).value < at.value - margin:
-                return other._replace(steps=at.steps + 1)
-    return at
 
 
 def _bend(loss: Loss, at: Descent, unit: np.ndarray) -> np.ndarray:

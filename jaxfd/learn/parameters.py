@@ -35,7 +35,8 @@ class Parameters:
     def __init__(
         self, plant: Plant, ranges: Mapping[str, Range], fixed: Collection[str], u: Inputs
     ) -> None:
-        pairs, self._structure = jax.tree.flatten_with_path(plant.params)
+        pairs = jax.tree.leaves_with_path(plant.params)
+        self._structure: PyTree = jax.tree.structure(plant.params)
         self.names = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in pairs]
         self._values, fixed = [np.array(value, float) for _, value in pairs], as_names(fixed)
         for name in (*ranges, *fixed):

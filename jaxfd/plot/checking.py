@@ -32,8 +32,7 @@ def model_check(check: ModelCheck) -> Figure:
             "give what fd.check_model gave, for a log with readings that it could test"
         )
     worst = check.tests.groupby("sensor", sort=False).p_value.min().nsmallest(MOST).index
-    figure, axes = panels(len(worst), 3, size=(3.8, 2.4 + 1 / len(worst)))
-    axes[0].get_gridspec().set_width_ratios([3, 1.1, 1.1])
+    figure, axes = panels(len(worst), 3, size=(3.8, 2.4 + 1 / len(worst)), widths=[3, 1.1, 1.1])
     for row, name in enumerate(name for name in check.names if name in worst):
         errors = check.errors[..., check.names.index(name)]
         _over_time(axes[3 * row], check, name, errors)
@@ -49,7 +48,7 @@ def model_check(check: ModelCheck) -> Figure:
 def _over_time(panel: Axes, check: ModelCheck, name: str, errors: np.ndarray) -> None:
     own = check.stretches[check.stretches.sensor == name]
     run = int(own.run.iloc[0]) if len(own) else 0
-    times = check.times and check.times.of(run)
+    times = check.times.of(run) if check.times else None
     shown = errors[run, : None if times is None else len(times)]
     timeline = Timeline(panel, times, len(shown))
     (dots,) = panel.plot(timeline.x, np.clip(shown, -EDGE, EDGE), ".", color=BLUE, mew=0)

@@ -30,10 +30,13 @@ def panels(
     size: tuple[float, float] = (6.4, 3.2),
     sharex: bool = False,
     heights: list[float] | None = None,
+    widths: list[float] | None = None,
 ) -> tuple[Figure, list[Axes]]:
     """A figure and its axes, row by row. `size` is that of an average panel, in inches."""
     figure = _Picture(figsize=(size[0] * columns, size[1] * rows), dpi=110, layout="constrained")
-    grid = figure.subplots(rows, columns, sharex=sharex, squeeze=False, height_ratios=heights)
+    grid = figure.subplots(
+        rows, columns, sharex=sharex, squeeze=False, height_ratios=heights, width_ratios=widths
+    )
     axes = list(grid.flat)
     for panel in axes:
         panel.set_prop_cycle(color=COLOURS)

@@ -86,7 +86,7 @@ def test_the_search_finds_a_curved_valley_behind_a_wall_of_nan():
         return (optimize.rosen(x), optimize.rosen_der(x)) if x[1] > -0.2 else (np.nan, x * np.nan)
 
     at = descend(loss, starting(loss, np.array([-1.2, 1.0])), np.eye(2), TOLERANCE, 500)
-    found = minimise(loss, at, np.ones(2), 500)
+    found = minimise(loss, at, np.zeros(2), np.ones(2), 500)
     assert found.converged and np.allclose(found.descent.point, 1, atol=0.02)
 
 

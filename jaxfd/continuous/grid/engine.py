@@ -136,7 +136,7 @@ class GridEngine(PlantEngine[GridBelief]):
         self, prepared: StepTable | StepInputs, belief: GridBelief, readings: jax.Array
     ) -> Update[GridBelief]:
         """One step."""
-        return self.with_table(self.step, prepared, belief, readings)
+        return self.with_table(self.step.__call__, prepared, belief, readings)
 
     def with_table(
         self,

@@ -143,12 +143,10 @@ def estimate(
     relative = (now > RELATIVE * accuracy * jnp.maximum(p, LEAST)).any(-1) & (len(layout.axes) == 1)
     early = (shown > EARLY * accuracy).any(-1) | (other > EARLY * OTHER_ROWS * accuracy)
     lossy = (rounded > EARLY * accuracy).any(-1) & (rows.dtype != np.float64)
-    wishes = (
-        relative * int(Wish.FINER) + early * int(Wish.FINER_IF_LIVE) + lossy * int(Wish.FLOAT64)
-    )
-    wishes = doubt.wishes | wishes.astype(jnp.int32)
+    new = relative * int(Wish.FINER) + early * int(Wish.FINER_IF_LIVE) + lossy * int(Wish.FLOAT64)
+    wishes = doubt.wishes | jnp.asarray(new, jnp.int32)
     escaped = jnp.maximum(doubt.escaped, verdict.escaped)
     doubt = Doubt(
         shown, scale, unjudged, doubt.age + 1, doubt.suspected, escaped, wishes, doubt.rough
     )
-    return Estimate(doubt, error, status)
+    return Estimate(doubt, jnp.asarray(error), status)

@@ -187,8 +187,10 @@ class LevelEngine(PlantEngine[LevelBelief]):
 
         untied = forgotten | alike.any(0).all()
         draws, before, plain, weights, _ = jax.lax.cond(untied, afresh, weighed)
-        states = [own.level for own in draws] + [draws[0].slope] * len(self.plant.slopes)
-        states = jnp.stack(states, 1).reshape(-1, *self.plant.state_shape)
+        unread = [draws[0].slope] * len(self.plant.slopes)  # No signal is a slope.
+        states = jnp.stack([own.level for own in draws] + unread, 1).reshape(
+            -1, *self.plant.state_shape
+        )
         letters, defined = jax.vmap(lambda x: model.letters(x, inputs.current, 0))(states)
         rows, common = self._moved(before, letters), [own[weights.argmax()] for own in letters]
         parted = (rows != self._moved(before, common)).any()
@@ -229,8 +231,8 @@ class LevelEngine(PlantEngine[LevelBelief]):
         """Send every draw to the first row of some monitors."""
         if (watched := belief.watched) is None:
             return belief
-        start = partial(jnp.where, which[..., None], self.model.initial_rows[:, None])
-        rows, plain = start(watched.rows), start(watched.plain_rows)
+        first = self.model.initial_rows[:, None]
+        rows, plain = (jnp.where(which[..., None], first, own) for own in watched[1:3])
         return belief._replace(watched=watched._replace(rows=rows, plain_rows=plain))
 
 

@@ -15,7 +15,7 @@ from jax.scipy.special import ndtr
 
 from jaxfd.continuous.levels.system import SIZES, Level, bursts
 from jaxfd.core.arrays import default_float, matmul
-from jaxfd.core.types import Scalar
+from jaxfd.core.types import Array, Scalar
 
 UNSEEN = len(SIZES)
 """The first kinds are the jumps that no reading has shown. The next is the spike."""
@@ -71,7 +71,7 @@ def predict(belief: Normals, level: Level, push: Scalar) -> Normals:
     return _joined(merged(jumped), stayed._replace(weight=stayed.weight * chances[0]))
 
 
-def weigh(prior: Normals, level: Level, reading: jax.Array) -> tuple[Normals, jax.Array]:
+def weigh(prior: Normals, level: Level, reading: Array) -> tuple[Normals, jax.Array]:
     """The belief after each run's reading, and the log-likelihood of that. NaN changes nothing."""
     seen, (chances, noises) = ~jnp.isnan(reading), sensor(level)
     offset = jnp.where(seen, reading - prior.level, 0.0)

@@ -81,7 +81,7 @@ def _draw(
     whiten = _inverse_root(_times(across, _flipped(flow)) + noise) * ~last
     regression = _times(_flipped(across), _flipped(whiten))
     gain = _times(regression, whiten)
-    left = np.eye(size)[..., None] - _times(gain, flow)  # Joseph's form, which cannot go negative
+    left = jnp.eye(size)[..., None] - _times(gain, flow)  # Joseph's form, which cannot go negative
     after = _times(_times(left, before), _flipped(left)) + _times(
         _times(gain, noise), _flipped(gain)
     )
@@ -98,7 +98,7 @@ def _draw(
 
     normals = jax.random.normal(drawing, (size, len(chosen)), np.float32)
     table = jnp.concatenate([(mean - (gain * expected).sum(1))[:, None], gain, _root(after)], 1)
-    factors = 1.0, *later, *normals
+    factors: list[Scalar] = [1.0, *later, *normals]
     return [
         total(entry[chosen] * x for entry, x in zip(row, factors, strict=True)) for row in table
     ]

@@ -113,13 +113,14 @@ class LevelSystem(System):
         self.names, own = tuple(levels), levels.values()
         spreads = [each.slope_spread for each in own if each.turn]
         start = np.array([(e.start, e.spread) for e in own] + [(0.0, s) for s in spreads], float)
+        params: PyTree = {name: terms_of(level) for name, level in levels.items()}
         super().__init__(
             dist.Normal(*(start[0] if len(start) == 1 else start.T)),
             partial(_transition, self.names),
             partial(_observation, self.names),
             partial(_signals, self.names),
             dict.fromkeys(self.inputs, 0.0) or 0.0,
-            params={name: terms_of(level) for name, level in levels.items()},
+            params=params,
         )
 
     @property
