@@ -135,7 +135,7 @@ class _ReadyModel:
         if self.log.interval is None:
             raise ValueError(
                 "the requirement has times in its bounds, and the log does not show how long a "
-                "step is. Give it, as in --period 5min"
+                "step is. Give it, as in --period 5min, or name the times' unit, as in 'time (d)'"
             )
         return ltl(formula, period=self.log.interval)
 

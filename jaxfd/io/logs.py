@@ -13,7 +13,7 @@ from jaxfd.detect.timed import Log, as_fleet, check_interval
 from jaxfd.io import roles
 from jaxfd.io.clock import roundest
 from jaxfd.io.form import ColumnNames, LogFormat
-from jaxfd.io.numbers import refuse_codes
+from jaxfd.io.numbers import meanings, refuse_codes
 from jaxfd.io.reader import LogReader
 from jaxfd.io.steps import Column, Floats, Steps, unit_starts
 from jaxfd.io.table import Source, open_lines
@@ -85,6 +85,7 @@ class StepReader(LogReader):
 
     symbols = False
     _seconds: float | None = 1.0  # in the time column's unit, unless it counts steps
+    _may_be_days = False  # since a spreadsheet's dates are such numbers
 
     def __iter__(self) -> Iterator[Steps]:
         clock, steps = self.bookmark.clock, None
@@ -110,6 +111,8 @@ class StepReader(LogReader):
         if self.form.period_has_unit:
             return pd.to_timedelta(self.form.period_in(1.0), "s")
         if not (clock.period and self._seconds and self.table.time):
+            return None
+        if self._may_be_days and clock.period <= 1 and not clock.stated:
             return None
         seconds = clock.period * self._seconds
         return pd.to_timedelta(seconds if clock.stated else roundest(seconds), "s")
@@ -151,7 +154,9 @@ class StepReader(LogReader):
         unit = roles.unit_of(table.header[index])
         unit = unit or (roles.unit_of(table.units.cells[index]) if table.units else None)
         if not unit and self.form.period_has_unit:
-            self._note = ". The times are taken as seconds: name another unit as in 'time (h)'"
+            self._note = ". The times are taken as seconds: name another unit as in 'time (d)'"
+        firsts = meanings(table.first.cells[index]).values()
+        self._may_be_days = not unit and any(25_000 < first < 75_000 for first in firsts)
         self._seconds = unit or 1.0
         return self.form.period_in(self._seconds)
 

@@ -196,3 +196,15 @@ def test_an_older_bookmark_goes_on_in_the_hour_that_is_lived_twice():
         assert len(steps) == 1
         saved = json.loads(json.dumps(asdict(reader.bookmark)))
     assert reader.bookmark.clock.steps == 2
+
+
+def test_numbers_that_may_be_a_spreadsheets_days_are_not_taken_for_seconds():
+    rows = "45810.25,1\n45810.5,2\n45810.75,3\n"
+    assert fd.read_log(io.StringIO("time,y\n" + rows), "y").interval is None
+    assert fd.read_log(io.StringIO("time (d),y\n" + rows), "y").interval == pd.Timedelta("6h")
+
+
+@pytest.mark.parametrize("codes", ["%G-W%V-%uT%H:%M", "%Y-%j %H:%M", "%Y-%m-%d_%H-%M-%S"])
+def test_weeks_days_of_the_year_and_times_with_dashes(codes):
+    times = pd.date_range("2024-12-29 22:00", periods=60, freq="h")
+    assert fd.read_log(io.StringIO(timed(*times.strftime(codes))), "y").index.tolist() == [*times]

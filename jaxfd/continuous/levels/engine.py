@@ -18,6 +18,7 @@ from jaxfd.continuous.monitored import MonitoredPlant
 from jaxfd.continuous.particles.resampling import totals
 from jaxfd.continuous.rounding import MOST_ROUNDING
 from jaxfd.continuous.sampling import (
+    HUGE,
     ISLANDS,
     check_batch,
     error_of_draws,
@@ -110,6 +111,9 @@ class LevelEngine(PlantEngine[LevelBelief]):
     ) -> Update[LevelBelief]:
         """One step of each level, and then of the monitors."""
         inputs: PyTree = usable(prepared)  # type: ignore[arg-type]
+        noises = jnp.array([level.noise for level in self.plant.levels.values()])
+        absurd = (jnp.abs(readings) > HUGE * noises).any(1)
+        readings = jnp.where(absurd[:, None], np.nan, readings)
         found = [
             self._filtered(i, inputs, own, readings[:, i]) for i, own in enumerate(belief.normals)
         ]
@@ -125,13 +129,13 @@ class LevelEngine(PlantEngine[LevelBelief]):
             rows, defined = rows + no_derivative(normals), defined & valid
 
         moments = self._moments(normals)
-        noises = jnp.array([level.noise for level in self.plant.levels.values()])
         sizes = jnp.abs(moments["mean"]).reshape(len(readings), -1)[:, : len(noises)] / noises
         rounded = np.finfo(sizes.dtype).eps * sizes.max(1) > MOST_ROUNDING / 10
         return Update(
             LevelBelief(normals, jax.random.key_data(keys[:, 0]), watched),
             total(terms),
             self.model.results(rows, error) | moments,
+            first_of((absurd, Status.IMPOSSIBLE_READING)),
             fatal=first_of((rounded, Status.IMPRECISE), (~defined, Status.INVALID_MODEL)),
             outlook=jnp.stack(tails, 1),
         )

@@ -51,9 +51,11 @@ def explain(draws: Draws, level: Level, push: Scalar, reading: jax.Array) -> jax
         mixture.sensor(level),
     )
     seen = ~jnp.isnan(reading)
-    offset = jnp.where(seen, reading - _expected(draws, level, push), 0.0).astype(np.float32)
-    others = (noises + added[:, None] + level.step**2).astype(np.float32)
-    variance = others + draws.slope_variance.astype(np.float32)
+    offset = jnp.where(seen, reading - _expected(draws, level, push), 0.0) / level.noise
+    others = (noises + added[:, None] + level.step**2) / level.noise**2
+    parts = offset, others, draws.slope_variance / level.noise**2
+    offset, others, own = (part.astype(np.float32) for part in parts)  # in units of the noise
+    variance = others + own
     fits = -(jnp.log(variance) + offset**2 / variance) / 2
     return (jnp.log(spikes * jumps[:, None]).astype(np.float32) + seen * fits).reshape(
         -1, len(offset)
@@ -114,4 +116,4 @@ def faded(memory: Normals, level: Level, reading: jax.Array) -> Normals:
 def is_forgotten(memory: Normals) -> jax.Array:
     """Whether the two have all but met."""
     plain, known = jnp.stack([memory.level_variance, memory.slope_variance], 1)
-    return (known >= (1 - FORGOTTEN) * plain - 1e-30).all()
+    return (known >= (1 - FORGOTTEN) * plain).all()

@@ -78,6 +78,8 @@ def test_a_still_level_far_from_zero_survives_any_spike_or_jump_and_keeps_its_ol
     assert trace.p_fault[99] < 0.01 and 0.3 < trace.p_fault[110] < 0.7 < trace.p_fault[882]
     assert np.ptp(trace.p_fault[700:870]) < 0.02 and abs(trace.mean[-1] - 1e7 - 500) < 0.5
 
+    assert detector.run([1e7, np.inf, 1e7], on_error="skip").status.tolist() == [0, 1, 0]
+
     fd.save_state(tmp_path / "state", detector, detector.run(1e7 + ys[:103]).state)
     rest = detector.run(1e7 + ys[103:], state=fd.load_state(tmp_path / "state", detector))
     np.testing.assert_allclose(rest.p_fault, trace.p_fault[103:], atol=1e-9)
