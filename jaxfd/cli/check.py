@@ -13,11 +13,14 @@ from jaxfd.cli.plants import names
 from jaxfd.continuous.filter import Filter
 from jaxfd.continuous.levels.filter import LevelFilter
 from jaxfd.continuous.levels.system import Level, LevelSystem
+from jaxfd.core.arrays import runs_of
 from jaxfd.core.durations import in_words
 from jaxfd.core.files import atomic_path
 from jaxfd.core.types import Json
 from jaxfd.detect.timed import Log
-from jaxfd.evaluate.alarms import PerRequirement
+from jaxfd.evaluate.alarms import Name, PerRequirement
+from jaxfd.evaluate.grouping import Incident
+from jaxfd.evaluate.incidents import Survey
 from jaxfd.io.form import LogFormat
 from jaxfd.io.level_file import write_level_file
 from jaxfd.io.logs import read_log
@@ -30,6 +33,9 @@ from jaxfd.logic.requirements import ltl
 from jaxfd.logic.syntax import needs_period, parse
 
 HELP = "list the times that a log broke a requirement, with a model that is fitted to the log"
+
+SHORT_HOLE = 3
+"""An exact signal is taken to hold over fewer steps than this, whatever the user says."""
 
 _TERMS = {
     "pull": "a pull to {0.mean:.4g}",
@@ -83,6 +89,8 @@ class _ReadyModel:
 
     Attributes:
         log: all of it.
+        values: for each unit, those of each signal as they were written, with NaN for none.
+        monitors: by formula.
         fit: None if every signal is known exactly.
     """
 
@@ -98,28 +106,26 @@ class _ReadyModel:
             raise ValueError(f"--noisy takes signals that are not inputs, and {stray[0]!r} is none")
         options = {each.name: getattr(args, each.name, None) for each in fields(LogFormat)[2:]}
         self._options = {name: value for name, value in options.items() if value is not None}
-        stated = [*args.inputs, *only_exact(trees)]
-        self._read(args.log, signals, stated)
-        monitors = {formula: self._monitor(formula) for formula in self.formulas}
-
-        noisy = [name for name in signals if name not in stated]
-        columns = self.log.observations.reshape(*self.log.observations.shape[: self._axes], -1)
-        looking = zip(noisy, np.moveaxis(columns, -1, 0), strict=False)
-        exact = [n for n, own in looking if n not in args.noisy and looks_exact(n, own, monitors)]
+        self._read(args.log, signals, [])
+        self.monitors = monitors = {formula: self._monitor(formula) for formula in self.formulas}
+        self.values = {
+            unit: dict(zip(signals, own.observations.reshape(-1, len(signals)).T, strict=True))
+            for unit, own in self.log.split().items()
+        }
+        exact = [*args.inputs, *only_exact(trees)]
+        for name in (name for name in signals if name not in args.noisy + exact):
+            values = np.concatenate([own[name] for own in self.values.values()])
+            exact += [name] * looks_exact(name, values, monitors)
         if exact:
-            self._read(args.log, signals, stated + exact)
+            self._read(args.log, signals, exact)
         requirement = monitors if len(monitors) > 1 else monitors[self.formulas[0]]
         self.fit: Fit | None = None
-        if noisy := [name for name in noisy if name not in exact]:
+        if noisy := [name for name in signals if name not in exact]:
             self.fit = fit_levels(self.log, names=noisy, requirement=requirement)
             self._filter = self.fit.detector
         else:
             unread = LevelSystem({"": Level(0, 1, 1, 1)}, self.form.input_columns)
             self._filter = LevelFilter(unread, requirement, draws=16)
-
-    @property
-    def _axes(self) -> int:
-        return 1 + (self.log.units is not None)
 
     def _read(self, path: str, signals: list[str], inputs: list[str]) -> None:
         noisy = [name for name in signals if name not in inputs] or signals[:1]
@@ -162,13 +168,26 @@ class _Check(IncidentsCommand):
         if args.save_model:
             model.save(args.save_model, self.threshold)
 
+    def rows_of(self, survey: Survey) -> list[tuple[Name, Incident]]:
+        """Where an exact signal has no value nothing is known, unless it is said to hold."""
+        rows, values = survey.rows(), self.model.values[self.unit]
+        exact = [] if self.args.hold else self.form.input_columns
+        for name, monitor in zip(self.thresholds, self.model.monitors.values(), strict=True):
+            for signal in (each for each in exact if each in monitor.signals):
+                for start, stop in runs_of(np.isnan(values[signal])):
+                    if stop - start >= SHORT_HOLE:
+                        resting = range(start, stop + monitor.span)
+                        rows = [r for r in rows if r[0] != name or not _within(r[1], resting)]
+                        note = f"no value for {signal}"
+                        rows.append((name, Incident.unknown(start, stop - 1, note)))
+        return sorted(rows, key=lambda row: row[1].start)
+
     def report(self, result: dict[str, object], lines: list[str]) -> None:
         fit, exact = self.model.fit, self.form.input_columns
         levels = fit.system.levels if fit else {}  # type: ignore[attr-defined]
-        told = [_described(name, level) for name, level in levels.items()]
+        told = [_described(name, own, fit.errors[name]) for name, own in levels.items() if fit]
         if exact:
-            held = ", and as holding their last value over gaps" * bool(self.totals.filled)
-            told.append(f"taken as known exactly{held}: {', '.join(exact)}")
+            told.append(f"taken as known exactly: {', '.join(exact)}")
         model: Json = {"levels": fit and fit.params, "errors": fit and fit.errors, "inputs": exact}
         if fit is None:
             self.forecasts = None
@@ -186,8 +205,13 @@ class _Check(IncidentsCommand):
             model_check(check).savefig(picture)
 
 
-def _described(name: str, level: Level) -> str:
-    terms = [text.format(level) for term, text in _TERMS.items() if getattr(level, term)]
+def _within(row: Incident, steps: range) -> bool:
+    return not np.isnan(row.probability) and row.start in steps and row.end in steps
+
+
+def _described(name: str, level: Level, errors: Mapping[str, float]) -> str:
+    found = [term for term in _TERMS if not np.isnan(errors.get(term, np.nan))]
+    terms = [_TERMS[term].format(level) for term in found]
     terms += [f"a response to {', '.join(level.gains)}"] * bool(level.gains)
     listed = " and ".join(filter(None, [", ".join(terms[:-1]), *terms[-1:]]))
     return (

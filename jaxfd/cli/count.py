@@ -117,7 +117,7 @@ class _Count(LogCommand):
         self.filter = fd.EventFilter(plant, sensors, {name: name for name in args.special})
         self.filter_state: FilterState | None = None
         self.heard = lru_cache(2**16)(_Symbols(pool, Platform(plant, sensors)).read)
-        self.forecasts = Forecasts(None, self.live)
+        self.forecasts = Forecasts(self.live, symbols=self.filter.symbols)
         chosen = [sensor.name for sensor in sensors]
         self.totals = _CountTotals(sensors=chosen, silent=chosen)
 

@@ -18,12 +18,12 @@ class Forecasts:
     """Gathers the `tails` of a log, unit by unit.
 
     Args:
-        names: those of the sensors, or None for symbols.
         live: whether only the latest steps are kept.
+        names, symbols: those of the sensors, or the symbols of an event plant.
     """
 
-    def __init__(self, names: Sequence[str] | None, live: bool):
-        self._names, self._live = names, live
+    def __init__(self, live: bool, names: Sequence[str] | None = None, symbols: Sequence[str] = ()):
+        self._live, self._names, self._symbols = live, names, symbols
         self._units: dict[str | None, tuple[np.ndarray, ...]] = {}
 
     def add(
@@ -45,15 +45,13 @@ class Forecasts:
             return None
         tails, statuses, labels = zip(*self._units.values(), strict=True)
         lengths = tuple(map(len, tails))
-        padded = np.full((len(tails), max(lengths), *tails[0].shape[1:]), np.nan)
+        padded = np.full((len(tails), max(lengths), *tails[0].shape[1:]), np.nan, tails[0].dtype)
         for row, own in zip(padded, tails, strict=True):
             row[: len(own)] = own
         units = tuple(unit for unit in self._units if unit is not None)
         index = pd.Index(np.concatenate(labels)) if index is None else index
         times = Times(index, units, lengths if units else ())
-        return check_of(
-            padded, np.concatenate(statuses), self._names, times, symbols=not self._names
-        )
+        return check_of(padded, np.concatenate(statuses), self._names, times, symbols=self._symbols)
 
 
 def as_json(check: ModelCheck) -> Json:

@@ -15,7 +15,7 @@ from jaxfd.cli.model_command import Model, ModelCommand, ModelTotals
 from jaxfd.continuous.filter import Filter
 from jaxfd.core.types import Json
 from jaxfd.evaluate.alarms import Name, unwrap
-from jaxfd.evaluate.grouping import Incident
+from jaxfd.evaluate.grouping import NO_READINGS, Incident
 from jaxfd.evaluate.incident_stream import IncidentStream
 from jaxfd.evaluate.incidents import TIMES, Survey, surveys
 from jaxfd.io.steps import Steps
@@ -68,12 +68,17 @@ class IncidentsCommand(ModelCommand):
         if not first:
             self.write_header(self._record(next(iter(self.thresholds)), Incident.unknown(0, 0, "")))
             sys.stdout.flush()
+        if not self.live and np.isnan(log.observations).all():
+            self._tell(
+                next(iter(self.thresholds)), Incident.unknown(0, len(entries) - 1, NO_READINGS)
+            )
+            return
         if not self.live:
             (self._survey,) = surveys(self.filter, log, None, unwrap(self.thresholds), tails=True)
             self._note(
                 first, entries, next(iter(self._survey.findings.values())).curves.get("tails")
             )
-            for row in self._survey.rows():
+            for row in self.rows_of(self._survey):
                 self._tell(*row)
             return
         batch, _ = self.filter.read(log.observations, log.inputs)
@@ -85,6 +90,10 @@ class IncidentsCommand(ModelCommand):
                 print(output.printable(f"under way: {line}"), file=sys.stderr, flush=True)
             self._announced[name] = bool(stream.ongoing)
         self._forget_entries()
+
+    def rows_of(self, survey: Survey) -> list[tuple[Name, Incident]]:
+        """Those to list for a file."""
+        return survey.rows()
 
     def finish(self) -> None:
         """Write what is left, and note a plant that is still lost."""
@@ -153,7 +162,7 @@ class IncidentsCommand(ModelCommand):
         if near:
             likeliest = _line(max(near, key=lambda row: row["probability"]))
             lines.append(f"{len(near):,} under the threshold. The likeliest: {likeliest}")
-        if doubtful and not found:
+        if doubtful and not (found or unknown):
             lines.append("UNKNOWN: the near misses add up to more than the threshold")
         if self.filter.reason:
             lines.append(f"The filter was {self.filter.reason}")

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from jaxfd.cli.forecasts import Forecasts
-from jaxfd.cli.log_command import LogCommand, Totals
+from jaxfd.cli.log_command import BadStep, LogCommand, Totals
 from jaxfd.cli.output import plural
 from jaxfd.continuous.filter import Filter
 from jaxfd.core.durations import in_words
@@ -62,7 +62,7 @@ class ModelCommand(LogCommand):
         self.rearm = model.rearm if args.rearm is None else args.rearm
         settings = {"threshold": self.threshold, "rearm": self.rearm}
         super().__init__(args, model.form, settings, model.files)
-        self.forecasts = Forecasts(self.reading_names, self.live)
+        self.forecasts = Forecasts(self.live, self.reading_names)
 
     def build(self, first_batch: Steps | None) -> Filter:
         """The model's filter, for the log's first row and its period."""
@@ -70,7 +70,11 @@ class ModelCommand(LogCommand):
         if first_batch is not None:
             readings, _ = self.form.arrange(first_batch["values"])
             if not self.live and np.isnan(readings).all():
-                raise ValueError(f"{self.source} has no value at all for {self.form.readings!r}")
+                message = f"{self.source} has no value at all for {self.form.readings!r}"
+                if self.unit is None:
+                    raise ValueError(message)
+                where = self.locate(first_batch, 0)
+                totals.failure = BadStep(**where, status="no_readings", message=message)
             values = zip(self.form.columns, first_batch["values"][0].tolist(), strict=True)
             totals.first_row = {name: x for name, x in values if not math.isnan(x)}
             totals.interval = self.reader.interval and in_words(self.reader.interval)

@@ -180,6 +180,12 @@ def was_float32(*trees: object) -> bool:
     return False
 
 
+def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:
+    """The start and the stop of each stretch in which some flags are true."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
 def round_up(size: int, multiple: int) -> int:
     """The least multiple that is at least `size`."""
     return -(-size // multiple) * multiple

@@ -175,6 +175,10 @@ class Detector(LiveDetector):
         """For a plant that was lost, the step of a log to start again at, and with what."""
         return 0, self
 
+    def dismissed(self, index: int, batch: Batch, smoothed: Results) -> list[tuple[int, int]]:
+        """The starts and stops of readings that may break a requirement, and were set aside."""
+        return []
+
     def _smoothed(
         self, batch: Batch, policy: OnError, record: Sequence[str], index: int | None = None
     ) -> tuple[Smoother[PyTree], Attempt]:

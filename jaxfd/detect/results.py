@@ -68,7 +68,8 @@ class Trace(NamedTuple):
         p_state: the probability of each of an event plant's states, if it was asked for.
         times: those of the log, if it had any. `to_frame` is indexed by them.
         tails: if asked for, the probabilities of a lower and of a higher reading given those
-            before, with the last axes (components, 2). For a symbol, of a rarer and of a likelier.
+            before, with the last axes (components, 2). For a symbol, of a rarer and of a
+            likelier one, and then of whether it was each of the first 32.
     """
 
     p_fault: ByName[Array]

@@ -133,7 +133,7 @@ def check_model(
     if transforming():
         raise ValueError("a check is a table: make it outside any JAX transformation")
     trace = detector.forecasts_of(observations, us, lengths)
-    symbols = detector.model.input_template is None
+    symbols = getattr(detector, "symbols", ())
     return check_of(np.asarray(trace.tails), trace.status, names, trace.times, level, symbols)
 
 
@@ -143,12 +143,13 @@ def check_of(
     names: str | Sequence[str] | None = None,
     times: Times | None = None,
     level: float = LEVEL,
-    symbols: bool = False,
+    symbols: Sequence[str] = (),
 ) -> ModelCheck:
-    """The check of the `tails` and the `status` of readings or `symbols`, by (runs, time, ...)."""
+    """The check of the `tails` and the `status` of readings or `symbols`, by (runs, time)."""
     if not 0 < level < 1:
         raise ValueError(f"`level` is a probability between 0 and 1, not {level}")
-    errors, status = misfit.errors_of(np.asarray(tails)), np.asarray(status)
+    tails, status = np.asarray(tails), np.asarray(status)
+    errors = misfit.errors_of(tails[:, :, :1] if symbols else tails)
     count = errors.shape[-1]
     names = as_names(names if names is not None else [f"reading {i}" for i in range(count)])
     if len(names) != count:
@@ -156,11 +157,15 @@ def check_of(
     sensors = {
         name: errors[..., i] for i, name in enumerate(names) if np.isfinite(errors[..., i]).any()
     }
-    each = level / (len(misfit.TESTS) + 1) / max(len(sensors), 1)
+    each = level / (len(misfit.TESTS) + 1 + bool(symbols)) / max(len(sensors), 1)
 
     tests, stretches = [], []
     for name, own in sensors.items():
         findings = {test: function(own) for test, function in misfit.TESTS.items()}
+        if symbols:
+            counted = [*map(misfit.number_of, symbols, np.moveaxis(tails, 2, 0)[1:])]
+            worst = min(counted, key=lambda finding: (not finding.material, finding.p_value))
+            findings["number"] = worst._replace(p_value=worst.p_value * len(counted))
         least, found = misfit.stretches(own, each)
         findings["stretch"] = misfit.Finding(least, True, found[0].problem if found else "")
         for test, (p, material, text) in findings.items():

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 from scipy.signal import find_peaks
 
+from jaxfd.core.arrays import runs_of
 from jaxfd.detect.smoother import BROKEN, CAUSES, UNDER_WAY, VIOLATED, Follow, Subject
 
 FLOOR, SLIGHT, SURE = 1e-6, 0.01, 0.99
@@ -252,12 +253,6 @@ class Grouping:
         missing = _trailing_sum(self._evidence.missing[lead : window.stop], self.reach)
         steps = np.arange(window.start, window.stop)
         return missing[window.start - lead :] / np.minimum(steps + 1, self.reach)
-
-
-def runs_of(flags: np.ndarray) -> list[tuple[int, int]]:
-    """The start and the stop of each stretch in which some flags are true."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _trailing_sum(values: np.ndarray, steps: int) -> np.ndarray:

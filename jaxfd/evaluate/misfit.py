@@ -126,6 +126,18 @@ FOR_SYMBOLS = {
 """What each means for an event plant, whose errors rank a symbol by how likely it was."""
 
 
+def number_of(symbol: str, tails: np.ndarray) -> Finding:
+    """Whether a symbol came as often as it was forecast, from the tails of whether it did."""
+    below, above = tails[..., 0], tails[..., 1]
+    came, expected = (
+        (below > 0).sum(),
+        np.nansum(np.where(below > 0, 1 - below, above), dtype=float),
+    )
+    p = 2 * min(stats.poisson.cdf(came, expected), stats.poisson.sf(came - 1, expected))
+    text = f"{symbol!r} came {came:,} times where {expected:,.1f} were expected"
+    return Finding(p, abs(came - expected) > 0.1 * expected, text)
+
+
 def stretches(errors: np.ndarray, level: float) -> tuple[float, list[Stretch]]:
     """The chance of so bad a stretch anywhere, and those whose chance is under a level.
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxfd.core.arrays import runs_of
 from jaxfd.core.status import Status
 from jaxfd.core.types import PyTree
 from jaxfd.detect.driver import Detector
@@ -15,13 +16,15 @@ from jaxfd.detect.results import FilterState
 from jaxfd.detect.smoother import Results, Smoother
 from jaxfd.detect.smoothing import Smoothing
 from jaxfd.detect.step import Settings
-from jaxfd.evaluate.grouping import Evidence, Grouping, Incident, runs_of
+from jaxfd.evaluate.grouping import Evidence, Grouping, Incident
 
 SHORT_LIVED = 64
 """If a new start lasts fewer steps than this, the wait for the next is doubled."""
 
 FIRST_REACH, FURTHER = 4096, 8
 """A new start is tried on so many steps, and then on so many times more while it lasts."""
+
+SPIKES = "taken for spikes: too many in a row to rule out a real surge"
 
 _ABOUT_STATE = "mean", "std", "p_mode"
 
@@ -107,7 +110,7 @@ def watch(
         if at + reach < steps and not best.trace.state.failure[0]:  # type: ignore[union-attr]
             reach *= FURTHER
         else:
-            at = _take_in(found, at, part, smoother, best, threshold)
+            at = _take_in(found, at, index, part, smoother, best, threshold)
     return found
 
 
@@ -124,6 +127,7 @@ def _smoothed(
 def _take_in(
     found: Findings,
     at: int,
+    index: int,
     batch: Batch,
     smoother: Smoother[PyTree],
     best: Attempt,
@@ -147,6 +151,8 @@ def _take_in(
                 Incident.unknown(a, b - 1, _why("skipped", status[a])) for a, b in unusable
             ]
         curves = {name: results[name][:good] for name in _ABOUT_STATE if name in results}
+        dismissed = place.detector.dismissed(index, batch.during(0, good), curves)
+        incidents += [Incident.unknown(a, b - 1, SPIKES) for a, b in dismissed]
         if place.known is not None and place.state is None:
             incidents = [_just_found(each, grouping.reach) for each in incidents]
         known = {name: results[name][good - 1] for name in (*curves, "row") if name in results}

@@ -61,4 +61,6 @@ def _terms(level: Level, errors: PyTree) -> Iterator[str]:
 
 
 def _doubt(error: float) -> str:
+    if math.isnan(error):
+        return "  # allowed for, though the log had none"
     return f"  # ± {error:.2g}" if math.isfinite(error) else "  # the log does not pin this down"

@@ -156,6 +156,8 @@ class StepReader(LogReader):
         if not unit and self.form.period_has_unit:
             self._note = ". The times are taken as seconds: name another unit as in 'time (d)'"
         firsts = meanings(table.first.cells[index]).values()
+        if not unit and (size := min(firsts, default=0)) > 1e11:  # since 1970, and not in seconds
+            unit = 1e-3 if size < 1e14 else 1e-6 if size < 1e17 else 1e-9
         self._may_be_days = not unit and any(25_000 < first < 75_000 for first in firsts)
         self._seconds = unit or 1.0
         return self.form.period_in(self._seconds)

@@ -16,7 +16,21 @@ from jaxfd.io.table import Row, quote
 _WORDS = dict.fromkeys(["", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none"], math.nan)
 _WORDS |= {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
 _NINES = [sign * (10**n - end) for sign in (1, -1) for n in range(3, 8) for end in (1, 0.1, 0.01)]
-_LOGGERS = [-99, -99.9, -99.99, -888.88, -6999, -7999, -32768, 32767, 65535, -1e20, 1e20]
+_LOGGERS = [
+    -99,
+    -99.9,
+    -99.99,
+    -888.88,
+    -6999,
+    6999,
+    -7999,
+    7999,
+    -32768,
+    32767,
+    65535,
+    -1e20,
+    1e20,
+]
 _CODES = np.sort(_NINES + _LOGGERS).round(2)
 _OTHER = {".": ",", ",": "."}
 _NUMBER = {

@@ -52,7 +52,8 @@ class Lines(Iterator[str]):
         if "\0" in line:
             raise ValueError(
                 f"{self.name} is not {(self._file.encoding or 'utf-8').upper()} text. Save it as "
-                """'CSV UTF-8', or state a log's encoding="latin-1", say (the option --encoding)"""
+                """unpacked 'CSV UTF-8', or state a log's encoding="latin-1" or "utf-16", say """
+                "(the option --encoding)"
             )
         if len(line) == MAX_LINE:
             raise self.error(f"a line must be shorter than {MAX_LINE:,} characters")
@@ -219,6 +220,11 @@ class CsvTable:
             closest = max(closest, cells, key=self._closeness)
         if not closest:
             raise ValueError(f"{self.lines.name} is empty")
+        if not self._absent(" ".join(closest).split()) and len(closest) == 1:
+            raise ValueError(
+                f"{self.lines.name} seems to part its cells by spaces. Save it with commas, "
+                "semicolons or tabs, or in Python pass what pandas.read_csv gives"
+            )
         raise ValueError(
             f"{self.lines.name} has no column {', '.join(map(repr, self._absent(closest)))}. The "
             f"nearest thing to a header in its first {self.lines.number} lines is "

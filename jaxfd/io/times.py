@@ -126,6 +126,12 @@ class Timeline:
         ends, periods = times.steps["moment"], intervals / counts
         if not self.dated:  # 1259, and then 1300
             rolls = np.isin((intervals - periods).round(), (40, 4040)) & (ends % 100 < periods)
+            months = (intervals - periods == 88) & (ends % 100 == 1) & (ends // 10_000 - 19 < 2)
+            times.refuse(
+                months & (ends > 190_000),
+                "{cell} looks like a month, and months are uneven. To take each as one step, set "
+                "time_column=False (--no-time-column)",
+            )
             rolls[rolls] = [bool(re.fullmatch(r"\d{3,6}", cell)) for cell in times.cells[rolls]]
             times.refuse(
                 rolls,

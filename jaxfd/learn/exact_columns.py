@@ -7,9 +7,9 @@ import numpy as np
 from jaxfd.logic.monitor import Monitor
 from jaxfd.logic.tree import Node, names, walk
 
-STEADY, FLICKER, AT_LIMIT = 0.9, 0.2, 0.05
-"""The share of its steps at which a setting stays as it was, the most of its changes that may be
-undone within three steps, and the share of a column that may lie just at a limit by chance."""
+STEADY, FLICKER = 0.9, 0.2
+"""The share of its steps at which a setting stays as it was, and the most of its changes that may
+be undone within three steps."""
 
 
 def only_exact(formulas: Iterable[Node]) -> list[str]:
@@ -18,7 +18,7 @@ def only_exact(formulas: Iterable[Node]) -> list[str]:
 
 
 def looks_exact(name: str, values: np.ndarray, monitors: Mapping[str, Monitor]) -> bool:
-    """Whether a column is a setting that seldom changes, or goes just as far as a limit.
+    """Whether a column is a setting that seldom changes, or is compared with 0 and is often off.
 
     A rounded reading also stays as it was, but flickers between neighbouring values.
     """
@@ -29,6 +29,7 @@ def looks_exact(name: str, values: np.ndarray, monitors: Mapping[str, Monitor]) 
     undone = (np.diff(changes) <= 3) & (values[changes[:-1]] == values[changes[1:] + 1])
     if len(changes) <= (1 - STEADY) * len(values) and undone.sum() <= FLICKER * len(changes):
         return True
-    limits = {limit for monitor in monitors.values() for limit in monitor.limits().get(name, ())}
-    ends = limits & {values.min(), values.max()}
-    return any((values == end).sum() >= max(AT_LIMIT * len(values), 3) for end in ends)
+    compared = any(0 in monitor.limits().get(name, ()) for monitor in monitors.values())
+    off = values == 0
+    stays_off = (off[1:] & off[:-1]).sum() >= max(0.8 * off.sum(), 3)
+    return bool(compared and stays_off and values.min() == 0)

@@ -130,6 +130,9 @@ def fit(
                 break
             at = starting(loss, at.point)._replace(steps=at.steps)
         found = minimise(loss, at, space.start, space.scales, max_steps)
+        if found.converged and found.weak:  # A curved ridge is flat only just on its crest.
+            at = descend(loss, found.descent, found.basis, TOLERANCE**2, found.descent.steps + 8)
+            found = minimise(loss, at, space.start, space.scales, max_steps)
         params = space.shaped(space.flat(found.descent.point))
         errors = space.shaped(standard_errors(space.flat, found))
     result = Fit(

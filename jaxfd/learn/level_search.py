@@ -25,6 +25,10 @@ ROUGH, FINE, MOST_STEPS = 0.02, 2e-3, 150
 LEAST_NOISE, LEAST_STEP, MOST_RATE = 0.05, 0.003, 0.5
 """The first two are shares of the readings' scatter. Less than that makes no difference."""
 
+UNSEEN, UNSEEN_SIZE = 0.1, 20.0
+"""A log with no spike or no jump does not rule one out in the next. The level allows for so many in
+a log of this length, of so many times its noise."""
+
 SPIKES, JUMPS, PULL, DRIFT, TREND = "spikes", "jumps", "pull", "drift", "trend"
 
 _NUMBERS = (
@@ -196,6 +200,11 @@ class Search:
             return np.array(structure.flatten_up_to(terms_of(self._level(point, free))))
 
         errors = structure.unflatten(standard_errors(numbers, found).tolist())
+        for rate, size in ("spike_rate", "spike_size"), ("jump_rate", "jump_size"):
+            if getattr(level, rate) < (least := UNSEEN / max(_count(self._whole), 100)):
+                usual = UNSEEN_SIZE * math.hypot(level.noise, level.step, level.turn)
+                level = level._replace(**{rate: least, size: usual})  # type: ignore[arg-type]
+                errors |= {rate: math.nan, size: math.nan}
         return Found(level, errors, -found.descent.value, found.converged)
 
     def _level(self, point: np.ndarray, free: np.ndarray) -> Level:

@@ -33,7 +33,8 @@ def fit_levels(
     """Choose and fit a `Level` for each column of a log, with no model to start from.
 
     Each gets those of a pull to a mean, a drift, a changing trend, a response to each input, spikes
-    and jumps that lower the Bayesian information criterion.
+    and jumps that lower the Bayesian information criterion. Spikes or jumps that the log lacks are
+    still allowed for, as very rare, and have NaN for their errors.
 
     Args:
         observations: a log or a batch of them, with several columns on a last axis.

@@ -25,10 +25,9 @@ one line, and how many steps in a row may be cut short by NaN."""
 NUDGE = 1e-6
 """The step of the differences that give the curvature, in units of the `scales`."""
 
-WEAK, MISFIT, INVOLVED = 0.3, 12.0, 0.2
-"""A direction with a standard error over the first of these, in units of the `scales`, is tried at
-that distance. It is flat if the loss there is off by the second as a factor, and so is each
-coordinate that has the third as its share in it."""
+WEAK, VAGUE, MISFIT = 0.3, 10.0, 4.0
+"""Standard errors, in the same units. A direction is weak past the first. Past the second it is
+flat, if the loss at that distance is off by the third as a factor."""
 
 PROBES = (1, -1, 4, -4)
 """The distances at which a flat direction is tried, in the same units."""
@@ -61,6 +60,7 @@ class Minimum(NamedTuple):
         covariance: the inverse of the curvature, without its flat directions.
         flat: the coordinates that take part in those.
         converged: whether next to nothing is left to gain.
+        weak: whether some other direction is nearly flat.
         basis: directions along which the curvature is even.
     """
 
@@ -68,6 +68,7 @@ class Minimum(NamedTuple):
     covariance: np.ndarray
     flat: np.ndarray
     converged: bool
+    weak: bool
     basis: np.ndarray
 
 
@@ -109,7 +110,8 @@ def descend(
         memory = _begin(place)
         while at.steps < most_steps and slow < 2 and walls < WALLS:
             turned, memory = _turn(basis.T @ at.slope, memory, place)
-            before, (length, at) = at, _along(loss, at, basis @ (way := -np.asarray(turned)))
+            way = -np.asarray(turned)
+            before, (length, at) = at, _along(loss, at, basis @ way, tolerance)
             if not length:
                 break
             place = place + length * way
@@ -118,10 +120,10 @@ def descend(
     return at
 
 
-def _along(loss: Loss, at: Descent, way: np.ndarray) -> tuple[float, Descent]:
+def _along(loss: Loss, at: Descent, way: np.ndarray, tolerance: float) -> tuple[float, Descent]:
     """A step that meets Wolfe's conditions or else the longest that gains, and its length."""
     fall, length, low, high, best, wall = at.slope @ way, 1.0, 0.0, np.inf, at, None
-    for _ in range(TRIALS if fall < -1e-3 * TOLERANCE else 0):
+    for _ in range(TRIALS if fall < -1e-3 * tolerance else 0):
         value, slope = loss(point := at.point + length * way)
         if not np.isfinite([value, *slope]).all():
             high, wall = length, point if wall is None else wall
@@ -145,18 +147,19 @@ def _inspect(
     curvature = np.array([_bend(loss, at, unit) @ units for unit in units.T])
     curvature = np.nan_to_num(curvature + curvature.T) / 2
     widths = np.maximum(np.abs(np.diag(curvature)), 1e-12) ** -0.5
-    values, vectors = np.linalg.eigh(curvature * widths * widths[:, None])
+
+    # A coordinate that is flat by itself would be mixed into every other direction.
+    alone = np.array([_is_flat(loss, at, units, way) for way in np.diag(widths)])
+    rest = np.ix_(~alone, ~alone)
+    values, vectors = np.ones(len(alone)), np.eye(len(alone))
+    values[~alone], vectors[rest] = np.linalg.eigh((curvature * widths * widths[:, None])[rest])
     axes = widths[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-12))
+    level = alone | (values <= 0)
+    level[~level] = [_is_flat(loss, at, units, way) for way in axes.T[~level]]
 
     reach, gains = np.abs(axes).max(0), (at.slope @ units @ axes) ** 2 / 2
-    level = values <= 0
-    for i in np.flatnonzero((reach > WEAK) & ~level):
-        rises = [loss(at.point + side * units @ axes[:, i])[0] - at.value for side in (-1, 1)]
-        level[i] = not all(1 / MISFIT < 2 * rise < MISFIT for rise in rises if np.isfinite(rise))
-        level[i] |= not np.isfinite(rises).any()
     sharp, flat = units @ axes[:, ~level], np.zeros(len(scales), bool)
-    flat[scales > 0] = np.linalg.norm(vectors[:, level], axis=1) > INVOLVED
-
+    flat[scales > 0] = np.linalg.norm(vectors[:, level], axis=1) > 0.1
     tamed = axes / np.where(level, np.maximum(reach, 1), 1)
     # What is flat may be a saddle, or a logarithm that has run so far that its slope has vanished.
     tries = [at.point + length * way for way in (units @ tamed[:, level]).T for length in PROBES]
@@ -167,15 +170,27 @@ def _inspect(
     left = gains[~level].sum() + (np.inf if best is not at else 0)
     basis = np.zeros((len(scales), len(scales)))
     basis[:, : len(values)] = units @ tamed
-    return Minimum(best, sharp @ sharp.T, flat, bool(left < 100 * tolerance), basis)
+    weak = bool((reach[~level] > WEAK).any())
+    return Minimum(best, sharp @ sharp.T, flat, bool(left < 100 * tolerance), weak, basis)
 
 
-def _bend(loss: Loss, at: Descent, unit: np.ndarray) -> np.ndarray:
-    """How the gradient changes along a direction, from whichever side has one."""
-    for nudge in NUDGE, -NUDGE:
-        if np.isfinite(change := (loss(at.point + nudge * unit)[1] - at.slope) / nudge).all():
+def _is_flat(loss: Loss, at: Descent, units: np.ndarray, way: np.ndarray) -> bool:
+    """Whether a direction, which is one standard error long, is too vague for that to be true."""
+    if np.abs(way).max() <= VAGUE:
+        return False
+    rises = [loss(at.point + side * units @ way)[0] - at.value for side in (-1, 1)]
+    return not all(1 / MISFIT < 2 * rise < MISFIT for rise in rises)
+
+
+def _bend(loss: Loss, at: Descent, unit: np.ndarray, nudge: float = NUDGE) -> np.ndarray:
+    """How the gradient changes along a direction, over a small part of a standard error."""
+    for step in nudge, -nudge:
+        if np.isfinite(change := (loss(at.point + step * unit)[1] - at.slope) / step).all():
             break
-    return change
+    errors = nudge * np.abs(change @ unit) ** 0.5
+    return (
+        _bend(loss, at, unit, nudge * 1e-4 / errors) if errors > 3e-3 and nudge == NUDGE else change
+    )
 
 
 def standard_errors(values: Callable[[np.ndarray], np.ndarray], found: Minimum) -> np.ndarray:

@@ -58,9 +58,9 @@ def test_a_fleet_with_a_switch_and_two_requirements(jaxfd):
 @pytest.mark.slow
 @pytest.mark.thorough
 def test_signals_that_are_all_exact_need_no_model(jaxfd):
-    Path("log.csv").write_text("door\n" + "\n".join("00110111110"))
+    Path("log.csv").write_text("door\n" + "\n".join([*"00110111110", *["NA"] * 4, "0"]))
     done = jaxfd("check", "log.csv", "--require", "G(door -> F[0..3] !door)", "--json").json
-    assert [(row["start"], row["probability"]) for row in done["incidents"]] == [(8, 1)]
+    assert [(row["start"], row["probability"]) for row in done["incidents"]] == [(8, 1), (11, None)]
 
 
 @pytest.mark.slow

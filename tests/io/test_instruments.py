@@ -208,3 +208,12 @@ def test_numbers_that_may_be_a_spreadsheets_days_are_not_taken_for_seconds():
 def test_weeks_days_of_the_year_and_times_with_dashes(codes):
     times = pd.date_range("2024-12-29 22:00", periods=60, freq="h")
     assert fd.read_log(io.StringIO(timed(*times.strftime(codes))), "y").index.tolist() == [*times]
+
+
+def test_months_and_spaces_are_refused_by_name_and_epoch_milliseconds_are_no_seconds():
+    with pytest.raises(ValueError, match="looks like a month"):
+        fd.read_log(io.StringIO(timed("200010", "200011", "200012", "200101")), "y")
+    with pytest.raises(ValueError, match="by spaces"):
+        fd.read_log(io.StringIO("time y\n0 1\n"), "y")
+    log = fd.read_log(io.StringIO(timed("1700000000000", "1700000060000")), "y")
+    assert log.interval == pd.Timedelta("1min")

@@ -102,3 +102,23 @@ def test_the_search_finds_a_curved_valley_behind_a_wall_of_nan():
 def test_wrong_arguments_are_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         fd.fit(fd.GaussianFilter(PLANT, None), np.zeros(9), **options)
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
+def test_a_mean_far_from_zero_has_the_error_of_a_mean():
+    plant = fd.LinearSystem(
+        A=0,
+        C=0,
+        Q=1,
+        R=lambda u, p: p["sd"] ** 2,
+        d=lambda u, p: p["mean"],
+        initial=0.0,
+        params={"mean": 1e6, "sd": 1.0},
+    )
+    ys = np.random.default_rng(0).normal(1e6, 0.1, 500)
+    found = fd.fit(fd.GaussianFilter(plant, None), ys)
+    assert found.params == pytest.approx({"mean": ys.mean(), "sd": ys.std()}, abs=1e-4)
+    assert found.errors == pytest.approx(
+        {"mean": ys.std() / 500**0.5, "sd": ys.std() / 1000**0.5}, rel=0.01
+    )

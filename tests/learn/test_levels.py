@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxfd as fd
@@ -32,9 +33,20 @@ def test_the_true_terms_are_chosen_and_lie_within_their_errors(name):
     plant = fd.LevelSystem({"x": fd.Level(**BASE, **TERMS[name])}, us)
     ys = fd.simulate(jax.random.key(1), plant, None, us, runs=2).observations
     found = fd.fit_levels(with_gaps(ys, rng), us, lengths=[2000, 1500])
-    assert jax.tree.structure(found.params) == jax.tree.structure(plant.params)
-    misses = jax.tree.map(lambda a, b, e: abs(a - b) / e, found.params, plant.params, found.errors)
-    assert found.converged and 0 < max(jax.tree.leaves(misses)) < 3.3
+    table, truth = found.to_frame().dropna(), pd.json_normalize(plant.params).iloc[0]
+    assert sorted(table.index) == sorted(truth.index) and found.converged
+    assert 0 < (abs(table.value - truth.astype(float)) / table.error).max() < 3.3
+
+
+@pytest.mark.slow
+def test_a_model_of_a_healthy_log_tells_a_later_spike_from_an_outage_and_doubts_a_surge():
+    healthy, later = np.random.default_rng(0).normal(5, 0.3, (2, 400))
+    found = fd.fit_levels(healthy, requirement=fd.Monitor([("ok", "x < 8", "ok")]))
+    assert np.isnan(found.errors["x"]["jump_rate"])
+    later[50], later[100:130], later[300:303] = 12, later[100:130] + 4, [10, 15, 10]
+    rows = fd.incidents(found.detector, later)
+    assert rows[["start", "end"]].to_numpy().tolist() == [[100, 129], [300, 302]]
+    assert rows.probability[0] > 0.99 and rows.note[1].startswith("taken for spikes")
 
 
 @pytest.mark.slow
@@ -74,6 +86,8 @@ def test_settings_look_exact_and_rounded_readings_do_not():
     flow = rng.normal(5, 1, 400) * (np.arange(400) > 50)
     assert looks_exact("x", np.repeat([20.0, 22, 18, 20], 100), limits)
     assert looks_exact("x", flow, limits) and not looks_exact("x", flow + 1, limits)
+    assert not looks_exact("x", rng.normal(0, 1, 400).clip(0), limits)
+    assert not looks_exact("x", np.minimum(flow - 5, 0), limits)
     assert not looks_exact("x", rng.normal(20, 0.25, 400).round(), limits)
 
 

@@ -1,15 +1,22 @@
 """The filter of Chen and Kumar for levels with spikes and jumps."""
 
 import jax
+import numpy as np
 
 from jaxfd.continuous.filter import Filter
 from jaxfd.continuous.levels.engine import LevelEngine
 from jaxfd.continuous.levels.system import LevelSystem
 from jaxfd.continuous.monitored import MonitoredPlant, Requirement
 from jaxfd.continuous.sampling import as_size, default_key
+from jaxfd.core.arrays import in_floats, runs_of
 from jaxfd.core.status import OnError
+from jaxfd.detect.logs import Batch
+from jaxfd.detect.smoother import Results
 
 DRAWS = 8192
+
+WILD, BURST = 4.0, 3
+"""A reading so many noises from its level is a spike, and so many in a row may be a real surge."""
 
 
 class LevelFilter(Filter):
@@ -50,3 +57,22 @@ class LevelFilter(Filter):
         super().__init__(
             LevelEngine(model, default_key(key), as_size("draws", draws, 16)), on_error
         )
+
+    def dismissed(self, index: int, batch: Batch, smoothed: Results) -> list[tuple[int, int]]:
+        """Spikes across a limit, in a row that is too long for chance and outlasts any deadline."""
+        plant, monitor = self.engine.plant, self.model.monitor(index)
+        readings = np.asarray(batch.readings[0])
+        means = smoothed["mean"].reshape(len(readings), -1)[:, : len(plant.names)]
+        levels = plant.levels.values()
+        spikes = np.abs(readings - means) > WILD * np.array([level.noise for level in levels])
+        if not spikes.any():
+            return []
+        inputs = {name: batch.inputs[name][0] for name in plant.inputs}  # type: ignore[index]
+        with in_floats(np.float64):
+            seen, believed = (
+                monitor.letter(dict(zip(plant.names, values.T, strict=True)) | inputs)
+                for values in (np.where(spikes, readings, means), means)
+            )
+            rows = runs_of(np.asarray(seen != believed))
+        rate, fewest = max(level.spike_rate for level in levels) / 2, max(monitor.span + 1, BURST)
+        return [(a, b) for a, b in rows if b - a >= fewest and len(means) * rate ** (b - a) < 0.05]

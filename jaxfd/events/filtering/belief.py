@@ -16,6 +16,9 @@ ABSENT = -(2**30)
 STEEPEST = 40
 """Derivatives through a state or move of probability 0 are capped near 2 to this power."""
 
+COUNTED = 32
+"""The most symbols whose numbers the check of a model tests."""
+
 _ROUNDING = {4: 1e-6, 8: 1e-12}
 
 
@@ -89,11 +92,17 @@ def update(
 
 
 def tails(matrices: Matrices, belief: Belief, symbol: jax.Array) -> jax.Array:
-    """The chances of a symbol that was less likely than this one and of a likelier, as (1, 2)."""
+    """The chances of a symbol that was less likely than this one, and of a likelier.
+
+    Then come the `tails` of whether it was each of the first symbols, as a reading of 0 or 1.
+    """
     chances = matrices.forecast(candidate_probabilities(belief), belief.last)
-    own = chances[jnp.maximum(symbol, 0)]
-    sides = jnp.stack([chances < own, chances > own])
-    return jnp.where(symbol < 0, jnp.nan, (sides * chances).sum(1) / chances.sum())[None]
+    chances /= chances.sum()
+    own, first = chances[jnp.maximum(symbol, 0)], chances[:COUNTED]
+    rank = (jnp.stack([chances < own, chances > own]) * chances).sum(1)
+    came = jnp.arange(len(first)) == symbol
+    each = jnp.stack([came * (1 - first), ~came * first], 1)
+    return jnp.where(symbol < 0, jnp.nan, jnp.vstack([rank, each]))
 
 
 def p_fault(belief: Belief) -> jax.Array:
