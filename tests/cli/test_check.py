@@ -89,3 +89,19 @@ def test_the_real_machine_has_its_eight_outages_once_each(jaxfd, shared_data):
 def test_what_cannot_be_checked_is_refused_before_any_fit(jaxfd, options, cause):
     Path("log.csv").write_text("temp\n1\n2.5\n3\n")
     assert cause in jaxfd("check", "log.csv", *options).refusal
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
+def test_columns_keep_their_own_levels_whatever_their_order(jaxfd):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"b": rng.normal(-5, 0.1, 300), "z": rng.normal(100, 2, 300)})
+    log.loc[50:69, "z"] += 40
+    log.loc[200:209, "b"] -= 20
+    log.to_csv("log.csv", index=False)
+    first = jaxfd(
+        "check", "log.csv", "--require", "G(z - b < 117)", "--save-model", "m.py", "--json"
+    )
+    for done in first, jaxfd("monitor", "m.py", "log.csv", "--incidents", "--json"):
+        assert [(e["start"], e["end"]) for e in done.json["incidents"]] == [(50, 69), (200, 209)]
+        assert done.json["model_check"]["fits"]

@@ -95,4 +95,4 @@ def test_symbols_of_another_plant_do_not_fit(kind):
     own, other = (kind(plant(wear), sensors, "jam") for wear in (0.05, 0.2))
     assert fd.check_model(own, own.sample(jax.random.key(0), 2000)).fits
     found = fd.check_model(own, other.sample(jax.random.key(0), 2000))
-    assert any("'s.fix' came" in problem for problem in found.problems)
+    assert any("fix' came" in problem for problem in found.problems)

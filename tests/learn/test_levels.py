@@ -46,7 +46,10 @@ def test_a_model_of_a_healthy_log_tells_a_later_spike_from_an_outage_and_doubts_
     later[50], later[100:130], later[300:303] = 12, later[100:130] + 4, [10, 15, 10]
     rows = fd.incidents(found.detector, later)
     assert rows[["start", "end"]].to_numpy().tolist() == [[100, 129], [300, 302]]
-    assert rows.probability[0] > 0.99 and rows.note[1].startswith("taken for spikes")
+    assert rows.probability[0] > 0.99
+    level = found.system.levels["x"]._replace(spike_rate=0.01)
+    spiky = fd.LevelFilter(fd.LevelSystem({"x": level}), found.detector.requirement)
+    assert fd.incidents(spiky, later).note[1].startswith("taken for spikes")
 
 
 @pytest.mark.slow

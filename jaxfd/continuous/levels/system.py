@@ -127,11 +127,9 @@ class LevelSystem(System):
     def levels(self) -> dict[str, Level]:
         """Each level, with the present `params`."""
         means, spreads = self.initial.loc.reshape(-1), self.initial.scale.reshape(-1)
-        found = {
-            name: Level(means[i], spreads[i], **self._terms[name])
-            for i, name in enumerate(self.names)
-        }
-        return jax.tree.map(lambda x: x if isinstance(x, jax.core.Tracer) else float(x), found)
+        found = [Level(means[i], spreads[i], **self._terms[k]) for i, k in enumerate(self.names)]
+        plain = jax.tree.map(lambda x: x if isinstance(x, jax.core.Tracer) else float(x), found)
+        return dict(zip(self.names, plain, strict=True))  # JAX would sort a dict's keys.
 
     @property
     def slopes(self) -> dict[str, int]:

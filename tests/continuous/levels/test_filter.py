@@ -32,7 +32,7 @@ def doubtful_log(seed, steps):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("logs", "steps"), [(1, 6), thorough(24, 0), thorough(24, 6)])
+@pytest.mark.parametrize(("logs", "steps"), [(1, 0), thorough(24, 0), thorough(24, 6)])
 def test_both_directions_agree_with_a_lattice(logs, steps):
     covered, worst = [], []
     for seed in range(logs):
@@ -43,14 +43,11 @@ def test_both_directions_agree_with_a_lattice(logs, steps):
         covered.append((misses <= [trace.error for trace in traces]).mean(1))
         worst.append(misses.max(1))
         assert abs(traces[0].log_likelihood - log_likelihood) < 1.5
-    assert (np.mean(covered, 0) >= 0.95).all() and (
-        np.median(worst, 0) < [0.06, 0.04 + 0.04 / logs]
-    ).all()
+    assert (np.mean(covered, 0) >= 0.95).all() and (np.median(worst, 0) < [0.06, 0.03]).all()
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
-def test_normal_levels_with_trends_and_inputs_agree_with_the_kalman_filter(precision):
+def test_normal_levels_with_trends_and_inputs_agree_with_the_kalman_filter():
     a = fd.Level(0, 1, 0.5, 0.05, turn=0.03, fade=0.1, pull=0.02, gains={"heat": 0.1})
     plant = fd.LevelSystem({"b": fd.Level(0, 1, 0.3, 0.2, drift=0.01), "a": a}, ["heat"])
     monitor, us = fd.Monitor([("ok", "a - b < 1.6", "ok")]), {"heat": np.arange(120) // 30 % 2}
@@ -69,6 +66,25 @@ def test_normal_levels_with_trends_and_inputs_agree_with_the_kalman_filter(preci
         np.testing.assert_allclose(ours.mean, truth.mean, atol=0.03)
         np.testing.assert_allclose(ours.std, truth.std, rtol=0.05)
         np.testing.assert_allclose(ours.log_likelihood, truth.log_likelihood, rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
+def test_a_trend_with_spikes_and_jumps_is_calibrated_on_its_own_runs():
+    level = fd.Level(-2, 0.5, 0.5, 0.02, turn=0.03, fade=0.1, pull=0.01, mean=-2, **WILD)
+    detector = fd.LevelFilter(fd.LevelSystem({"x": level}), deadline(5), draws=2048)
+    runs = fd.simulate(
+        jax.random.key(0), detector.system, detector.requirement, steps=120, runs=400
+    )
+    ys = np.array(runs.observations)
+    ys[:, 50:90] = np.nan
+    for trace in detector.run(ys), detector.smooth(ys):
+        p, faults = trace.p_fault[:, 95], np.asarray(runs.fault[:, 95])
+        for own in p < 0.1, (p >= 0.1) & (p < 0.6), p >= 0.6:
+            assert abs((faults - p)[own].sum()) < 3 * np.sqrt((p * (1 - p))[own].sum()) + 0.5
+        assert np.allclose(
+            (((runs.states - trace.mean) / trace.std) ** 2).mean((0, 1)), 1, atol=0.12
+        )
 
 
 def test_a_still_level_far_from_zero_survives_any_spike_or_jump_and_keeps_its_old_doubt(tmp_path):
