@@ -153,7 +153,10 @@ class _ReadyModel:
             raise ValueError("every signal is known exactly, so there is no model to save")
         system, interval = self.fit.system, self.log.interval
         assert isinstance(system, LevelSystem)
-        form = replace(self.form, period=interval and in_words(interval))
+        signals = {name for monitor in self.monitors.values() for name in monitor.signals}
+        # `monitor` would not list a gap in an exact signal as unknown, so it must ask.
+        hold = self._options.get("hold", self.form.hold and signals.isdisjoint(system.inputs))
+        form = replace(self.form, period=interval and in_words(interval), hold=hold)
         named = {formula: formula for formula in self.formulas}
         settings = {"requirement": named if len(named) > 1 else self.formulas[0]}
         write_level_file(path, system, self.fit.errors, form, settings | {"threshold": threshold})

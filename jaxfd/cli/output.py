@@ -54,8 +54,8 @@ def protect(inputs: Iterable[str], **outputs: str | None) -> None:
         if (identity := _identity(path)) in taken:
             raise ValueError(f"--{option} {path} would overwrite {taken[identity]}. Name another")
         with suppress(_Tried), atomic_path(path) as scratch:  # Fail now, not after the work.
-            if option == "plot" and scratch.suffix.lower() not in (".png", ".svg", ".pdf"):
-                raise ValueError(f"--plot {path} must end in .png, .svg or .pdf")
+            if option.startswith("plot") and scratch.suffix.lower() not in (".png", ".svg", ".pdf"):
+                raise ValueError(f"--{option} {path} must end in .png, .svg or .pdf")
             raise _Tried
         taken[identity] = f"--{option} {path}"
 

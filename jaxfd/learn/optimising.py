@@ -188,9 +188,9 @@ def _bend(loss: Loss, at: Descent, unit: np.ndarray, nudge: float = NUDGE) -> np
         if np.isfinite(change := (loss(at.point + step * unit)[1] - at.slope) / step).all():
             break
     errors = nudge * np.abs(change @ unit) ** 0.5
-    return (
-        _bend(loss, at, unit, nudge * 1e-4 / errors) if errors > 3e-3 and nudge == NUDGE else change
-    )
+    if errors > 3e-3 and nudge == NUDGE:
+        return _bend(loss, at, unit, nudge * 1e-4 / errors)
+    return change
 
 
 def standard_errors(values: Callable[[np.ndarray], np.ndarray], found: Minimum) -> np.ndarray:
