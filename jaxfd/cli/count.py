@@ -31,7 +31,6 @@ from jaxfd.detect.results import FilterState, Trace
 from jaxfd.detect.timed import check_padding
 from jaxfd.events.platform import Platform
 from jaxfd.events.sensor import Sensor
-from jaxfd.io.checkpoint import read_beside
 from jaxfd.io.form import LogFormat
 from jaxfd.io.reader import SymbolReader
 from jaxfd.io.steps import Steps
@@ -127,17 +126,18 @@ class _Count(LogCommand):
     def beside(self) -> dict[str, np.ndarray]:
         return {} if self.filter_state is None else self.filter.export_state(self.filter_state)
 
-    def _restore(self) -> None:
+    def _restore(self) -> dict[str, np.ndarray]:
         """A state of version 1 has no expected count, so that begins at 0 from its belief."""
-        super()._restore()
+        arrays = super()._restore()
         assert self.state is not None
-        if not (arrays := read_beside(self.args.state)):
+        if not arrays:
             own = self.counter.export_state(self.state)
             mass = np.pad(own["belief_phi_mass"][..., :1], ((0, 0), (0, 0), (0, 3)))
             fresh = self.filter.export_state(self.filter.init())
             arrays = fresh | own | {"belief_phi_mass": mass, "belief_drift": fresh["belief_drift"]}
             self.totals.expected_from = self.totals.steps
         self.filter_state = self.filter.restore_state(arrays)
+        return arrays
 
     def run_together(self, commands: Sequence[Self], steps: Steps) -> None:
         parts = fleet.split_steps(steps)

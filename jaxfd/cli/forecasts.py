@@ -10,8 +10,10 @@ from jaxfd.detect.timed import Times
 from jaxfd.evaluate.checking import ModelCheck, check_of
 from jaxfd.io.steps import Steps
 
-LIVE_STEPS, LISTED = 10_000, 100
-"""The latest steps of a stream that are checked, and the most stretches that JSON lists."""
+KEPT, LISTED = 4096, 100
+"""The latest steps that a stream or a saved state keeps, and the most stretches in JSON."""
+
+_SAVED = "check_tails", "check_status", "check_times"
 
 
 class Forecasts:
@@ -37,7 +39,20 @@ class Forecasts:
         new: tuple[np.ndarray, ...] = np.asarray(tails), np.asarray(status), labels
         if unit in self._units:
             new = tuple(map(np.concatenate, zip(self._units[unit], new, strict=True)))
-        self._units[unit] = tuple(each[-LIVE_STEPS:] for each in new) if self._live else new
+        self._units[unit] = tuple(each[-KEPT:] for each in new) if self._live else new
+
+    def export(self) -> dict[str, np.ndarray]:
+        """The latest steps, for a saved state."""
+        if None not in self._units:
+            return {}
+        tails, status, labels = (each[-KEPT:] for each in self._units[None])
+        return dict(zip(_SAVED, (tails, status, np.char.encode(labels.astype(str))), strict=True))
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        """Take those out of a saved state's arrays. One of version 1 has none."""
+        if _SAVED[0] in arrays:
+            tails, status, labels = map(arrays.pop, _SAVED)
+            self._units[None] = tails, status, np.char.decode(labels).astype(object)
 
     def check(self, index: pd.Index | None = None) -> ModelCheck | None:
         """That of all the units as one batch, if any step was taken, with other times if given."""

@@ -18,7 +18,7 @@ from jaxfd.core.status import OnError, Status
 from jaxfd.core.types import Array, Json
 from jaxfd.detect.driver import Detector
 from jaxfd.detect.results import FilterState, Trace
-from jaxfd.io.checkpoint import load_state, read_notes, write_checkpoint
+from jaxfd.io.checkpoint import load_state, read_beside, read_notes, write_checkpoint
 from jaxfd.io.covered import Covered
 from jaxfd.io.form import LogFormat
 from jaxfd.io.model import NoPeriod
@@ -208,7 +208,8 @@ class LogCommand:
             [*sorted(self.files), args.log], out=args.out, plot=args.plot, state=args.state
         )
 
-    def _restore(self) -> None:
+    def _restore(self) -> dict[str, np.ndarray]:
+        """Go on from the saved state, and give the arrays that `beside` saved with it."""
         notes = read_notes(self.args.state)
         if notes.get("settings") != self.settings:
             raise ValueError(
@@ -217,12 +218,19 @@ class LogCommand:
             )
         self.totals, self.bookmark = replace(self.totals, **notes["tally"]), notes["place"]
         self.detector = self.build(None)
-        self.state = load_state(self.args.state, self.detector)
+        self.state, arrays = (
+            load_state(self.args.state, self.detector),
+            read_beside(self.args.state),
+        )
+        if self.forecasts:
+            self.forecasts.restore(arrays)
+        return arrays
 
     def _save(self) -> None:
         if self.args.state and self.detector and self.state is not None:
             notes = {"settings": self.settings, "tally": vars(self.totals), "place": self.bookmark}
-            write_checkpoint(self.args.state, self.detector, self.state, notes, self.beside())
+            arrays = self.beside() | (self.forecasts.export() if self.forecasts else {})
+            write_checkpoint(self.args.state, self.detector, self.state, notes, arrays)
 
     def open(self, lines: Lines) -> LogReader:
         """Set `reader`, which reads down to the header."""

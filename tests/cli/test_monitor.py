@@ -69,6 +69,7 @@ def test_the_table_is_the_librarys_and_a_stream_gives_the_same(monitor):
     assert result["log_likelihood"] == pytest.approx(float(trace.log_likelihood))
     *rows, summary = monitor(LOG, "--json", follow=True).objects
     pd.testing.assert_frame_equal(pd.DataFrame(rows).astype({"time": int}), table, atol=1e-6)
+    assert summary.pop("model_check") == result.pop("model_check")
     assert summary == pytest.approx(result)
 
 

@@ -9,6 +9,7 @@ pytestmark = [pytest.mark.spot, pytest.mark.slow]
 
 
 @pytest.mark.optimised
+@pytest.mark.thorough
 def test_the_room(tmp_path, capsys):
     room_heating.main(["--runs", "1000", "--out", str(tmp_path)])
     happened, expected = re.search(

@@ -178,6 +178,7 @@ def test_both_filters_on_an_odd_reading(name):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_an_atom_on_the_limit_itself():
     """Wear that has not begun is exactly 0, which `x <= 0` must tell from a little."""
     plant = fd.System(

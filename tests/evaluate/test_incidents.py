@@ -126,6 +126,7 @@ def test_a_requirement_that_cannot_be_violated_has_none():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_stream_gives_the_rows_of_the_whole_log_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(incident_stream, "KEPT", 24)
     log = np.array([*LOG, 0.7, *[1.6] * 130, 0.6, *LOG, 0.7, 1.6, 1.6, 1.6])

@@ -22,6 +22,7 @@ def detector():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_streaming_equals_one_batch_whatever_the_chunk(detector):
     runs = fd.simulate(KEY, detector.system, BELOW_TWO, INPUTS, runs=2000)
     sweep = dict(thresholds=[0.3, 0.6], delays=[0, 4])

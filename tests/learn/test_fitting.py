@@ -24,6 +24,7 @@ def matrices(a, noise, q):
     return Matrices(*np.reshape([a, q, 1, noise**2], (4, 1, 1)), np.zeros(1), np.eye(1))
 
 
+@pytest.mark.slow
 def test_logs_of_two_lengths_give_the_optimum_and_the_errors_of_a_plain_kalman_filter():
     rng = np.random.default_rng(0)
     logs = [matrices(0.8, 0.5, 0.3).simulate(rng, steps)[1][:, 0] for steps in (1030, 90)]

@@ -39,6 +39,7 @@ def test_the_true_terms_are_chosen_and_lie_within_their_errors(name):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_model_of_a_healthy_log_tells_a_later_spike_from_an_outage_and_doubts_a_surge():
     healthy, later = np.random.default_rng(0).normal(5, 0.3, (2, 400))
     found = fd.fit_levels(healthy, requirement=fd.Monitor([("ok", "x < 8", "ok")]))

@@ -96,6 +96,7 @@ def test_tuned_tolerances_are_within_two_percent_of_a_sweep(counter, runs):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_limit_on_false_counts_holds_and_is_used_up(counter, runs):
     tuned = fd.tune_tolerance(counter, runs, false_count_limit=0.15, iterations=19)
     assert tuned.tolerance["leak"] > 0.15

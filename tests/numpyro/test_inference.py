@@ -119,6 +119,7 @@ def test_vectorised_chains_recover_a_miss_rate_and_arviz_reads_them():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_svi_fits_and_on_too_small_a_grid_warns_even_if_it_skips_the_update():
     guide = AutoNormal(noise_model)
     svi = SVI(noise_model, guide, numpyro.optim.Adam(0.05), Trace_ELBO())

@@ -30,6 +30,7 @@ def every_onset(plant, leak, ys):
 
 @pytest.mark.optimised
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_leak_of_one_in_a_million_is_found():
     plant, leak = rod(4), np.array([0, -0.06, 0, 0])
     hybrid = fd.HybridSystem(

@@ -91,6 +91,7 @@ def test_a_large_batch_gets_a_leaner_grid_that_still_measures_its_error():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_too_few_points_fail_under_jit_and_are_refined_outside_it():
     ys, us = [80, 82, 80.8], np.array([1, 0, 1])
     detector = fd.GridFilter(room(sensor=0.15), always("temp < 82.1"), (65, 100), points=40)

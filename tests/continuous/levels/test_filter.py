@@ -31,8 +31,7 @@ def doubtful_log(seed, steps):
     return level, detector, ys[(p * (1 - p)).sum(1).argmax()]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("logs", "steps"), [(1, 0), thorough(24, 0), thorough(24, 6)])
+@pytest.mark.parametrize(("logs", "steps"), [thorough(24, 0), thorough(24, 6)])
 def test_both_directions_agree_with_a_lattice(logs, steps):
     covered, worst = [], []
     for seed in range(logs):
@@ -86,6 +85,16 @@ def test_a_trend_with_spikes_and_jumps_is_calibrated_on_its_own_runs():
         assert np.allclose(squares[:, :50].mean((0, 1)), 1, atol=0.12)
 
 
+def test_a_log_with_a_spike_a_jump_and_a_gap_agrees_with_a_lattice():
+    level = fd.Level(-1, 1, 0.5, 0.2, **WILD)
+    ys = np.array([-1, -1.2, 7, -0.8, -0.4, 0.3, np.nan, np.nan, -0.2, -0.5, -5, -5.2, 3, -4.8])
+    _, smoothed, log_likelihood = exact(level, ys, 2, nodes=800)
+    trace = fd.LevelFilter(fd.LevelSystem({"x": level}), deadline(2)).smooth(ys)
+    assert smoothed[-1] > 0.05 and np.abs(trace.p_fault - smoothed).max() < 0.02
+    assert abs(trace.log_likelihood - log_likelihood) < 0.3
+
+
+@pytest.mark.slow
 def test_a_still_level_far_from_zero_survives_any_spike_or_jump_and_keeps_its_old_doubt(tmp_path):
     plant = fd.LevelSystem({"x": fd.Level(1e7, 1, 0.5, 0.01, **WILD)})
     detector = fd.filter_for(plant, fd.Monitor([("ok", "x < 10000020", "ok")]))

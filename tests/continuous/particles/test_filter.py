@@ -68,6 +68,7 @@ class Coin(dist.Distribution):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_noise_with_no_density():
     system = fd.System(0.0, lambda x, u: Coin(x), lambda x, u: dist.Normal(x, 1.0))
     detector = fd.ParticleFilter(system, always("x < 1.5"), key=jax.random.key(0))
@@ -76,6 +77,7 @@ def test_noise_with_no_density():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_sensor_a_thousand_times_finer_than_the_process_noise(walk):
     ys = np.array([0, 1.5, 3.5])
     trace, kalman = both(walk, ys, 1.0, 1e-3, runs=2)
