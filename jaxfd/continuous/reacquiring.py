@@ -43,8 +43,9 @@ def started_again(
         some = jax.tree.map(lambda a: a[0], cut_block(batch[1:3], 1, first, TRIED))
         with in_floats(np.float64):
             given = in_default_float((known.get("mean"), known.get("std"), *some))
-            means, stds, explained = map(np.asarray, _fit_each(plant, sensor, *given))
-        room = np.minimum(means - limits[:, 0], limits[:, 1] - means) / INSIDE
+            means, stds, explained = jax.device_get(_fit_each(plant, sensor, *given))
+        above, below = means - limits[:, 0], limits[:, 1] - means
+        room = np.minimum(above, below) / INSIDE
         usable = explained & (room > stds / WIDER**2).all(1)
         for step in np.flatnonzero(usable[: steps - first])[:1].tolist():
             std = np.minimum(stds[step], room[step]).reshape(plant.state_shape)

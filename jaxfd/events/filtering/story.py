@@ -42,7 +42,7 @@ class _Search:
 
     def _moves(self, by_kind: Array) -> _Moves:
         model = self._model
-        chances = np.asarray(model.probability * by_kind[model.kind])
+        chances = np.asarray(model.probability) * np.asarray(by_kind)[model.kind]
         rows = np.flatnonzero(chances > 0)
         rows = rows[np.argsort(-chances[rows], kind="stable")]
         pairs = model.source[rows].astype(np.int64) * self.size + model.target[rows]
