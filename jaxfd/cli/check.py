@@ -35,7 +35,7 @@ from jaxfd.logic.syntax import needs_period, parse
 HELP = "list the times that a log broke a requirement, with a model that is fitted to the log"
 
 SHORT_HOLE = 3
-"""An exact signal is taken to hold over fewer steps than this, whatever the user says."""
+"""A signal with no value for fewer steps than this leaves nothing unknown."""
 
 _TERMS = {
     "pull": "a pull to {0.mean:.4g}",
@@ -172,17 +172,18 @@ class _Check(IncidentsCommand):
             model.save(args.save_model, self.threshold)
 
     def rows_of(self, survey: Survey) -> list[tuple[Name, Incident]]:
-        """Where an exact signal has no value nothing is known, unless it is said to hold."""
+        """Nothing is known before a signal's first value, or in a gap of an exact one."""
         rows, values = survey.rows(), self.model.values[self.unit]
         exact = [] if self.args.hold else self.form.input_columns
         for name, monitor in zip(self.thresholds, self.model.monitors.values(), strict=True):
-            for signal in (each for each in exact if each in monitor.signals):
+            for signal in monitor.signals:
                 for start, stop in runs_of(np.isnan(values[signal])):
-                    if stop - start >= SHORT_HOLE:
+                    if stop - start >= SHORT_HOLE and (signal in exact or not start):
                         resting = range(start, stop + monitor.span)
-                        rows = [r for r in rows if r[0] != name or not _within(r[1], resting)]
-                        note = f"no value for {signal}"
-                        rows.append((name, Incident.unknown(start, stop - 1, note)))
+                        own = [_beyond(row, resting) for whose, row in rows if whose == name]
+                        own.append(Incident.unknown(start, stop - 1, f"no value for {signal}"))
+                        rows = [pair for pair in rows if pair[0] != name]
+                        rows += [(name, row) for row in own if row]
         return sorted(rows, key=lambda row: row[1].start)
 
     def report(self, result: dict[str, object], lines: list[str]) -> None:
@@ -208,8 +209,11 @@ class _Check(IncidentsCommand):
             model_check(check).savefig(picture)
 
 
-def _within(row: Incident, steps: range) -> bool:
-    return not np.isnan(row.probability) and row.start in steps and row.end in steps
+def _beyond(row: Incident, steps: range) -> Incident | None:
+    """What is left of an incident that starts at steps whose verdict rests on no value."""
+    if np.isnan(row.probability) or row.start not in steps:
+        return row
+    return None if row.end in steps else row._replace(start=steps.stop, since=steps.stop)
 
 
 def _described(name: str, level: Level, errors: Mapping[str, float]) -> str:

@@ -105,3 +105,15 @@ def test_columns_keep_their_own_levels_whatever_their_order(jaxfd):
     for done in first, jaxfd("monitor", "m.py", "log.csv", "--incidents", "--json"):
         assert [(e["start"], e["end"]) for e in done.json["incidents"]] == [(50, 69), (200, 209)]
         assert done.json["model_check"]["fits"]
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
+def test_the_first_readings_are_not_carried_back_over_a_leading_gap(jaxfd):
+    x = np.random.default_rng(0).normal(5, 0.3, 600)
+    x[:300], x[300:320] = np.nan, x[300:320] + 5
+    pd.DataFrame({"step": range(600), "x": x}).to_csv("log.csv", index=False)
+    for formula, found in ("G(x < 8)", [(300, 319)]), ("G(x > 8 -> F[0..30] x <= 8)", []):
+        gap, *rows = jaxfd("check", "log.csv", "--require", formula, "--json").json["incidents"]
+        assert (gap["cause"], gap["start_step"], gap["end_step"]) == ("unknown", 0, 299)
+        assert [(row["start_step"], row["end_step"]) for row in rows] == found
